@@ -1,0 +1,192 @@
+"""Nearest neighbours by generalised correlation."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from . import _parameters as check
+from ._core.arrays import Array, Matrix, descending_eigh
+from ._core.memory import require_memory
+from ._core.neighbors import most_similar, unit_gallery
+from ._core.rows import Rows
+from ._inputs import check_rows, encode_labels, output_dtype
+from ._learner import draft_of
+
+TIE_BREAK = 1e-6  # of a vote
+
+
+class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
+    """Classify by the most similar training rows under ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz).
+
+    Without ``M`` it uses the cosine, which after a CSML learner is that learner's ρ.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=1
+        How many neighbours vote. Among classes with equal votes, the one with the most similar
+        neighbour wins.
+    M : array-like of shape (n_features, n_features), default=None
+        Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
+        from the rows first.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from similarity_learn import GeneralizedCorrelationClassifier
+    >>> model = GeneralizedCorrelationClassifier().fit([[1, 0], [0, 1]], ["east", "north"])
+    >>> model.predict([[50, 10]]).tolist()
+    ['east']
+    """
+
+    def __init__(self, n_neighbors: int = 1, M: Any = None) -> None:
+        self.n_neighbors = n_neighbors
+        self.M = M
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Keep the rows as the gallery.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+
+        Returns
+        -------
+        self
+        """
+        if y is None:
+            raise ValueError("This classifier requires y to be passed, but the target y is None.")
+        with draft_of(self) as draft:
+            X = check_rows(X, draft, reset=True)
+            draft.classes_, draft._codes = encode_labels(y, X.shape[0])
+            _checked_count(self.n_neighbors, X.shape[0])
+            draft._factor = None if self.M is None else _factor(self.M, X.shape[1])
+            draft._gallery = unit_gallery(draft._mapped(X), output_dtype(X))
+        return self
+
+    def _mapped(self, X: Matrix) -> Rows:
+        factor = self._factor
+        return Rows(X) if factor is None else Rows(X).mapped(lambda A: A @ factor, factor.shape[1])
+
+    def _queries(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        return self._mapped(check_rows(X, self))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each row's most similar training rows, and their *distances* √(2 - 2ρ).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            None queries the training rows, none of which is then its own neighbour.
+        n_neighbors : int, default=None
+            None takes the classifier's own.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            Ascending; ρ is ``1 - distances**2 / 2``. Only if ``return_distance``.
+        indices : ndarray of shape (n_queries, n_neighbors)
+        """
+        check_is_fitted(self)
+        queries = Rows(self._gallery) if X is None else self._queries(X)
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        k = _checked_count(k, len(self._codes) - (X is None))
+        require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
+        _, cosines, indices = zip(*most_similar(queries, self._gallery, k, X is None), strict=True)
+        if not return_distance:
+            return np.concatenate(indices)
+        return np.sqrt(2 - 2 * np.concatenate(cosines)), np.concatenate(indices)
+
+    def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
+        k = _checked_count(self.n_neighbors, len(self._codes))
+        for block, _, indices in most_similar(queries, self._gallery, k):
+            voters, rows = self._codes[indices], np.arange(len(indices))
+            votes = np.zeros((len(indices), len(self.classes_)))
+            np.add.at(votes, (rows[:, None], voters), 1)
+            if k > 1:
+                leading = votes == votes.max(axis=1, keepdims=True)
+                nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)
+                votes[rows, voters[rows, nearest]] += TIE_BREAK * (leading.sum(axis=1) > 1)
+            yield block, votes
+
+    def predict(self, X: Any) -> Array:
+        """Return the class with the most votes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        winners = [votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))]
+        return np.asarray(self.classes_[np.concatenate(winners)])
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's share of the votes; the winner of a tie has a millionth more.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+        """
+        queries = self._queries(X)
+        shape = (len(queries), len(self.classes_))
+        require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
+        shares = np.empty(shape)
+        for block, votes in self._votes(queries):
+            shares[block] = votes / votes.sum(axis=1, keepdims=True)
+        return shares
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _checked_count(n_neighbors: Any, available: int) -> int:
+    k = int(check.integer("n_neighbors", n_neighbors))
+    if k > available:
+        raise ValueError(
+            f"n_neighbors={k} exceeds the training rows on offer, n_samples={available}. Lower it."
+        )
+    return k
+
+
+def _factor(M: Any, n_features: int) -> Array:
+    """Return W with W Wᵀ = M."""
+    M = check_array(M, dtype=[np.float64, np.float32], input_name="M")
+    if M.shape != (n_features, n_features):
+        raise ValueError(
+            f"M has shape {M.shape}, and X has {n_features} features. After a learner in a "
+            "pipeline, leave M at None: the cosine of the learner's output is ρ already."
+        )
+    tolerance = 1e-5 if M.dtype == np.float32 else 1e-8
+    if np.abs(M - M.T).max() > tolerance * np.abs(M).max():
+        raise ValueError("M must be symmetric. Use (M + M.T) / 2.")
+    values, vectors = descending_eigh(M.astype(np.float64))
+    if values[0] <= 0 or values[-1] < -tolerance * values[0]:
+        raise ValueError(
+            "M must be positive semidefinite and not zero; its eigenvalues run from "
+            f"{values[-1]:.3g} to {values[0]:.3g}. Build it as W @ W.T."
+        )
+    keep = values > 1e-15 * values[0]
+    return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))

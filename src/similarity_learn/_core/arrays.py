@@ -1,0 +1,110 @@
+"""Small operations that treat dense and sparse matrices alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # an Array or a SciPy CSR array
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def dense(X: Matrix) -> Array:
+    """Return X as a NumPy array."""
+    return np.asarray(X.toarray() if sparse.issparse(X) else X)
+
+
+def inner(A: Matrix, B: Matrix) -> Array:
+    """Return the dense matrix of inner products between the rows of A and of B."""
+    if sparse.issparse(A) or sparse.issparse(B):
+        return np.asarray(safe_sparse_dot(A, B.T, dense_output=True))
+    return np.asarray(A @ B.T)
+
+
+def stack(blocks: list[Matrix]) -> Matrix:
+    """Join blocks of rows; the result is sparse if any block is."""
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.concatenate(blocks)
+
+
+def scale_rows(X: Matrix, factors: Array) -> Matrix:
+    """Multiply each row by its factor."""
+    return sparse.diags_array(factors) @ X if sparse.issparse(X) else X * factors[:, None]
+
+
+def scale_columns(X: Matrix, factors: Array | None) -> Matrix:
+    """Multiply each column by its factor, if there are factors."""
+    if factors is None:
+        return X
+    return X @ sparse.diags_array(factors) if sparse.issparse(X) else X * factors
+
+
+def origin_near(X: Matrix) -> Array:
+    """Return a point to subtract from the rows, so that an offset eats no digits.
+
+    Sparse rows move only in columns without zeros: they stay sparse, and a column
+    with zeros has no offset that dwarfs its spread.
+    """
+    mean = np.asarray(X.mean(axis=0, dtype=np.float64), dtype=X.dtype).ravel()
+    if sparse.issparse(X):
+        mean[np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
+    return mean
+
+
+def subtract(X: Matrix, point: Array) -> Matrix:
+    """Subtract a point from every row. Sparse rows fill in only where the point is not zero."""
+    if not sparse.issparse(X):
+        return X - point
+    if not point.any():
+        return X
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(point[None])
+
+
+def project(X: Matrix, mean: Array, axes: Array) -> Array:
+    """Return (X - mean) @ axes without making a sparse X dense."""
+    if not sparse.issparse(X):
+        return np.asarray((X - mean) @ axes)
+    origin = origin_near(X)
+    return np.asarray(subtract(X, origin) @ axes - (mean - origin) @ axes)
+
+
+def unit_rows(X: Matrix) -> Matrix:
+    """Scale rows to unit length at any magnitude. Zero rows stay zero."""
+    peak = dense(abs(X).max(axis=1)).ravel()
+    X = scale_rows(X, reciprocal(peak))
+    return scale_rows(X, reciprocal(row_norms(X)))
+
+
+def reciprocal(values: Array) -> Array:
+    """Return 1 / values, and 0 where a value is not positive."""
+    usable = values > np.finfo(values.dtype).tiny
+    return np.asarray(np.divide(1, values, out=np.zeros_like(values), where=usable))
+
+
+def squared_distances(products: Array, left_norms: Array, right_norms: Array) -> Array:
+    """Turn inner products, in place, into squared distances, given the squared norms."""
+    products *= -2
+    products += left_norms[:, None]
+    products += right_norms
+    return np.asarray(np.maximum(products, 0, out=products))
+
+
+def indicator(classes: Array, weights: Array, n_classes: int) -> Matrix:
+    """Return the matrix whose product with rows gives weighted class sums; class -1 is skipped."""
+    known = classes >= 0
+    starts = np.concatenate([[0], np.cumsum(known)])
+    shape = (n_classes, len(classes))
+    return sparse.csc_array((weights[known], classes[known], starts), shape=shape)
+
+
+def descending_eigh(matrix: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues of a symmetric matrix, largest first, and the vectors as columns."""
+    # NumPy's routine, not SciPy's: their wheels carry separate BLAS thread pools, and
+    # alternating between the two stalls each call while the other pool spins.
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])

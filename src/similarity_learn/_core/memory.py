@@ -1,0 +1,53 @@
+"""Block sizes, and the refusal of work that cannot fit in memory."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from sklearn import get_config
+from sklearn.utils import gen_batches
+
+MIB = 2**20
+# Larger blocks leave the processor's cache and gain nothing.
+BLOCK_BYTES = 16 * MIB
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def working_bytes() -> int:
+    """Return scikit-learn's ``working_memory`` in bytes."""
+    return int(get_config()["working_memory"] * MIB)
+
+
+def blocks(count: int, item_bytes: float, at_least: int = 1) -> list[slice]:
+    """Cut ``count`` items into slices that respect ``working_memory``.
+
+    ``at_least`` is the size below which a matrix product over a block runs slowly.
+    """
+    item_bytes = max(item_bytes, 1)
+    size = min(max(BLOCK_BYTES // item_bytes, at_least), working_bytes() // item_bytes)
+    return list(gen_batches(count, max(int(size), 1))) if count else []
+
+
+def memory_limit() -> float:
+    """Return the least of the machine's, the container's and the process's memory, in bytes."""
+    limits = [float(2**40)]  # stands in where the platform does not tell
+    if sys.platform != "win32":
+        import resource
+
+        limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+        limits += [resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    for path in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(n_values: float, what: str, cure: str) -> None:
+    """Raise ValueError if ``n_values`` double-precision numbers cannot be held."""
+    needed = 8.0 * n_values
+    if needed > BLOCK_BYTES and needed > (limit := memory_limit()):
+        raise ValueError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and the limit here is "
+            f"{limit / 1e9:,.1f} GB. {cure}"
+        )

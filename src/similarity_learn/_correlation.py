@@ -1,0 +1,114 @@
+"""What ``CSML`` and ``KernelCSML`` share: their settings, their search, and ρ."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _parameters as check
+from ._core.arrays import Array, unit_rows
+from ._core.dataset import Dataset
+from ._core.folds import Plan, make_folds
+from ._core.graphs import GLOBAL_BINARY
+from ._core.search import Request, choose
+from ._core.space import FeatureMap, Options, Settings, Space, View
+from ._learner import Learner
+from ._report import search_table
+
+SOLVERS = ("blend", "orthogonal", "ratio_trace")
+
+
+class OneDimensionWarning(UserWarning):
+    """A correlation learner has one output dimension, in which every cosine is ±1."""
+
+
+class CorrelationLearner(Learner):
+    n_components: Any
+    solver: str
+    reg: Any
+    blend: Any
+    standardize: Any
+    graph: Any
+    n_neighbors: Any
+    radius: Any
+    weights: Any
+    width: Any
+    pca_components: Any
+    center: bool
+    random_state: Any
+
+    def _options(self, data: Dataset, coef_reg: float = 0.0) -> Options:
+        rules = check.graph_rules(
+            self.graph, self.n_neighbors, self.radius, self.weights, self.width
+        )
+        if data.links is not None and any(rule.kind != "global" for rule in rules):
+            raise ValueError(
+                "The pairs or graphs given to fit are the edges. Leave graph='global'."
+            )
+        limit, center = check.pca_limit(self.pca_components), check.flag("center", self.center)
+        return Options(rules, center, limit, coef_reg, check.seed(self.random_state))
+
+    def _request(self, data: Dataset, options: Options, may_standardize: bool) -> Request:
+        """Read which settings are fixed and which are open."""
+        solver = check.choice("solver", self.solver, ("auto", *SOLVERS))
+        reg = check.number("reg", self.reg, also=["auto"])
+        width = check.integer("n_components", self.n_components, also=["auto"])
+        blend = check.blend(self.blend)
+        solvers = SOLVERS if solver == "auto" else (solver,)
+        if blend is not None:
+            if "blend" not in solvers:
+                raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")
+            solvers = ("blend",)
+        if options.coef_reg:
+            solvers = tuple(name for name in solvers if name != "blend")
+            if not solvers:
+                raise ValueError(
+                    "coef_reg does not apply to the blend. Use reg, or another solver."
+                )
+        # The user's radius, width and neighbours refer to distances in the rows as given.
+        plain = options.rules == GLOBAL_BINARY
+        standardize = check.flag("standardize", self.standardize, also=["auto"])
+        scalings = [bool(standardize)]
+        if standardize is None and may_standardize and plain and "blend" in solvers and not blend:
+            scalings = [False, True]
+        views = {scaling: [View(scaling)] for scaling in scalings}
+        request = Request(views, solvers, reg, width, blend, local=plain and data.links is None)
+        if solver == "auto" and not options.coef_reg and not options.mergeable(data):
+            # Algorithm 1 costs a factorisation every few steps here: too much for a rival.
+            return replace(request, solvers=tuple(s for s in solvers if s != "orthogonal"))
+        return request
+
+    def _search(
+        self, request: Request, features: FeatureMap, data: Dataset, plan: Plan
+    ) -> Settings:
+        folds = make_folds(data, plan) if request.is_open else []
+        n_classes = np.count_nonzero(np.bincount(data.classes + 1, data.weights)[1:])
+        settings, stages = choose(request, features, folds, int(n_classes))
+        self.search_results_ = search_table(stages)
+        return settings
+
+    def _solve(self, space: Space, settings: Settings) -> None:
+        """Set the fitted attributes that the two learners have in common."""
+        asked_for_one = self.n_components == 1
+        if check.is_auto(self.n_components) and settings.n_components:
+            settings = settings._replace(n_components=min(settings.n_components, space.basis.rank))
+        solution = space.solve(settings, flexible=check.is_auto(self.blend))
+        self.components_, self.mean_ = space.components(solution.vectors), space.basis.mean
+        self.n_components_, self.eigenvalues_ = len(self.components_), solution.eigenvalues
+        self.chosen_params_ = solution.settings.as_params()
+        if self.n_components_ == 1 and (asked_for_one or space.basis.rank > 1):
+            warnings.warn(
+                "The output has one dimension, in which every correlation is ±1. Use two or more, "
+                "unless you compare the output by Euclidean distance.",
+                OneDimensionWarning,
+                stacklevel=2,
+            )
+
+    def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
+        A, B = unit_rows(A), unit_rows(B)
+        return np.asarray(np.clip(np.einsum("ij,ij->i", A, B) if paired else A @ B.T, -1, 1))
+
+    def _squared_gaps(self, A: Array, B: Array, paired: bool) -> Array:
+        gaps = 2 - 2 * self._similarities(A, B, paired)
+        return np.where(gaps < 1e-14, 0, gaps)  # rounding would part a row from its copy

@@ -1,0 +1,160 @@
+"""Correlation similarity measure learning on the rows as given."""
+
+from typing import Any
+
+from ._core.arrays import Array
+from ._core.dataset import Dataset
+from ._core.linear import LinearMap, needs_approximation
+from ._core.moments import Moments
+from ._core.space import Space
+from ._correlation import CorrelationLearner
+
+MAX_SEARCH_ROWS = 4500  # that one fold trains on
+MAX_WIDE_SEARCH_ROWS = 1500  # where each fold needs the Gram matrix
+MAX_CHEAP_SEARCH_ROWS = 20_000  # where no cost is quadratic in the rows
+
+
+class CSML(CorrelationLearner):
+    """Learn a generalised correlation ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz) in closed form.
+
+    ρ is the cosine of ``transform``'s rows. Settings left at ``"auto"`` are chosen by
+    validation inside ``fit``. A solver of the paper (Chen et al., 2014) with numbers for
+    ``n_components`` and ``reg`` runs that algorithm and nothing else.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        Output columns. A narrower blend is the leading columns of the whole one.
+    solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
+        ``"orthogonal"`` is the paper's Algorithm 1 and ``"ratio_trace"`` its Eq. 43.
+        ``"blend"`` mixes a discriminant metric, a whitened one and the identity.
+    reg : float or "auto", default="auto"
+        Ridge, in units of the mean non-zero eigenvalue of XᵀX. The paper has 0.
+    blend : dict or "auto", default="auto"
+        The blend's weights ``"discriminant"`` (1 if left out), ``"whitened"`` (0) and
+        ``"identity"`` (0), and ``"n_neighbors"`` (None), a number of same-class neighbours to
+        whiten along instead of the intrinsic graph. An error with the paper's solvers.
+    standardize : bool or "auto", default="auto"
+        Whether to even out the features' spread within classes first. ``"auto"`` tries both
+        when the blend is searched on the default graphs, and is False otherwise.
+    graph : {"global", "knn", "epsilon"}, default="global"
+        Which rows of the same class the intrinsic graph joins, and which rows of different
+        classes the penalty graph joins. This and the next four parameters take one value
+        or an (intrinsic, penalty) pair.
+    n_neighbors : int, default=None
+        For ``"knn"``; None means 5. Two rows are joined if either chooses the other.
+    radius : float, default=None
+        For ``"epsilon"``; None means the median distance to the five nearest permitted rows.
+    weights : {"binary", "gaussian"} or callable, default="binary"
+        An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array
+        of squared distances.
+    width : float, default=None
+        For ``"gaussian"``; None means the mean squared length of the graph's edges.
+    pca_components : int or float, default=None
+        Keep at most this many principal axes, or those that hold this share of the variance.
+        None keeps all up to the numerical rank.
+    center : bool, default=True
+        Whether to subtract the training mean.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``sample_weight``. Without it, a class counts by the square of its size.
+    unknown_label : label, default=None
+        Rows with this label, which may be NaN, shape the centring and PCA and have no edges.
+    unseen_classes : bool, default=False
+        Validate on held-out classes, for a model that will meet classes it never saw.
+    cv : int, splitter or list of splits, default=None
+        Folds of the search. None takes four, repeated on small data and cut short on large.
+    random_state : int, RandomState or None, default=0
+        Seeds folds and samples.
+    verbose : bool, default=False
+        Show progress bars, which need tqdm.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+    mean_ : ndarray of shape (n_features,)
+        Zero if ``center=False``.
+    M_, M : ndarray of shape (n_features, n_features)
+        ``components_.T @ components_``, built on each access.
+    n_components_ : int
+    eigenvalues_ : ndarray of shape (n_components_,)
+        For the paper's solvers, each direction's λ (Eq. 24). For the blend, each column's variance.
+    chosen_params_ : dict
+        Setting these on a clone refits the same model without a search.
+    search_results_ : dict of lists
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``.
+        The lists are empty if nothing was validated.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from similarity_learn import CSML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = CSML().fit(X, y)
+    >>> same, other = model.pair_similarity(X[[0, 0]], X[[1, 150]])
+    >>> bool(same > other)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        solver: str = "auto",
+        reg: float | str = "auto",
+        blend: Any = "auto",
+        standardize: bool | str = "auto",
+        graph: Any = "global",
+        n_neighbors: Any = None,
+        radius: Any = None,
+        weights: Any = "binary",
+        width: Any = None,
+        pca_components: float | None = None,
+        center: bool = True,
+        class_weight: Any = None,
+        unknown_label: Any = None,
+        unseen_classes: bool = False,
+        cv: Any = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.solver = solver
+        self.reg = reg
+        self.blend = blend
+        self.standardize = standardize
+        self.graph = graph
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.weights = weights
+        self.width = width
+        self.pca_components = pca_components
+        self.center = center
+        self.class_weight = class_weight
+        self.unknown_label = unknown_label
+        self.unseen_classes = unseen_classes
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _fit(self, data: Dataset, labels: Array) -> None:
+        self._learn(data, None)
+
+    def _learn(self, data: Dataset, moments: Moments | None) -> Space:
+        """Fit on the data, or on moments of which the data is a sample."""
+        options, n_features = self._options(data), data.rows.width
+        approximate = moments is None and needs_approximation(len(data), n_features)
+        features = LinearMap(options, approximate)
+        request = self._request(data, options, may_standardize=not approximate)
+        if approximate or (data.links is not None and n_features <= MAX_WIDE_SEARCH_ROWS):
+            max_train = MAX_CHEAP_SEARCH_ROWS
+        else:
+            max_train = (
+                MAX_SEARCH_ROWS if n_features <= MAX_WIDE_SEARCH_ROWS else MAX_WIDE_SEARCH_ROWS
+            )
+        settings = self._search(request, features, data, self._plan(data, max_train, options.seed))
+        space = features.space(data.weighted(), settings.view, moments)
+        self._solve(space, settings)
+        return space

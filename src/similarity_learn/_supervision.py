@@ -1,0 +1,102 @@
+"""Turns labels, pairs or graphs into one ``Dataset``, and ``cv`` into a validation plan."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+from sklearn.utils import column_or_1d
+
+from . import _inputs, _parameters
+from ._core.arrays import Array, Matrix
+from ._core.dataset import Dataset
+from ._core.folds import Plan
+from ._core.rows import Rows
+
+
+def supervise(
+    X: Matrix, y: Any, *, class_weight: Any, unknown_label: Any, sample_weight: Any = None,
+    groups: Any = None, pairs: Any = None, pair_labels: Any = None, pair_weight: Any = None,
+    graphs: Any = None,
+) -> tuple[Dataset, Array]:  # fmt: skip
+    """Return the data, and the label of each class code."""
+    n = X.shape[0]
+    kinds = {"y": y, "pairs": pairs, "graphs": graphs}
+    given = [name for name, value in kinds.items() if value is not None]
+    if pairs is None and (pair_labels is not None or pair_weight is not None):
+        raise ValueError("pair_labels and pair_weight describe pairs. Pass pairs too.")
+    if not given:
+        raise ValueError(
+            "This learner requires y to be passed, but the target y is None. Pass class labels "
+            "as y, or pairs with pair_labels, or graphs."
+        )
+    if len(given) > 1:
+        raise ValueError(f"Got both {given[0]} and {given[1]}. Pass only one of them.")
+    weights, links, labels = _inputs.check_weights(sample_weight, n), None, np.empty(0)
+    if y is not None:
+        labels, classes = _inputs.encode_labels(y, n, unknown_label)
+        weights = _inputs.weigh_classes(class_weight, labels, classes, weights)
+    elif class_weight is not None or unknown_label is not None:
+        raise ValueError("class_weight and unknown_label need class labels. Pass y, or unset them.")
+    else:
+        if pairs is not None:
+            links = _inputs.links_from_pairs(pairs, pair_labels, pair_weight, n)
+        else:
+            links = _inputs.links_from_graphs(graphs, n)
+        classes = links.chains()
+    if groups is not None:
+        groups = column_or_1d(groups)
+        if len(groups) != n:
+            raise ValueError(f"groups has {len(groups)} entries; give one for each of {n} rows.")
+    return Dataset(Rows(X), classes, weights, links, groups), labels
+
+
+def require_learnable(data: Dataset) -> None:
+    """Refuse supervision from which no similarity can be learned."""
+    if not data.weights.any():
+        raise ValueError("Every weight is zero. Give some rows a positive sample_weight.")
+    data = data.weighted()
+    if data.links is None:
+        counts = np.bincount(data.classes + 1)[1:]
+        require_classes(counts, np.bincount(data.classes + 1, data.weights)[1:])
+    elif data.links.similar.nnz == 0:
+        raise ValueError(
+            "There is no similar pair of two different rows with a positive weight. Add some: "
+            "dissimilar pairs alone do not say what is alike."
+        )
+
+
+def require_classes(counts: Array, weights: Array) -> None:
+    """Require two classes, and a class with two rows or the weight of two."""
+    present = np.count_nonzero(weights)
+    if present < 2:
+        raise ValueError(
+            f"The labelled rows of positive weight have {present} class; at least 2 classes are "
+            "needed to learn what differs. Add rows of another class."
+        )
+    if counts.max() < 2 and weights.max() < 2:
+        raise ValueError(
+            "Every row is its own class, so nothing shows what is alike. Give some classes two "
+            "or more rows, and check that y holds classes and not ids."
+        )
+
+
+def with_cv(plan: Plan, cv: Any, data: Dataset) -> Plan:
+    """Add the user's number of folds, splitter or splits to the plan."""
+    if cv is None or isinstance(cv, Integral):
+        return replace(plan, n_folds=_parameters.integer("cv", cv, least=2, also=[None]))
+    if plan.unseen_classes:
+        raise ValueError(
+            "unseen_classes=True makes its own folds. Leave cv at None or a number, or unset it "
+            "and pass a group splitter with groups=y."
+        )
+    n = len(data)
+    splits = check_cv(cv).split(np.empty((n, 1)), data.classes, data.groups)
+    try:
+        checked = [(np.arange(n)[train], np.arange(n)[held]) for train, held in splits]
+    except IndexError as error:
+        raise ValueError(f"cv names rows outside the {n} rows of X. Pass a splitter.") from error
+    if not checked:
+        raise ValueError("cv gave no splits. A generator is used up by one fit: pass a list.")
+    return replace(plan, splits=checked)
