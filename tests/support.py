@@ -1,0 +1,51 @@
+"""Data and comparisons that the tests share."""
+
+import tracemalloc
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+
+def blobs(sizes=(14, 9, 22), width=6, seed=0, spread=1.5):
+    """Shuffled, overlapping classes with features of unequal scale and a small offset."""
+    rng = np.random.RandomState(seed)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X = spread * rng.randn(len(sizes), width)[y] + rng.randn(len(y), width)
+    return X * rng.uniform(0.5, 2, width) + 0.5, y
+
+
+def every_pair(y):
+    pairs = np.column_stack(np.triu_indices(len(y), 1))
+    return {"pairs": pairs, "pair_labels": y[pairs[:, 0]] == y[pairs[:, 1]]}
+
+
+def assert_close(actual, expected, tolerance=1e-6):
+    """Compare relative to the largest expected entry."""
+    assert np.shape(actual) == np.shape(expected)
+    assert_allclose(
+        actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False
+    )
+
+
+def assert_same_rows_up_to_sign(actual, expected, tolerance=1e-6):
+    assert_close(actual * np.sign((actual * expected).sum(1))[:, None], expected, tolerance)
+
+
+def neighbor_error(similarities, gallery_labels, labels):
+    return np.mean(gallery_labels[similarities.argmax(1)] != labels)
+
+
+def held_out_error(model, X, y):
+    """Fit on the even rows, and classify the odd ones by the learned similarity."""
+    model.fit(X[::2], y[::2])
+    return neighbor_error(model.similarity(X[1::2], X[::2]), y[::2], y[1::2])
+
+
+def largest_allocation(action):
+    """Peak bytes while an action runs. It shows which arrays exist, and is not a benchmark."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_array_equal
+from sklearn import config_context
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from support import assert_close, blobs, largest_allocation
+
+from similarity_learn import CSML
+from similarity_learn import GeneralizedCorrelationClassifier as Classifier
+
+X, y = blobs(sizes=(60, 45), spread=0.4)
+QUERIES = blobs(seed=1)[0]
+
+
+@pytest.mark.parametrize("k", [1, 5, 31])
+@pytest.mark.parametrize("working_memory", [1024, 0.005])
+def test_answers_equal_scikit_learns_cosine_neighbours(k, working_memory):
+    theirs = KNeighborsClassifier(k, metric="cosine").fit(X, y)
+    with config_context(working_memory=working_memory):
+        ours = Classifier(k).fit(X, y)
+        assert_array_equal(ours.predict(QUERIES), theirs.predict(QUERIES))
+        assert_close(ours.predict_proba(QUERIES), theirs.predict_proba(QUERIES), 1e-12)
+        found = [ours.kneighbors(QUERIES), ours.kneighbors()]
+    for (distances, rows), query in zip(found, [QUERIES, None], strict=True):
+        assert_array_equal(rows, theirs.kneighbors(query)[1])
+        assert_close(distances**2 / 2, theirs.kneighbors(query)[0])
+
+
+def test_a_given_matrix_gives_equation_14():
+    W = np.random.RandomState(0).randn(6, 3)
+    distances, rows = Classifier(M=W @ W.T).fit(X, y).kneighbors(QUERIES, 4)
+    rho = reference.correlation(QUERIES, X, W @ W.T)
+    assert_array_equal(rows, np.argsort(-rho, 1)[:, :4])
+    assert_close(1 - distances**2 / 2, np.take_along_axis(rho, rows, 1))
+
+
+def test_a_learners_matrix_and_mean_equal_the_pipeline():
+    pipeline = make_pipeline(CSML(), Classifier()).fit(X, y)
+    learner = pipeline[0]
+    alone = Classifier(M=learner.M_).fit(X - learner.mean_, y)
+    assert_array_equal(alone.predict(QUERIES - learner.mean_), pipeline.predict(QUERIES))
+
+
+@pytest.mark.parametrize(
+    ("M", "message"),
+    [
+        (np.triu(np.ones((6, 6))), "symmetric"),
+        (np.diag([1, 1, 1, 1, 1, -0.01]), "positive semidefinite"),
+        (np.zeros((6, 6)), "not zero"),
+        (np.eye(5), "shape"),
+        (np.full((6, 6), np.nan), "NaN"),
+    ],
+)
+def test_an_unusable_matrix_is_refused(M, message):
+    with pytest.raises(ValueError, match=message):
+        Classifier(M=M).fit(X, y)
+
+
+@pytest.mark.parametrize("names", [("a", "b", "c"), ("c", "b", "a")])
+def test_the_more_similar_neighbour_wins_a_tied_vote(names):
+    angles = np.array([0.1, 0.2, 0.3, 0.4, 0.5])
+    labels = np.array(names)[[1, 2, 0, 0, 2]]
+    model = Classifier(5).fit(np.c_[np.cos(angles), np.sin(angles)], labels)
+    shares = model.predict_proba([[1, 0]])
+    assert model.predict([[1, 0]])[0] == model.classes_[shares.argmax()] == names[2]
+    assert_close(shares, [[0.4, 0.2, 0.4]])
+
+
+@pytest.mark.parametrize("k", [3, 40])
+def test_equally_similar_rows_come_in_their_order(k):
+    model = Classifier().fit(np.tile([[1, 0], [0, 1]], (50, 1)), np.arange(100) % 2)
+    assert_array_equal(model.kneighbors([[0, 2]], k)[1][0], 1 + 2 * np.arange(k))
+
+
+def test_a_gallery_of_one_photo_per_person():
+    people = np.arange(len(X))
+    assert_array_equal(Classifier().fit(X, people).predict(X + 1e-3), people)
+
+
+def test_more_neighbours_than_rows_is_an_error():
+    with pytest.raises(ValueError, match="n_samples=105"):
+        Classifier(200).fit(X, y)
+
+
+def test_queries_never_form_the_whole_matrix():
+    gallery, labels = blobs(sizes=(2000, 2000))
+    model = Classifier().fit(gallery, labels)
+    with config_context(working_memory=2):
+        assert largest_allocation(lambda: model.predict(gallery)) < 4000**2
