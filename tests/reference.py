@@ -45,12 +45,15 @@ def algorithm_1(numerator, denominator, count, metric=None):
     return np.array(ratios), found
 
 
-def blend_metric(X, y, reg, discriminant=1, whitened=0, identity=0):
+def blend_metric(X, y, reg, discriminant=1, whitened=0, identity=0, flat=False):
     X = X - X.mean(0)
     means = np.array([X[y == label].mean(0) for label in y])
     within, between, eye = (X - means).T @ (X - means), means.T @ means, np.eye(X.shape[1])
     C = within + reg * np.trace(X.T @ X) / X.shape[1] * eye
     metrics = [linalg.inv(C) - linalg.inv(C + between), linalg.inv(C), eye]
+    if flat:
+        values, vectors = linalg.eigh(between, C)
+        metrics[0] = vectors[:, values > 1e-9] @ vectors[:, values > 1e-9].T
     units = [M / np.mean(np.einsum("ij,jk,ik->i", X, M, X)) for M in metrics]
     return discriminant * units[0] + whitened * units[1] + identity * units[2]
 

@@ -8,6 +8,8 @@ from similarity_learn import CSML
 
 SHARES = [
     {"discriminant": 1},
+    {"flat": True},
+    {"flat": True, "whitened": 1},
     {"discriminant": 0, "whitened": 1},
     {"discriminant": 0, "identity": 1},
     {"discriminant": 2, "whitened": 0.3, "identity": 3},

@@ -35,7 +35,7 @@ def test_defaults_hold_up_against_plain_cosine(load, share):
 @pytest.mark.parametrize(
     "params",
     [{}, {"n_components": 4}, {"reg": 0.5}, {"solver": "orthogonal"}, {"solver": "ratio_trace"},
-     {"blend": {"discriminant": 1, "whitened": 2, "identity": 0, "n_neighbors": 2}},
+     {"blend": {"discriminant": 1, "whitened": 2, "identity": 0, "n_neighbors": 2, "flat": True}},
      {"graph": "knn", "n_neighbors": (5, 20), "weights": ("gaussian", "binary")},
      {"standardize": True}, {"center": False}],
     ids=str,
@@ -128,7 +128,7 @@ def test_the_neighbor_score_is_the_mean_soft_margin(euclidean, queries):
     own = classes[queries, None] == classes[:24]
     p, q = (np.where(mask, distances, np.inf).min(1) for mask in (own, ~own))
     judge = NeighborJudge(classes, 24, queries, 0.0, euclidean)
-    assert score_embedding(judge, Z) == pytest.approx(expit((q - p) / (q + p) / 0.03).mean(), 1e-4)
+    assert score_embedding(judge, Z) == pytest.approx(expit((q - p) / (q + p) / 0.02).mean(), 1e-4)
 
 
 def test_the_pair_score_is_the_area_under_the_roc_curve():
@@ -145,6 +145,6 @@ def test_shared_factorisations_score_as_separate_fits_do():
     train = fold.train.rows.positions
     assert len(scores) > 60
     for candidate, score in scores.items():
-        params = {name: value for name, value in candidate.as_params().items() if value is not None}
+        params = candidate.as_params() | {"n_components": candidate.n_components or "auto"}
         embedded = CSML(**params).fit(X[train], y[train]).transform(fold.probe.read())
         assert score == pytest.approx(score_embedding(fold.judge, embedded), abs=1e-7)

@@ -3,6 +3,7 @@
 from ._classifier import GeneralizedCorrelationClassifier
 from ._correlation import OneDimensionWarning
 from ._csml import CSML
+from ._iem import IEMMetricLearner
 from ._kernel_csml import KernelCSML
 
 __version__ = "0.1.0"
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CSML",
     "GeneralizedCorrelationClassifier",
+    "IEMMetricLearner",
     "KernelCSML",
     "OneDimensionWarning",
 ]

@@ -9,12 +9,10 @@ import numpy as np
 from . import _parameters as check
 from ._core.arrays import Array, unit_rows
 from ._core.dataset import Dataset
-from ._core.folds import Plan, make_folds
 from ._core.graphs import GLOBAL_BINARY
-from ._core.search import Request, choose
-from ._core.space import FeatureMap, Options, Settings, Space, View
+from ._core.search import Request
+from ._core.space import Options, Settings, Space, View
 from ._learner import Learner
-from ._report import search_table
 
 SOLVERS = ("blend", "orthogonal", "ratio_trace")
 
@@ -79,15 +77,6 @@ class CorrelationLearner(Learner):
             return replace(request, solvers=tuple(s for s in solvers if s != "orthogonal"))
         return request
 
-    def _search(
-        self, request: Request, features: FeatureMap, data: Dataset, plan: Plan
-    ) -> Settings:
-        folds = make_folds(data, plan) if request.is_open else []
-        n_classes = np.count_nonzero(np.bincount(data.classes + 1, data.weights)[1:])
-        settings, stages = choose(request, features, folds, int(n_classes))
-        self.search_results_ = search_table(stages)
-        return settings
-
     def _solve(self, space: Space, settings: Settings) -> None:
         """Set the fitted attributes that the two learners have in common."""
         asked_for_one = self.n_components == 1
@@ -96,7 +85,7 @@ class CorrelationLearner(Learner):
         solution = space.solve(settings, flexible=check.is_auto(self.blend))
         self.components_, self.mean_ = space.components(solution.vectors), space.basis.mean
         self.n_components_, self.eigenvalues_ = len(self.components_), solution.eigenvalues
-        self.chosen_params_ = solution.settings.as_params()
+        self.chosen_params_ = self._as_params(solution.settings)
         if self.n_components_ == 1 and (asked_for_one or space.basis.rank > 1):
             warnings.warn(
                 "The output has one dimension, in which every correlation is ±1. Use two or more, "

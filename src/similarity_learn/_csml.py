@@ -32,8 +32,9 @@ class CSML(CorrelationLearner):
         Ridge, in units of the mean non-zero eigenvalue of XᵀX. The paper has 0.
     blend : dict or "auto", default="auto"
         The blend's weights ``"discriminant"`` (1 if left out), ``"whitened"`` (0) and
-        ``"identity"`` (0), and ``"n_neighbors"`` (None), a number of same-class neighbours to
-        whiten along instead of the intrinsic graph. An error with the paper's solvers.
+        ``"identity"`` (0); ``"flat"`` (False), to weight the discriminant's directions equally;
+        and ``"n_neighbors"`` (None), a number of same-class neighbours to whiten along instead
+        of the intrinsic graph. An error with the paper's solvers.
     standardize : bool or "auto", default="auto"
         Whether to even out the features' spread within classes first. ``"auto"`` tries both
         when the blend is searched on the default graphs, and is False otherwise.

@@ -139,4 +139,4 @@ class KernelCSML(KernelLearner, CorrelationLearner):
         space, landmarks = self._kernel_space(features, distinct, settings.view)
         self._solve(space, settings)
         if landmarks is distinct.rows:
-            self._list_every_row(data.weighted(), target)
+            self._list_every_row(data.weighted(), target, ["components_"])

@@ -1,7 +1,7 @@
 """What ``KernelCSML`` and ``IEMMetricLearner`` share: kernels and landmarks."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -124,10 +124,11 @@ class KernelLearner(Learner):
             )
         return space
 
-    def _list_every_row(self, data: Dataset, target: Array) -> None:
+    def _list_every_row(self, data: Dataset, target: Array, coefficients: Iterable[str]) -> None:
         """Restate an exact fit over the rows as they were given; copies share their coefficient."""
         shares = data.weights / np.bincount(target, data.weights)[target]
-        self.components_ = self.components_.take(target, axis=1) * shares
+        for name in coefficients:
+            setattr(self, name, getattr(self, name).take(target, axis=1) * shares)
         self.mean_ = self.mean_[target]
         self.landmark_indices_ = data.rows.positions
         self.landmarks_ = None if self._precomputed else data.rows.raw().copy()

@@ -13,10 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from . import _parameters
 from ._core.arrays import Array, Matrix, dense, project
 from ._core.dataset import Dataset
-from ._core.folds import Plan
+from ._core.folds import Plan, make_folds
 from ._core.memory import blocks, require_memory
 from ._core.progress import reporting, track
 from ._core.rows import Rows
+from ._core.search import Request, choose
+from ._core.space import FeatureMap, Settings
 from ._inputs import check_rows, output_dtype
 from ._supervision import require_learnable, supervise, with_cv
 
@@ -25,7 +27,7 @@ from ._supervision import require_learnable, supervise, with_cv
 def draft_of(estimator: Any) -> Iterator[Any]:
     """Yield a scratch copy, whose state the estimator takes in one step if all goes well."""
     draft = copy.copy(estimator)
-    with reporting(_parameters.flag("verbose", bool(getattr(estimator, "verbose", False)))):
+    with reporting(getattr(estimator, "verbose", False)):
         yield draft
     estimator.__dict__ = draft.__dict__
 
@@ -113,6 +115,27 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         unseen = _parameters.flag("unseen_classes", self.unseen_classes)
         plan = Plan(max_train, unseen_classes=unseen, euclidean=euclidean, seed=seed)
         return with_cv(plan, self.cv, data)
+
+    def _search(
+        self, request: Request, features: FeatureMap, data: Dataset, plan: Plan
+    ) -> Settings:
+        folds = make_folds(data, plan) if request.is_open else []
+        settings, stages = choose(request, features, folds, data.n_present)
+        rows = [(name, result) for name, results in stages for result in results]
+        self.search_results_ = {
+            "stage": [name for name, _ in rows],
+            "params": [self._as_params(result.candidate) for _, result in rows],
+            "score": [result.score for _, result in rows],
+            "n_folds": [result.n_folds for _, result in rows],
+        }
+        return settings
+
+    def _as_params(self, settings: Settings) -> dict[str, Any]:
+        """Return the values of this learner's parameters that stand for the settings."""
+        params = {
+            name: value for name, value in settings.as_params().items() if hasattr(self, name)
+        }
+        return params | {"n_components": settings.n_components or "auto"}
 
     def transform(self, X: Any) -> Any:
         """Map rows to ``(inputs - mean_) @ components_.T``.

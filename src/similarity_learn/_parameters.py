@@ -130,4 +130,4 @@ def blend(value: Any) -> Blend | None:
     if not any(shares):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")
     k = integer("blend['n_neighbors']", given["n_neighbors"], also=[None])
-    return Blend(shares[0], shares[1], shares[2], k)
+    return Blend(shares[0], shares[1], shares[2], k, flag("blend['flat']", given["flat"]))

@@ -1,7 +1,8 @@
 """The blend: a weighted sum of three metrics, each of unit mean squared norm.
 
 With C = within + ridge * I, the *whitened* metric is C⁻¹, the *discriminant* metric is
-C⁻¹ - (C + between)⁻¹, and the third is the *identity*.
+C⁻¹ - (C + between)⁻¹, and the third is the *identity*. The discriminant metric weights each
+generalised eigenvector of (between, C) by λ / (1 + λ); its *flat* form weights them equally.
 """
 
 from __future__ import annotations
@@ -24,10 +25,13 @@ class Blend:
     whitened: float = 0.0
     identity: float = 0.0
     n_neighbors: int | None = None  # whiten along the edges to this many rows of the same class
+    flat: bool = False
 
     @property
-    def weights(self) -> tuple[float, float, float]:
-        return self.discriminant, self.whitened, self.identity
+    def weights(self) -> tuple[float, float, float, float]:
+        """The weights of the flat and the plain discriminant, the whitened metric and the identity."""
+        flat = self.discriminant * self.flat
+        return flat, self.discriminant - flat, self.whitened, self.identity
 
     @property
     def full_rank(self) -> bool:
@@ -36,11 +40,15 @@ class Blend:
 
 @dataclass(frozen=True)
 class Terms:
-    """Factors of three matrices, in a frame, whose sums are all the blends at one ridge."""
+    """Four matrices, in a frame, whose sums are all the blends at one ridge.
 
-    discriminant: Array  # rank x k
-    diagonal: Array  # the second factor is diag(diagonal), and the third the identity
-    units: Array  # blend.weights @ units are the coefficients of the three matrices
+    They are V Vᵀ, V diag(shares) Vᵀ, diag(diagonal)² and the identity.
+    """
+
+    vectors: Array  # V: the generalised eigenvectors that separate
+    shares: Array  # their λ / (1 + λ)
+    diagonal: Array
+    units: Array  # blend.weights @ units are the coefficients of the four matrices
 
 
 @dataclass(frozen=True)
@@ -72,28 +80,28 @@ class Frame:
         if self.axes is None:
             # C is S_e + ridge less the low-rank ``between``, so by Woodbury's identity
             # C⁻¹ is the diagonal (S_e + ridge)⁻¹ plus the discriminant metric.
-            factor = vectors * np.sqrt(values / np.maximum(1 - values, 1e-14))
-            first = self.total @ (factor**2).sum(axis=1)
-            second = self.total @ diagonal**2 + first
+            shares, vectors = values, vectors / np.sqrt(np.maximum(1 - values, 1e-14))
+            spreads = self.total @ vectors**2
+            whitened = self.total @ diagonal**2 + spreads @ shares
         else:
-            factor = vectors * np.sqrt(values / (1 + values))
-            first = np.vdot(factor, self.total @ factor)
-            second = np.diag(self.total) @ diagonal**2
-        norms = np.array([first, second, self.basis.variances.sum()]) / self.basis.weight
-        units = np.diag(reciprocal(norms))
-        units[1, 0] = units[1, 1] if self.axes is None else 0
-        return Terms(factor, diagonal, units)
+            shares = values / (1 + values)
+            spreads = np.einsum("ij,ij->j", vectors, self.total @ vectors)
+            whitened = np.diag(self.total) @ diagonal**2
+        norms = np.array([spreads.sum(), spreads @ shares, whitened, self.basis.variances.sum()])
+        units = np.diag(reciprocal(norms / self.basis.weight))
+        units[2, 1] = units[2, 2] if self.axes is None else 0
+        return Terms(vectors, shares, diagonal, units)
 
     def solve(self, terms: Terms, blend: Blend) -> tuple[Array, Array]:
         """Return the variances and directions of the blend's output, along its principal axes.
 
         Leading columns are therefore the best narrow approximation of the whole.
         """
-        first, second, third = np.array(blend.weights) @ terms.units
-        factor = np.sqrt(first) * terms.discriminant
+        flat, plain, diagonal, identity = np.array(blend.weights) @ terms.units
+        factor = terms.vectors * np.sqrt(flat + plain * terms.shares)
         if blend.full_rank:
             metric = factor @ factor.T
-            metric[np.diag_indices_from(metric)] += second * terms.diagonal**2 + third
+            metric[np.diag_indices_from(metric)] += diagonal * terms.diagonal**2 + identity
             factor = np.linalg.cholesky(metric)
             del metric
         if self.axes is not None:

@@ -53,6 +53,11 @@ class Dataset:
         return int(self.classes.max(initial=UNKNOWN)) + 1
 
     @property
+    def n_present(self) -> int:
+        """How many classes have any weight."""
+        return int(np.count_nonzero(np.bincount(self.classes + 1, self.weights)[1:]))
+
+    @property
     def identities(self) -> Array:
         """The classes under their first codes, on which parts of the same data agree."""
         return self.classes if self.origins is None else np.r_[self.origins, UNKNOWN][self.classes]

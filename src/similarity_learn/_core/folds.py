@@ -19,7 +19,7 @@ MAX_QUERIES = 500
 MAX_PAIRS = 2000  # of each kind
 ENOUGH_CASES = 1500  # held out in all; small data is split anew to get nearer to it
 MAX_REPEATS = 3
-RANKING_SHARE = 0.1
+RANKING_SHARE = 0.04
 UNSEEN_RANKING_SHARE = 0.5
 
 

@@ -18,7 +18,7 @@ from sklearn.utils.extmath import row_norms
 from .arrays import Array, reciprocal
 from .memory import blocks
 
-TEMPERATURE = 0.03  # of the relative margin
+TEMPERATURE = 0.02  # of the relative margin
 RANKED_ROWS = 8  # of a query's own class
 
 

@@ -67,20 +67,23 @@ class Points:
 
 
 def class_tiles(
-    points: Points, classes: Array, same: bool | None
+    points: Points, classes: Array, same: bool | None, split: int = 0
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Yield (rows, columns, squared distances), infinite where no edge may run.
 
     Edges join distinct rows of the same class, of different classes, or, for None, of any.
+    With a ``split``, they run only from the rows after it to those before it.
     """
     known = np.flatnonzero(classes >= 0)
     for part in _class_batches(classes, known) if same else [known]:
-        for rows, squared in points.tiles(part, part):
+        gallery = part[part < split] if split else part
+        for rows, squared in points.tiles(part[part >= split], gallery):
             if same is not None:
                 compare = np.not_equal if same else np.equal
-                np.putmask(squared, compare(classes[rows, None], classes[part]), np.inf)
-            squared[np.arange(len(rows)), np.searchsorted(part, rows)] = np.inf
-            yield rows, part, squared
+                np.putmask(squared, compare(classes[rows, None], classes[gallery]), np.inf)
+            if not split:
+                squared[np.arange(len(rows)), np.searchsorted(gallery, rows)] = np.inf
+            yield rows, gallery, squared
 
 
 def _class_batches(classes: Array, known: Array) -> list[Array]:
@@ -91,10 +94,12 @@ def _class_batches(classes: Array, known: Array) -> list[Array]:
     return [np.sort(batch) for batch in np.split(order, cuts[1:])]
 
 
-def nearest_edges(points: Points, classes: Array, k: int, same: bool | None) -> Edges:
+def nearest_edges(
+    points: Points, classes: Array, k: int, same: bool | None, split: int = 0
+) -> Edges:
     """Join each row to its k nearest permitted rows, or to as many as there are."""
     parts = []
-    for rows, columns, squared in class_tiles(points, classes, same):
+    for rows, columns, squared in class_tiles(points, classes, same, split):
         # Single precision makes equal distances compare equal, whatever their rounding.
         chosen, rounded = smallest(squared.astype(np.float32), min(k, len(columns)))
         row, place = np.nonzero(np.isfinite(rounded))

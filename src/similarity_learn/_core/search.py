@@ -23,7 +23,8 @@ REGS = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
 COARSE_REGS = (0.1, 1.0, 0.01, 0.002)
 SHARES = (1.0, 0.3, 3.0, 0.0)
 BLENDS = (
-    *(Blend(1.0, whitened, identity) for whitened, identity in product(SHARES, SHARES)),
+    *(Blend(1.0, *shares) for shares in product((1.0, 0.0), repeat=2)),
+    *(Blend(1.0, *shares, flat=True) for shares in product(SHARES, repeat=2)),
     Blend(0.0, 1.0, 0.0),
     Blend(0.0, 0.0, 1.0),
 )
@@ -185,8 +186,7 @@ def _score_blends(
         blends = {
             candidate: candidate.blend
             for candidate in group
-            if candidate.blend
-            and (candidate.blend.full_rank or terms.discriminant.shape[1] >= needed)
+            if candidate.blend and (candidate.blend.full_rank or len(terms.shares) >= needed)
         }
         if width is not None:
             for candidate, blend in blends.items():
@@ -195,11 +195,13 @@ def _score_blends(
         elif blends:
             identity = identity or judge.products(turned)
             gain = unit * np.sqrt(space.basis.weight)
+            separated = turned @ (gain * terms.vectors).astype(dtype)
             parts = [
-                judge.products(turned @ (gain * terms.discriminant).astype(dtype)),
+                judge.products(separated),
+                judge.products(separated * np.sqrt(terms.shares).astype(dtype)),
                 judge.products(turned * (gain * terms.diagonal).astype(dtype)),
                 identity,
             ]
             mixtures = np.array([blend.weights for blend in blends.values()]) @ terms.units
-            mixtures *= np.array([1 / space.basis.weight] * 2 + [unit**2])
+            mixtures *= np.array([1 / space.basis.weight] * 3 + [unit**2])
             yield from zip(blends, judge.score(parts, mixtures.astype(dtype)).tolist(), strict=True)

@@ -158,13 +158,11 @@ def _constrained_top(values: Array, normals: Array, zero: float) -> tuple[float,
     return ratio, np.vstack([top @ tied, tail @ (bottom @ tied)])
 
 
-def fix_signs(components: Array) -> Array:
-    """Make each row's largest entry positive, in place, so that no sign is left to LAPACK."""
-    for row in components:
-        size = np.abs(row)
-        if row[np.argmax(size >= size.max() * (1 - 1e-7))] < 0:
-            row *= -1
-    return components
+def signs(components: Array) -> Array:
+    """Return the factors that make each row's largest entry positive: LAPACK picks no sign."""
+    sizes = np.abs(components)
+    largest = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-7)).argmax(axis=1)
+    return np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
 
 
 SOLVERS = {"orthogonal": orthogonal, "ratio_trace": ratio_trace}

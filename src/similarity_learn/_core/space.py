@@ -17,7 +17,7 @@ from .moments import Moments, feature_scale, moments_of
 from .neighbors import Points, nearest_edges
 from .rows import Rows
 from .scatters import ClassScatters, Features, GraphScatters, Scatters
-from .solvers import SOLVERS, fix_signs
+from .solvers import SOLVERS, signs
 
 LOCAL_ROWS = 20_000  # the blend's local scatter is estimated on at most this many
 MAX_AUTO_WIDTH = 1024
@@ -125,10 +125,22 @@ class Space:
             scatters = _graph_scatters(data, options, scale, features)
         return cls(data, options, scale, basis, features, scatters, None)
 
-    def scores(self) -> Array:
+    def scores(self, dtype: type = np.float64) -> Array:
         """Return the coordinates of the rows of ``data``."""
         rows, axes = self.features.rows, self.features.axes
-        return (rows if axes is None else rows.mapped(lambda F: F @ axes, axes.shape[1])).collect()
+        return (rows if axes is None else rows.mapped(lambda F: F @ axes, axes.shape[1])).collect(
+            dtype
+        )
+
+    def vectors_of(self, components: Array, inputs: Rows) -> Array:
+        """Return the columns of coordinates that map the rows' inputs as ``components`` do."""
+        basis = self.basis
+        if self.moments is None:
+            mapped = inputs.mapped(lambda F: (F - basis.mean) @ components.T, len(components))
+            products = self.scores().T @ (self.data.weights[:, None] * mapped.collect())
+        else:
+            products = basis.axes.T @ (self.moments.scatter @ components.T)
+        return np.asarray(products / basis.variances[:, None])
 
     def frame(self, n_neighbors: int | None) -> Frame:
         """Factorise for the blends that whiten along the intrinsic graph, or a local one."""
@@ -176,7 +188,7 @@ class Space:
             return Solution(values, vectors, settings._replace(n_components=len(values)))
         frame = self.frame(blend.n_neighbors)
         terms = frame.terms(settings.reg)
-        separating = terms.discriminant.shape[1]
+        separating = len(terms.shares)
         if not blend.full_rank and separating < (width or min(2 if flexible else 1, rank)):
             if not flexible:
                 reason = "the rank of the discriminant alone, without a whitened or identity share"
@@ -191,7 +203,9 @@ class Space:
 
     def components(self, vectors: Array) -> Array:
         """Turn columns of coordinates into rows over the inputs, with fixed signs."""
-        return fix_signs(np.ascontiguousarray(self.basis.directions(vectors).T))
+        components = np.ascontiguousarray(self.basis.directions(vectors).T)
+        components *= signs(components)[:, None]
+        return components
 
 
 def too_wide(width: int, limit: int, reason: str) -> ValueError:

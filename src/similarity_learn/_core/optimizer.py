@@ -1,0 +1,140 @@
+"""Maximises the information energy over a linear map of fixed features, by L-BFGS in rounds.
+
+Each round finds the neighbours anew and maximises the mean energy of all the neighbourhoods
+found so far. Using only the latest ones oscillates: a row that escapes its three impostors
+lands among three others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import get_blas_funcs
+from scipy.optimize import minimize
+
+from .arrays import Array
+from .basis import Basis
+from .dataset import Dataset
+from .energy import GlobalField, edge_energy
+from .neighborhoods import Neighbors, training_field
+from .progress import counting
+
+ITERATIONS_PER_ROUND = 10
+# After this many, the neighbourhoods are kept. Otherwise the early ones, which parted the
+# classes, would fade from the mean, and the tether would pull the classes together again.
+MAX_SEARCHES = 12
+
+Energy = Callable[[Array], tuple[float, Array]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """energy / its range - tether * |L - start|² * variance of the features / (width * rows)."""
+
+    neighbors: Neighbors
+    mu: float
+    width: float
+    tether: float
+
+
+class Outcome(NamedTuple):
+    vectors: Array  # rank x d
+    history: Array  # the objective after each iteration
+    converged: bool
+    inert: bool  # the energy had no slope at all
+
+
+def _product(A: Array, B: Array) -> Array:
+    """Return A @ B from SciPy's BLAS, which L-BFGS uses: two thread pools would stall each other."""
+    transposed = not A.flags.c_contiguous
+    gemm = get_blas_funcs("gemm", (A,))
+    return np.asarray(gemm(1, B.astype(A.dtype).T, A if transposed else A.T, trans_b=transposed).T)
+
+
+class _Memory:
+    """The mean energy of the neighbourhoods seen so far, each scaled to a range of one."""
+
+    def __init__(self, data: Dataset, objective: Objective) -> None:
+        self.data, self.objective, self.rounds = data, objective, 0
+        self.total = sparse.csr_array((len(data), len(data)))
+
+    def observe(self, Y: Array) -> Energy:
+        weights, mu, width = self.data.weights, self.objective.mu, self.objective.width
+        field = training_field(Y, self.data, self.objective.neighbors)
+        shares = weights / (field.magnitude(weights, mu) or 1)
+        if isinstance(field, GlobalField):
+            return lambda Y: field.energy(Y, shares, mu, width)
+        ends = np.minimum(field.source, field.target), np.maximum(field.source, field.target)
+        coefficients = shares[field.source] * field.coefficients(mu)
+        self.total += sparse.csr_array((coefficients, ends), shape=self.total.shape)
+        self.rounds += 1
+        mean = (self.total / self.rounds).tocoo()
+        return lambda Y: edge_energy(Y, mean.row, mean.col, mean.data, width)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Minus the objective, as a function of a flat, preconditioned departure from the start."""
+
+    scores: Array
+    start: Array  # the embedding of the rows
+    damping: Array  # rank x 1: slows the axes of large variance, so that all move alike
+    unit: float
+    tether: float
+
+    def departure(self, x: Array) -> Array:
+        return np.asarray(self.unit * self.damping * x.reshape(len(self.damping), -1))
+
+    def embedding(self, x: Array) -> Array:
+        return np.asarray(self.start + _product(self.scores, self.departure(x)))
+
+    def __call__(self, x: Array, energy: Energy) -> tuple[float, Array]:
+        value, forces = energy(self.embedding(x))
+        stretch = self.departure(x) / self.unit
+        slope = 2 * self.tether * stretch - self.unit * _product(self.scores.T, forces)
+        return self.tether * float(np.square(stretch).sum()) - value, (self.damping * slope).ravel()
+
+
+def maximise(
+    scores: Array, basis: Basis, data: Dataset, start: Array, resume: Array,
+    objective: Objective, max_iter: int, tol: float,
+) -> Outcome:  # fmt: skip
+    """Improve on ``resume``, tethered to ``start``. Stop when a round gains at most ``tol``."""
+    damping = (1 + basis.variances[:, None] / basis.mean_variance) ** -0.5
+    unit = np.sqrt(objective.width * len(data) * basis.weight / basis.variances.sum())
+    loss = Loss(scores, _product(scores, start), damping, unit, objective.tether)
+    memory, x = _Memory(data, objective), ((resume - start) / (unit * damping)).ravel()
+    history: list[float] = []
+    converged = inert = False
+    with counting("iterations", max_iter) as advance:
+
+        def record(intermediate_result: dict[str, float]) -> None:
+            history.append(-intermediate_result["fun"])
+            advance()
+
+        while len(history) < max_iter and not converged:
+            if memory.rounds < MAX_SEARCHES:
+                energy = memory.observe(loss.embedding(x))
+            done = len(history)
+            before, slope = loss(x, energy)
+            inert = done == 0 and np.abs(slope).max() < 1e-12
+            steps = min(ITERATIONS_PER_ROUND, max_iter - done)
+            options = {"maxiter": steps, "maxcor": 5, "ftol": 0, "gtol": 1e-12}
+            result = minimize(
+                loss,
+                x,
+                args=(energy,),
+                jac=True,
+                method="L-BFGS-B",
+                callback=record,
+                options=options,
+            )
+            x = result.x
+            # A round that max_iter cut short has not shown that little is left to gain.
+            whole = steps == ITERATIONS_PER_ROUND or len(history) - done < steps
+            converged = len(history) == done or (whole and before - result.fun <= tol)
+    return Outcome(start + loss.departure(x), np.array(history), converged, bool(inert))

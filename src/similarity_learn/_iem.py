@@ -1,0 +1,367 @@
+"""Information energy metric learning."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.extmath import row_norms
+
+from . import _parameters as check
+from ._core.arrays import Array, squared_distances
+from ._core.blend import Blend
+from ._core.dataset import UNKNOWN, Dataset
+from ._core.energy import potential, row_energies, row_forces
+from ._core.kernel_map import KernelMap
+from ._core.memory import require_memory
+from ._core.neighborhoods import Neighbors, query_field, training_field
+from ._core.neighbors import Points, nearest_edges
+from ._core.optimizer import Objective, maximise
+from ._core.rows import Rows
+from ._core.search import Request
+from ._core.solvers import signs
+from ._core.space import Options, Settings, Space, View, too_wide
+from ._inputs import encode_labels, output_dtype
+from ._kernel_learner import MAX_SEARCH_ROWS, KernelLearner
+
+INITS = ("discriminant", "pca", "random")
+SPARE_DIMENSIONS = 48  # that "auto" allows beyond the classes
+MAX_AUTO_WIDTH = 256
+SINGLE_PRECISION_ENTRIES = 2_000_000
+
+
+class IEMMetricLearner(KernelLearner):
+    """Learn a kernel embedding in which classes separate, even in few dimensions.
+
+    It maximises the information energy of Liu et al. (2012): each row attracts its nearest rows
+    of the same class and repels those of other classes through the potential
+    G = exp(-‖y - y'‖² / width). Compare ``transform``'s rows by Euclidean distance.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        Output columns. ``"auto"`` takes those of the start, up to 48 more than there are
+        classes and at most 256.
+    n_neighbors : (int, int), int or "all", default=(3, 3)
+        A pair counts the similar and the dissimilar neighbours. One number takes that many
+        nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
+        quadratic mutual information (MMI), whose time is quadratic in the rows.
+    mu : float, default=0.4
+        The share, from 0 to 1, of pushing against pulling (Eq. 9).
+    width : float, default=None
+        The 2σ² of the potential. None takes d / (2d + 8) of the start's total variance, which is
+        1 for a named ``init``.
+    tether : float, default=0.05
+        Penalty on moving away from the start, which prevents overfitting. The paper has none.
+    init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
+        The start: the blend of ``KernelCSML``, kernel PCA, random directions, or components
+        of shape (n_components, n_landmarks).
+    reg, blend
+        The settings of the discriminant start, as in ``CSML``.
+    max_iter : int, default=300
+        L-BFGS iterations in all. Neighbours are found anew every ten, up to twelve times.
+        0 returns the start.
+    tol : float, default=1e-3
+        Stop when ten iterations gain no more than this share of the energy's range.
+    warm_start : bool, default=False
+        Continue from the fitted model, with its kernel, landmarks, start and width.
+    kernel, gamma, kernel_params, landmarks, standardize
+        As in ``KernelCSML``. What is ``"auto"`` is validated on the discriminant start.
+    n_landmarks : int, "auto" or "all", default="auto"
+        As in ``KernelCSML``; ``"auto"`` means 2,000.
+    class_weight, unknown_label, unseen_classes, cv, random_state, verbose
+        As in ``CSML``.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_landmarks)
+        The paper's L.
+    width_ : float
+    alpha_ : ndarray of shape (n_samples,)
+        Each training row's class weight (Eq. 7), clipped to 1 unless ``n_neighbors="all"``.
+    energies_ : ndarray of shape (n_samples, 2)
+        Each training row's similar and dissimilar energy (Eqs. 4 and 5).
+    objective_history_ : ndarray of shape (n_iter_,)
+        The energy over its range, less the tether. It rises within each ten iterations, and may
+        drop when new neighbours are found.
+    n_iter_ : int
+    mean_, M_, M, landmarks_, landmark_indices_, gamma_, scale_
+        As in ``KernelCSML``.
+    n_components_, chosen_params_, search_results_, n_features_in_, feature_names_in_
+        As in ``CSML``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from similarity_learn import IEMMetricLearner
+    >>> X, y = load_iris(return_X_y=True)
+    >>> IEMMetricLearner(n_components=2).fit_transform(X, y).shape
+    (150, 2)
+    """
+
+    _auto_landmarks = 2000
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        n_neighbors: Any = (3, 3),
+        mu: float = 0.4,
+        width: float | None = None,
+        tether: float = 0.05,
+        init: Any = "discriminant",
+        reg: float | str = "auto",
+        blend: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-3,
+        warm_start: bool = False,
+        kernel: Any = "rbf",
+        gamma: float | str = "auto",
+        kernel_params: dict[str, Any] | None = None,
+        n_landmarks: int | str = "auto",
+        landmarks: Any = None,
+        standardize: bool | str = "auto",
+        class_weight: Any = None,
+        unknown_label: Any = None,
+        unseen_classes: bool = False,
+        cv: Any = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.mu = mu
+        self.width = width
+        self.tether = tether
+        self.init = init
+        self.reg = reg
+        self.blend = blend
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.kernel = kernel
+        self.gamma = gamma
+        self.kernel_params = kernel_params
+        self.n_landmarks = n_landmarks
+        self.landmarks = landmarks
+        self.standardize = standardize
+        self.class_weight = class_weight
+        self.unknown_label = unknown_label
+        self.unseen_classes = unseen_classes
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _fit(self, data: Dataset, labels: Array) -> None:
+        neighbors, mu = (
+            _checked_neighbors(self.n_neighbors, data),
+            check.number("mu", self.mu, most=1),
+        )
+        width = check.number("width", self.width, positive=True, also=[None])
+        tether = check.number("tether", self.tether)
+        limits = check.integer("max_iter", self.max_iter, least=0), check.number("tol", self.tol)
+        features = self._kernel_map(data, Options(seed=check.seed(self.random_state)))
+        size, cure = min(features.n_landmarks, len(data)), "Use fewer landmarks or rows."
+        require_memory(
+            len(data) * size / 2, f"Holding {size:,} features of {len(data):,} rows", cure
+        )
+        distinct, target = data.weighted().merge()
+
+        if check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__():
+            space, spread = self._kept_space(features, distinct), False
+            start, resume = (self._vectors(space, L) for L in (self._start, self.components_))
+            width = width or self.width_
+        else:
+            space, start, spread = self._fresh_start(features, data, distinct, target)
+            resume, d = start, start.shape[1]
+            width = width or _variance(space, start) * d / (2 * d + 8)
+        large = len(distinct) * space.basis.rank > SINGLE_PRECISION_ENTRIES
+        scores = space.scores(np.float32 if large else np.float64)
+        objective = Objective(neighbors, mu, width, tether)
+        outcome = maximise(scores, space.basis, distinct, start, resume, objective, *limits)
+
+        directions = space.basis.directions(outcome.vectors).T
+        flips = signs(directions)
+        self.components_ = np.ascontiguousarray(directions * flips[:, None])
+        self._start = space.basis.directions(start * flips).T
+        self.mean_, self.n_components_, self.width_ = space.basis.mean, len(flips), width
+        self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
+        self._objective, self._labels = objective, labels
+        embedding = scores @ (outcome.vectors * flips).astype(scores.dtype)
+        self._describe_rows(embedding.astype(np.float64), data, distinct, target)
+        if spread:
+            self._list_every_row(data.weighted(), target, ("components_", "_start"))
+        if outcome.inert and self.width is not None:
+            _warn(
+                f"At width={width:g} the potential has no slope between neighbours, so the result "
+                "is the start. Leave width unset, or bring it nearer to 0.3."
+            )
+        elif limits[0] and not outcome.converged:
+            _warn(f"The energy was still rising at max_iter={self.max_iter}. Raise that, or tol.")
+
+    def _fresh_start(
+        self, features: KernelMap, data: Dataset, distinct: Dataset, target: Array
+    ) -> tuple[Space, Array, bool]:
+        """Return the space, the start in it, and whether the fit is exact."""
+        named = isinstance(self.init, str)
+        init = check.choice("init", self.init, INITS) if named else "given"
+        count = check.integer("n_components", self.n_components, also=["auto"])
+        request = self._request(features, distinct, init, count)
+        plan = self._plan(data, MAX_SEARCH_ROWS, features.options.seed, euclidean=True)
+        settings = self._search(request, features, data, plan)._replace(n_components=count)
+        space, landmarks = self._kernel_space(features, distinct, settings.view)
+        rank, exact = space.basis.rank, landmarks is distinct.rows
+        auto = min(distinct.n_present + SPARE_DIMENSIONS, MAX_AUTO_WIDTH, rank)
+        if init == "discriminant":
+            _, start, settings = space.solve(settings, flexible=check.is_auto(self.blend))
+            start = start[:, : count or auto]
+        elif init == "pca":
+            start = np.eye(rank, count or auto)
+        elif init == "random":
+            rng = np.random.RandomState(features.options.seed)
+            start = self._vectors(space, rng.standard_normal((count or auto, len(landmarks))))
+        else:
+            given = _given_start(self.init, count, target if exact else None, space)
+            start = self._vectors(space, given)
+        if start.shape[1] > rank:
+            raise too_wide(start.shape[1], rank, "the rank of the kernel")
+        if not _variance(space, start) > 0:
+            raise ValueError("init maps every row to one point. Give components that are not zero.")
+        self.chosen_params_ = self._as_params(settings._replace(n_components=start.shape[1]))
+        return space, start / np.sqrt(_variance(space, start)) if named else start, exact
+
+    def _vectors(self, space: Space, components: Array) -> Array:
+        inputs = self._inputs(space.data.rows.source).take(space.data.rows.positions)
+        return space.vectors_of(components, inputs)
+
+    def _request(self, features: KernelMap, data: Dataset, init: str, count: int | None) -> Request:
+        reg, blend = check.number("reg", self.reg, also=["auto"]), check.blend(self.blend)
+        if init != "discriminant" and (reg is not None or blend is not None):
+            raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
+        standardize = check.flag("standardize", self.standardize, also=["auto"])
+        free = standardize is None and self._may_standardize() and blend is None and init != "given"
+        views = self._views(features, data, [False, True] if free else [bool(standardize)])
+        if init == "given" and len(views[bool(standardize)]) > 1:
+            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
+        if init != "discriminant":  # only the kernel is chosen
+            return Request(views, ("blend",), reg=0.1, blend=Blend(1.0, 0.1))
+        if blend is None and count is not None and count < data.n_present and data.links is None:
+            # How compact the classes are predicts the result better than the narrowed start does.
+            blend = Blend(flat=True) if data.n_present > 2 else None
+        return Request(views, ("blend",), reg, None, blend, local=data.links is None)
+
+    def _as_params(self, settings: Settings) -> dict[str, Any]:
+        params = super()._as_params(settings)
+        if not (isinstance(self.init, str) and self.init == "discriminant"):
+            del params["reg"], params["blend"]
+        return params
+
+    def _kept_space(self, features: KernelMap, data: Dataset) -> Space:
+        """Return the space of the fitted kernel and landmarks on new data."""
+        view = View(self.scale_ is not None, self.gamma_)
+        kept = {"n_components": self.n_components_, "kernel": self._kernel.name} | view._asdict()
+        changed = [
+            n for n, v in kept.items() if getattr(self, n) not in (v, "auto") and v is not None
+        ]
+        if changed or data.rows.width != self._n_columns:
+            raise ValueError(
+                f"warm_start continues the fitted model, but {(changed or ['the width of X'])[0]} "
+                "has changed. Set warm_start=False."
+            )
+        return features.space(data, self._landmark_rows(), self.scale_, self.gamma_)
+
+    def _describe_rows(self, Y: Array, data: Dataset, distinct: Dataset, target: Array) -> None:
+        """Keep the embedding of the distinct rows, and each given row's α and energies."""
+        field = training_field(Y, distinct, self._objective.neighbors)
+        known = distinct.classes >= 0
+        total = float(distinct.weights[known].sum())
+        self.alpha_, self.energies_ = np.zeros(len(data)), np.zeros((len(data), 2))
+        self.alpha_[data.weights > 0] = field.alpha[target]
+        self.energies_[data.weights > 0] = row_energies(field, Y, total, self.width_)[target]
+        self._gallery = Y[known], distinct.identities[known], distinct.weights[known]
+        self._n_columns = data.rows.width
+
+    def forces(self, X: Any, y: Any = None) -> tuple[Array, Array]:
+        """Return the information forces that the training rows exert on the rows of X.
+
+        They are the gradients, with respect to a row's place in the embedding, of its own terms
+        (1 - μ) α E_c and -μ (1 - α) E_p. A training row is not its own neighbour.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Training rows or new ones.
+        y : array-like of shape (n_samples,), default=None
+            The class that each row is taken to have. None takes its nearest training row's.
+            A row of a class that training did not see is only pushed.
+
+        Returns
+        -------
+        pull, push : ndarray of shape (n_samples, n_components_)
+        """
+        X = self._checked(X)
+        Y, (Z, classes, weights) = self._embed(X, np.float64), self._gallery
+        points = Points(Rows(np.vstack([Z, Y])))
+        nearest = nearest_edges(points, np.zeros(len(Z) + len(Y), int), 1, None, len(Z))
+        own = classes[nearest.target] if y is None else self._codes(y, len(Y), classes.max() + 1)
+        # A query that lies on a training row of its class is that row.
+        twin = (nearest.squared < 1e-8 * self.width_) & (own == classes[nearest.target])
+        twins = np.where(twin, nearest.target, -1)
+        field = query_field(Y, own, twins, Z, classes, weights, self._objective.neighbors)
+        pull, push = row_forces(field, Y, Z, weights.sum(), self._objective.mu, self.width_)
+        return pull.astype(output_dtype(X)), push.astype(output_dtype(X))
+
+    def _codes(self, y: Any, n_rows: int, unseen: int) -> Array:
+        if len(self._labels) == 0:
+            raise ValueError(
+                "This model was fitted on pairs and knows no classes. Leave y at None."
+            )
+        labels, codes = encode_labels(y, n_rows, self.unknown_label)
+        trained = {label: code for code, label in enumerate(self._labels.tolist())}
+        lookup = [min(trained.get(label, unseen), unseen) for label in labels.tolist()]
+        return np.asarray(np.array([*lookup, UNKNOWN])[codes])
+
+    def _squares(self, A: Array, B: Array, paired: bool) -> Array:
+        if paired:
+            return np.asarray(row_norms(A - B, squared=True))
+        norms = row_norms(A, squared=True), row_norms(B, squared=True)
+        squared = squared_distances(A @ B.T, *norms)
+        return np.where(
+            squared < 1e-14 * norms[1], 0, squared
+        )  # rounding parts a row from its copy
+
+    def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
+        return potential(self._squares(A, B, paired), self.width_)
+
+    def _squared_gaps(self, A: Array, B: Array, paired: bool) -> Array:
+        return 1 - self._similarities(A, B, paired)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def _variance(space: Space, vectors: Array) -> float:
+    return float(space.basis.variances @ (vectors**2).sum(axis=1) / space.basis.weight)
+
+
+def _checked_neighbors(value: Any, data: Dataset) -> Neighbors:
+    if isinstance(value, tuple | list | np.ndarray):
+        similar, dissimilar = (
+            check.integer("n_neighbors", k) for k in check.both("n_neighbors", value)
+        )
+        return similar, dissimilar
+    total: int | None = check.integer("n_neighbors", value, also=["all"])
+    if total is None and data.links is not None:
+        raise ValueError("n_neighbors='all' needs class labels. With pairs, give numbers.")
+    return total
+
+
+def _given_start(init: Any, count: int | None, target: Array | None, space: Space) -> Array:
+    """Check given components, and restate those of an exact fit over the distinct rows."""
+    L: Array = check_array(init, dtype=np.float64, input_name="init")
+    shape = (count or len(L), len(space.basis.mean) if target is None else len(target))
+    if L.shape != shape:
+        raise ValueError(f"init has shape {L.shape}; (n_components, n_landmarks) is {shape}.")
+    return L if target is None else np.array([np.bincount(target, row) for row in L])
