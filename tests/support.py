@@ -49,3 +49,11 @@ def largest_allocation(action):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def people(count=60, photos=6):
+    """Many small classes under strong nuisance directions that all of them share."""
+    rng = np.random.RandomState(0)
+    y = np.repeat(np.arange(count), photos)
+    nuisance = 3 * rng.randn(len(y), 3) @ rng.randn(3, 16)
+    return rng.randn(count, 16)[y] + nuisance + 0.4 * rng.randn(len(y), 16), y

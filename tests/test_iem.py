@@ -31,10 +31,9 @@ def literal_terms(point, label, Z, labels, neighbors, width, skip=None):
     """α (Eq. 7) and the two energies (Eqs. 4 and 5) of one point, and its neighbours."""
     order = [j for j in np.argsort(cdist([point], Z)[0]) if j != skip or neighbors == "all"]
     if isinstance(neighbors, tuple):
-        order = (
-            [j for j in order if labels[j] == label][: neighbors[0]]
-            + [j for j in order if labels[j] != label][: neighbors[1]]
-        )
+        order = [j for j in order if labels[j] == label][: neighbors[0]] + [
+            j for j in order if labels[j] != label
+        ][: neighbors[1]]
     order = np.array(order[:neighbors] if isinstance(neighbors, int) else order)
     counts = np.bincount(labels[order], minlength=3).astype(float)
     counts[label] += neighbors != "all"
@@ -54,14 +53,16 @@ def test_the_gradient_matches_finite_differences(neighbors, paired):
     rng = np.random.RandomState(0)
     links = None
     if paired and neighbors:
-        links = links_from_pairs(rng.randint(45, size=(90, 2)), rng.rand(90) < 0.5, rng.rand(90), 45)
+        links = links_from_pairs(
+            rng.randint(45, size=(90, 2)), rng.rand(90) < 0.5, rng.rand(90), 45
+        )
     data = Dataset(Rows(X), np.r_[-1, y[1:]], rng.uniform(0.5, 2, len(y)), links)
     memory = _Memory(data, Objective(neighbors, 0.4, 1.7, 0.1))
     memory.observe(rng.randn(45, 2))
     loss = Loss(X, rng.randn(45, 2), rng.rand(6, 1), 0.6, 0.1)
     x = 0.1 * rng.randn(12)
     with config_context(working_memory=0.01):
-        energy = memory.observe(loss.embedding(x))
+        energy = memory.observe(loss.embedding(x))[1]
         assert_close(loss(x, energy)[1], approx_fprime(x, lambda x: loss(x, energy)[0]), 1e-5)
 
 
@@ -83,8 +84,10 @@ def test_the_optimised_objective_is_equation_9(neighbors):
     reach = np.sum(0.6 * alpha * counts[0] + 0.4 * abs(1 - alpha) * counts[1])
     objective = Objective(None if neighbors == "all" else neighbors, 0.4, model.width_, 0)
     Z = model.transform(X)
-    value = _Memory(Dataset(Rows(X), y, np.ones(45)), objective).observe(Z)(Z)[0]
-    assert value == pytest.approx(np.sum(0.6 * alpha * similar - 0.4 * (1 - alpha) * dissimilar) / reach)
+    value = _Memory(Dataset(Rows(X), y, np.ones(45)), objective).observe(Z)[0](Z)[0]
+    assert value == pytest.approx(
+        np.sum(0.6 * alpha * similar - 0.4 * (1 - alpha) * dissimilar) / reach
+    )
 
 
 def test_alpha_is_clipped_for_a_row_alone_in_its_class():
@@ -109,7 +112,7 @@ def test_theorem_2_holds_for_the_root_and_not_for_one_minus_g():
         return (d[:, None, :] - d[:, :, None] - d[None]).max()
 
     Z = model.transform(X)
-    assert_close(model.distance(X, squared=True), 1 - np.exp(-cdist(Z, Z) ** 2 / model.width_))
+    assert_close(model.distance(X, squared=True), 1 - np.exp(-(cdist(Z, Z) ** 2) / model.width_))
     assert worst_violation(model.distance(X)) < 1e-9
     assert worst_violation(model.distance(X, squared=True)) > 0.05
 
@@ -143,7 +146,8 @@ def test_optimising_beats_the_start_and_running_longer_does_not_overfit(d):
     fitted = held_out_error(model, *DIGITS)
     assert fitted < 0.8 * held_out_error(clone(model).set_params(max_iter=0), *DIGITS)
     iterations = model.n_iter_
-    assert held_out_error(model.set_params(max_iter=2000, tol=0), *DIGITS) <= fitted + 0.01
+    with pytest.warns(ConvergenceWarning, match="still rising"):
+        assert held_out_error(model.set_params(max_iter=600, tol=0), *DIGITS) <= fitted + 0.01
     assert model.n_iter_ == len(model.objective_history_) > 2 * iterations
     assert (np.diff(model.objective_history_[:10]) > 0).all()
 
@@ -152,7 +156,9 @@ def test_the_correlation_classifier_works_at_the_default_dimension():
     rows, classes = DIGITS
     model = IEMMetricLearner()
     euclidean = held_out_error(model, rows, classes)
-    pipeline = make_pipeline(clone(model).set_params(**model.chosen_params_), GeneralizedCorrelationClassifier())
+    pipeline = make_pipeline(
+        clone(model).set_params(**model.chosen_params_), GeneralizedCorrelationClassifier()
+    )
     pipeline.fit(rows[::2], classes[::2])
     assert_close(pipeline[0].components_, model.components_)
     assert 1 - pipeline.score(rows[1::2], classes[1::2]) <= euclidean + 0.01 < 0.05

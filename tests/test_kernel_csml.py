@@ -39,7 +39,9 @@ def test_a_linear_kernel_equals_csml(params, n_landmarks):
     assert_close(kernel.similarity(QUERIES), linear.similarity(QUERIES))
 
 
-@pytest.mark.parametrize("params", [*FIXED, FIXED[0] | {"coef_reg": 0.01, "center": False}], ids=str)
+@pytest.mark.parametrize(
+    "params", [*FIXED, FIXED[0] | {"coef_reg": 0.01, "center": False}], ids=str
+)
 def test_all_rows_as_landmarks_equal_the_exact_fit(params):
     model = KernelCSML(gamma=0.05, **params)
     # Centred, the landmarks span one more direction than the rows, in which no row varies.
@@ -69,7 +71,9 @@ def test_the_orthogonal_solver_matches_equations_35_to_41(graph, n_landmarks):
 )  # fmt: skip
 def test_m_acts_on_scikit_learns_kernel_values(kernel, params):
     rest = {name: value for name, value in params.items() if name != "gamma"}
-    model = KernelCSML(kernel=kernel, gamma=params.get("gamma", "auto"), kernel_params=rest, **FIXED[0])
+    model = KernelCSML(
+        kernel=kernel, gamma=params.get("gamma", "auto"), kernel_params=rest, **FIXED[0]
+    )
     model.fit(abs(X), y)
     assert_array_equal(model.landmarks_, abs(X))
     values = pairwise_kernels(abs(QUERIES), abs(X), metric=kernel, **params) - model.mean_
@@ -119,7 +123,9 @@ def test_landmarks_are_reproducible_and_leave_no_class_out():
     chosen = model.fit(rows, classes).landmarks_
     assert np.bincount(classes[model.landmark_indices_]).tolist() == [7, 1, 1, 3]
     assert_array_equal(model.fit(rows[::-1], 9 - classes[::-1]).landmarks_, chosen)
-    assert not np.array_equal(model.set_params(random_state=1).fit(rows, classes).landmarks_, chosen)
+    assert not np.array_equal(
+        model.set_params(random_state=1).fit(rows, classes).landmarks_, chosen
+    )
 
 
 @pytest.mark.parametrize("params", FIXED[::3], ids=str)
@@ -146,7 +152,9 @@ def test_gamma_is_searched_over_two_decades_and_can_be_refitted():
 
 def test_little_is_lost_where_a_linear_similarity_is_best():
     rows, classes = load_wine(return_X_y=True)
-    assert held_out_error(KernelCSML(), rows, classes) <= held_out_error(CSML(), rows, classes) + 0.025
+    assert (
+        held_out_error(KernelCSML(), rows, classes) <= held_out_error(CSML(), rows, classes) + 0.025
+    )
 
 
 def test_coef_reg_goes_with_the_papers_solvers_only():

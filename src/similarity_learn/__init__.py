@@ -5,6 +5,9 @@ from ._correlation import OneDimensionWarning
 from ._csml import CSML
 from ._iem import IEMMetricLearner
 from ._kernel_csml import KernelCSML
+from ._pairs import IdentityKFold, draw_pairs
+from ._storage import load, save
+from ._verifier import PairVerifier
 
 __version__ = "0.1.0"
 
@@ -12,6 +15,11 @@ __all__ = [
     "CSML",
     "GeneralizedCorrelationClassifier",
     "IEMMetricLearner",
+    "IdentityKFold",
     "KernelCSML",
     "OneDimensionWarning",
+    "PairVerifier",
+    "draw_pairs",
+    "load",
+    "save",
 ]

@@ -36,7 +36,7 @@ class CorrelationLearner(Learner):
     center: bool
     random_state: Any
 
-    def _options(self, data: Dataset, coef_reg: float = 0.0) -> Options:
+    def _options(self, data: Dataset) -> Options:
         rules = check.graph_rules(
             self.graph, self.n_neighbors, self.radius, self.weights, self.width
         )
@@ -45,7 +45,7 @@ class CorrelationLearner(Learner):
                 "The pairs or graphs given to fit are the edges. Leave graph='global'."
             )
         limit, center = check.pca_limit(self.pca_components), check.flag("center", self.center)
-        return Options(rules, center, limit, coef_reg, check.seed(self.random_state))
+        return Options(rules, center, limit, seed=check.seed(self.random_state))
 
     def _request(self, data: Dataset, options: Options, may_standardize: bool) -> Request:
         """Read which settings are fixed and which are open."""
@@ -53,7 +53,7 @@ class CorrelationLearner(Learner):
         reg = check.number("reg", self.reg, also=["auto"])
         width = check.integer("n_components", self.n_components, also=["auto"])
         blend = check.blend(self.blend)
-        solvers = SOLVERS if solver == "auto" else (solver,)
+        solvers: tuple[str, ...] = SOLVERS if solver == "auto" else (solver,)
         if blend is not None:
             if "blend" not in solvers:
                 raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")

@@ -7,14 +7,14 @@ from ._core.dataset import Dataset
 from ._core.linear import LinearMap, needs_approximation
 from ._core.moments import Moments
 from ._core.space import Space
-from ._correlation import CorrelationLearner
+from ._streaming import StreamingLearner
 
 MAX_SEARCH_ROWS = 4500  # that one fold trains on
 MAX_WIDE_SEARCH_ROWS = 1500  # where each fold needs the Gram matrix
 MAX_CHEAP_SEARCH_ROWS = 20_000  # where no cost is quadratic in the rows
 
 
-class CSML(CorrelationLearner):
+class CSML(StreamingLearner):
     """Learn a generalised correlation ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz) in closed form.
 
     ρ is the cosine of ``transform``'s rows. Settings left at ``"auto"`` are chosen by
@@ -141,7 +141,10 @@ class CSML(CorrelationLearner):
         self.verbose = verbose
 
     def _fit(self, data: Dataset, labels: Array) -> None:
-        self._learn(data, None)
+        self._keep(data, labels, self._learn(data, None))
+
+    def _solve_summary(self, data: Dataset, moments: Moments | None) -> None:
+        self._learn(data, moments)
 
     def _learn(self, data: Dataset, moments: Moments | None) -> Space:
         """Fit on the data, or on moments of which the data is a sample."""

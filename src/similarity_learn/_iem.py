@@ -60,8 +60,8 @@ class IEMMetricLearner(KernelLearner):
     reg, blend
         The settings of the discriminant start, as in ``CSML``.
     max_iter : int, default=300
-        L-BFGS iterations in all. Neighbours are found anew every ten, up to twelve times.
-        0 returns the start.
+        L-BFGS iterations in all. Neighbours are found anew every ten, and the best of these
+        rounds is kept. 0 returns the start.
     tol : float, default=1e-3
         Stop when ten iterations gain no more than this share of the energy's range.
     warm_start : bool, default=False
@@ -101,6 +101,8 @@ class IEMMetricLearner(KernelLearner):
     """
 
     _auto_landmarks = 2000
+    _start: Array
+    width_: float
 
     def __init__(
         self,
@@ -197,7 +199,7 @@ class IEMMetricLearner(KernelLearner):
                 f"At width={width:g} the potential has no slope between neighbours, so the result "
                 "is the start. Leave width unset, or bring it nearer to 0.3."
             )
-        elif limits[0] and not outcome.converged:
+        elif not outcome.converged:
             _warn(f"The energy was still rising at max_iter={self.max_iter}. Raise that, or tol.")
 
     def _fresh_start(

@@ -1,20 +1,31 @@
 """Correlation similarity measure learning in a kernel's feature space."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from . import _parameters as check
-from ._core.arrays import Array
+from ._core.arrays import Array, Matrix
 from ._core.dataset import Dataset
-from ._correlation import CorrelationLearner
+from ._core.kernel_map import KernelMap
+from ._core.moments import Moments
+from ._core.rows import Rows
+from ._core.search import Request
+from ._core.space import Options, Settings, View, scale_of
+from ._core.stream import SAMPLE_ROWS, Batch
 from ._kernel_learner import MAX_SEARCH_ROWS, KernelLearner
+from ._streaming import StreamingLearner
+from ._supervision import require_learnable
 
 
-class KernelCSML(KernelLearner, CorrelationLearner):
+class KernelCSML(KernelLearner, StreamingLearner):
     """Learn a generalised correlation of kernel values: ``CSML`` behind a feature map.
 
     The inputs that ``components_``, ``mean_`` and ``M_`` act on are a row's kernel values
     against the landmarks. In an exact fit, the landmarks are the training rows.
+
+    ``partial_fit`` keeps the landmarks, ``gamma_`` and ``scale_`` of an earlier ``fit``. Without
+    one, its first batch fixes those that are not given, and must then be representative.
 
     Parameters
     ----------
@@ -129,14 +140,64 @@ class KernelCSML(KernelLearner, CorrelationLearner):
         self.verbose = verbose
 
     def _fit(self, data: Dataset, labels: Array) -> None:
-        options = self._options(data, check.number("coef_reg", self.coef_reg))
-        features = self._kernel_map(data, options)
-        request = self._request(data, options, self._may_standardize())
-        plan = self._plan(data, MAX_SEARCH_ROWS, options.seed)
+        features = self._features(data)
         distinct, target = data.weighted().merge()
-        request = replace(request, views=self._views(features, distinct, list(request.views)))
-        settings = self._search(request, features, data, plan)
+        settings = self._choose(features, self._open_request(features, distinct), data)
         space, landmarks = self._kernel_space(features, distinct, settings.view)
         self._solve(space, settings)
         if landmarks is distinct.rows:
             self._list_every_row(data.weighted(), target, ["components_"])
+        self._keep(data, labels, space)
+
+    def _features(self, data: Dataset) -> KernelMap:
+        return self._kernel_map(data, self._options(data))
+
+    def _options(self, data: Dataset) -> Options:
+        return replace(super()._options(data), coef_reg=check.number("coef_reg", self.coef_reg))
+
+    def _open_request(self, features: KernelMap, distinct: Dataset) -> Request:
+        request = self._request(distinct, features.options, self._may_standardize())
+        return replace(request, views=self._views(features, distinct, list(request.views)))
+
+    def _choose(self, features: KernelMap, request: Request, data: Dataset) -> Settings:
+        plan = self._plan(data, MAX_SEARCH_ROWS, features.options.seed)
+        return self._search(request, features, data, plan)
+
+    def _obstacle(self) -> str | None:
+        if self._precomputed:
+            return "a precomputed kernel has a column for every row; name a kernel"
+        return super()._obstacle()
+
+    def _start_stream(self, first: Callable[[int], Batch]) -> None:
+        count = check.integer("n_landmarks", self.n_landmarks, least=2, also=["auto", "all"])
+        if self.n_landmarks == "all":
+            raise ValueError("n_landmarks='all' cannot start a stream. Give a number, or use fit.")
+        data = first(max(count or 0, SAMPLE_ROWS)).dataset()
+        features, distinct = self._features(data), data.canonical()
+        request = self._open_request(features, distinct)
+        view, *rivals = request.all_views
+        if rivals or view.standardize or features.given is None:
+            try:
+                require_learnable(data)
+                if len(data) < (count or 0):
+                    raise ValueError(f"It has {len(data)} rows for {count} landmarks.")
+            except ValueError as error:
+                raise ValueError(
+                    "The first batch must be fit to choose the landmarks and the kernel. Start "
+                    f"with a representative sample, or give landmarks and gamma. {error}"
+                ) from error
+            view = self._choose(features, request, data).view if rivals else view
+        scale = scale_of(distinct, view.standardize)
+        self._set_inputs(features, features.landmarks(distinct), scale, view.gamma)
+        self.landmark_indices_ = None
+
+    def _stream_inputs(self) -> tuple[Callable[[Matrix], Rows], int]:
+        return self._input_map(), len(self._landmark_rows())
+
+    def _solve_summary(self, data: Dataset, moments: Moments | None) -> None:
+        landmarks, view = self._landmark_rows(), View(self.scale_ is not None, self.gamma_)
+        features = KernelMap(self._options(data), self._kernel, len(landmarks), landmarks)
+        request = self._request(data, features.options, may_standardize=False)
+        settings = self._choose(features, replace(request, views={view.standardize: [view]}), data)
+        space = features.space(data, landmarks, self.scale_, self.gamma_, moments)
+        self._solve(self._warned(space), settings)

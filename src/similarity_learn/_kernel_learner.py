@@ -1,8 +1,9 @@
 """What ``KernelCSML`` and ``IEMMetricLearner`` share: kernels and landmarks."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -139,9 +140,20 @@ class KernelLearner(Learner):
         return Rows(self.landmarks_)
 
     def _inputs(self, X: Matrix) -> Rows:
-        return self._kernel.features(Rows(X), self._landmark_rows(), self.scale_, self.gamma_)
+        return self._input_map()(X)
+
+    def _input_map(self) -> Callable[[Matrix], Rows]:
+        return partial(
+            _kernel_values, self._kernel, self._landmark_rows(), self.scale_, self.gamma_
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
         return tags
+
+
+def _kernel_values(
+    kernel: Kernel, landmarks: Rows, scale: Array | None, gamma: float | None, X: Matrix
+) -> Rows:
+    return kernel.features(Rows(X), landmarks, scale, gamma)

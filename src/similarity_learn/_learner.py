@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from . import _parameters
+from . import _dask, _parameters
 from ._core.arrays import Array, Matrix, dense, project
 from ._core.dataset import Dataset
 from ._core.folds import Plan, make_folds
@@ -69,7 +69,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Training rows. A memory map is read in blocks.
+            Training rows. A memory map is read in blocks. ``CSML`` and ``KernelCSML`` also take
+            a Dask array or data frame.
         y : array-like of shape (n_samples,), default=None
             Class labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -106,6 +107,11 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         self._fit(data, labels)
 
     def _dataset(self, X: Any, y: Any, reset: bool, **supervision: Any) -> tuple[Dataset, Array]:
+        if _dask.is_dask(X):
+            raise TypeError(
+                "Only the fit methods of CSML and KernelCSML take Dask input. Pass X.compute(), "
+                "or a sample of X."
+            )
         return supervise(
             check_rows(X, self, reset=reset), y, class_weight=self.class_weight,
             unknown_label=self.unknown_label, **supervision,
@@ -147,8 +153,12 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         Returns
         -------
         ndarray of shape (n_samples, n_components_)
-            float32 for float32 input, float64 otherwise.
+            float32 for float32 input, float64 otherwise. Dask input gives a lazy Dask array.
         """
+        if _dask.is_dask(X):
+            check_is_fitted(self)
+            X = _dask.as_array(X, self, reset=False)
+            return _dask.transform(X, self._map_only()._embed, self.n_components_)
         with reporting(self.verbose):
             return self._embed(self._checked(X))
 
@@ -262,7 +272,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def _map_only(self) -> Self:
         """Return a copy that transforms unnamed rows, and holds as little else as it can."""
         model = copy.copy(self)
-        vars(model).pop("feature_names_in_", None)
+        model.__dict__.pop("feature_names_in_", None)
         model.verbose = False
         return model
 

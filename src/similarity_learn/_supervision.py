@@ -58,8 +58,9 @@ def require_learnable(data: Dataset) -> None:
         raise ValueError("Every weight is zero. Give some rows a positive sample_weight.")
     data = data.weighted()
     if data.links is None:
-        counts = np.bincount(data.classes + 1)[1:]
-        require_classes(counts, np.bincount(data.classes + 1, data.weights)[1:])
+        require_classes(
+            int((data.classes >= 0).sum()), np.bincount(data.classes + 1, data.weights)[1:]
+        )
     elif data.links.similar.nnz == 0:
         raise ValueError(
             "There is no similar pair of two different rows with a positive weight. Add some: "
@@ -67,7 +68,7 @@ def require_learnable(data: Dataset) -> None:
         )
 
 
-def require_classes(counts: Array, weights: Array) -> None:
+def require_classes(n_rows: int, weights: Array) -> None:
     """Require two classes, and a class with two rows or the weight of two."""
     present = np.count_nonzero(weights)
     if present < 2:
@@ -75,7 +76,7 @@ def require_classes(counts: Array, weights: Array) -> None:
             f"The labelled rows of positive weight have {present} class; at least 2 classes are "
             "needed to learn what differs. Add rows of another class."
         )
-    if counts.max() < 2 and weights.max() < 2:
+    if n_rows == present and weights.max() < 2:
         raise ValueError(
             "Every row is its own class, so nothing shows what is alike. Give some classes two "
             "or more rows, and check that y holds classes and not ids."

@@ -102,6 +102,11 @@ def indicator(classes: Array, weights: Array, n_classes: int) -> Matrix:
     return sparse.csc_array((weights[known], classes[known], starts), shape=shape)
 
 
+def union(labels: list[Array]) -> Array:
+    """Return the sorted union of label arrays; an empty one has no say in the type."""
+    return np.unique(np.concatenate([part for part in labels if len(part)] or labels))
+
+
 def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     """Return the eigenvalues of a symmetric matrix, largest first, and the vectors as columns."""
     # NumPy's routine, not SciPy's: their wheels carry separate BLAS thread pools, and

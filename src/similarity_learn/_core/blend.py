@@ -29,7 +29,7 @@ class Blend:
 
     @property
     def weights(self) -> tuple[float, float, float, float]:
-        """The weights of the flat and the plain discriminant, the whitened metric and the identity."""
+        """Those of the flat and the plain discriminant, the whitened metric and the identity."""
         flat = self.discriminant * self.flat
         return flat, self.discriminant - flat, self.whitened, self.identity
 

@@ -94,7 +94,7 @@ class GlobalField:
     def _shares(self) -> Array:
         totals = np.bincount(self.gallery_classes + 1, self.gallery_weights, self.classes.max() + 2)
         totals[0] = 0
-        return totals / totals.sum()
+        return np.asarray(totals / totals.sum())
 
     @property
     def alpha(self) -> Array:

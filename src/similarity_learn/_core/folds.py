@@ -60,7 +60,7 @@ def _sides(data: Dataset, plan: Plan) -> Iterator[tuple[Dataset, Dataset]]:
     """Yield the canonical training and held-out data of each split."""
     splits, n_folds = plan.splits, plan.n_folds or 4
     if splits is None and data.groups is not None:
-        parts = _deal_groups(data.groups, n_folds, plan.seed)
+        parts = deal_groups(data.groups, n_folds, plan.seed)
         splits = [(np.flatnonzero(parts != k), np.flatnonzero(parts == k)) for k in range(n_folds)]
     if splits is not None:
         for sides in splits:
@@ -86,14 +86,15 @@ def _deal(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -> Array
     parts = np.full(len(data), -1)
     if short_chains or (unseen_classes and (sizes > 0).sum() >= 4):
         n_folds = min(n_folds, int((sizes > 0).sum()) // 2)
-        parts[known] = _deal_groups(data.classes[known], n_folds, seed)
+        parts[known] = deal_groups(data.classes[known], n_folds, seed)
     else:
         order = np.lexsort((shuffle(len(data), seed), data.classes))
         parts[order] = np.arange(len(data)) % n_folds
     return np.where(known, parts, -1)
 
 
-def _deal_groups(groups: Array, n_folds: int, seed: int) -> Array:
+def deal_groups(groups: Array, n_folds: int, seed: int) -> Array:
+    """Give each row a fold, the same for all rows of a group."""
     names, codes = np.unique(groups, return_inverse=True)
     return np.asarray((shuffle(len(names), seed) % n_folds)[codes])
 

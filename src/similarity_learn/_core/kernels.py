@@ -81,7 +81,9 @@ class Kernel:
             return np.asarray(np.exp(np.maximum(exponent, -150, out=exponent), out=exponent))
         params = {**PARAMETERS[str(self.name)], **self.params}
         argument = gamma * base + params["coef0"]
-        return np.tanh(argument) if self.name == "sigmoid" else argument ** params["degree"]
+        return np.asarray(
+            np.tanh(argument) if self.name == "sigmoid" else argument ** params["degree"]
+        )
 
     def features(
         self, rows: Rows, landmarks: Rows, scale: Array | None, gamma: float | None

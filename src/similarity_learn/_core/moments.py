@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .arrays import EPS, Array, dense, indicator, inner, origin_near, scale_rows, subtract
+from .arrays import EPS, Array, dense, indicator, inner, origin_near, scale_rows, subtract, union
 from .memory import blocks, require_memory
 from .progress import track
 from .rows import Rows
@@ -26,6 +26,7 @@ class Moments:
     labels: Array  # sorted
     class_weights: Array
     class_means: Array
+    n_labeled: int  # rows with a class and a weight
     resolution: float = EPS  # of the arithmetic that made the scatter
     unlabeled: Moments | None = None  # of those rows, among all the above, that have no class
 
@@ -76,7 +77,7 @@ def moments_of(rows: Rows, classes: Array, weights: Array, diagonal: bool = Fals
     resolution = float(np.finfo(dtype).eps)
     return Moments(
         weight, origin + drift, scatter, labels, class_weights[labels], class_means,
-        resolution, unlabeled,
+        int(np.count_nonzero((classes >= 0) & (weights > 0))), resolution, unlabeled,
     )  # fmt: skip
 
 
@@ -89,7 +90,7 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     scatter = np.outer(gap * (a.weight * b.weight / weight), gap)
     scatter += a.scatter
     scatter += b.scatter
-    labels = np.unique(np.concatenate([part.labels for part in (a, b) if len(part.labels)] or [[]]))
+    labels = union([a.labels, b.labels])
     class_weights, sums = np.zeros(len(labels)), np.zeros((len(labels), len(mean)))
     for part in (a, b):
         if len(part.labels):
@@ -98,7 +99,8 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
             sums[at] += part.class_weights[:, None] * (part.class_means - mean)
     return Moments(
         weight, mean, scatter, labels, class_weights, mean + sums / class_weights[:, None],
-        max(a.resolution, b.resolution), merge_moments(a.unlabeled, b.unlabeled),
+        a.n_labeled + b.n_labeled, max(a.resolution, b.resolution),
+        merge_moments(a.unlabeled, b.unlabeled),
     )  # fmt: skip
 
 

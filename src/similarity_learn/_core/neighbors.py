@@ -1,6 +1,6 @@
 """Exact neighbour search in blocks, with ties broken by row number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from .rows import Rows
 
 # Up to this many neighbours, repeated passes of argmin beat a partition.
 FEW_NEIGHBORS = 24
+
+Matches = Iterator[tuple[slice, Array, Array]]
 
 
 class Edges(NamedTuple):
@@ -136,14 +138,33 @@ def unit_gallery(rows: Rows, dtype: type) -> Matrix:
     return rows.mapped(unit_rows, rows.width).collect(dtype)
 
 
-def most_similar(
-    queries: Rows, gallery: Matrix, k: int, skip_self: bool = False
-) -> Iterator[tuple[slice, Array, Array]]:
+def most_similar(queries: Rows, gallery: Matrix, k: int, skip_self: bool = False) -> Matches:
     """Yield (block of queries, cosines, gallery rows), best first, for a unit-length gallery."""
+
+    def negated(X: Matrix) -> Array:
+        return inner(-unit_rows(X).astype(gallery.dtype), gallery)
+
+    for block, costs, rows in _cheapest(queries, negated, gallery, k, skip_self):
+        yield block, np.clip(0.0 - costs, -1, 1), rows
+
+
+def nearest(queries: Rows, gallery: Array, k: int, skip_self: bool = False) -> Matches:
+    """Yield (block of queries, squared Euclidean distances, gallery rows), best first."""
+    norms = row_norms(gallery, squared=True)
+
+    def squared(X: Array) -> Array:
+        return squared_distances(X @ gallery.T, row_norms(X, squared=True), norms)
+
+    return _cheapest(queries, squared, gallery, k, skip_self)
+
+
+def _cheapest(
+    queries: Rows, cost: Callable[[Matrix], Array], gallery: Matrix, k: int, skip_self: bool
+) -> Matches:
     row_bytes = max(2 * gallery.dtype.itemsize * gallery.shape[0], queries.row_bytes)
     for block in track(blocks(len(queries), row_bytes, at_least=256), "neighbours"):
-        negated = inner(-unit_rows(queries.read(block)).astype(gallery.dtype), gallery)
+        costs = cost(queries.read(block))
         if skip_self:
-            negated[np.arange(len(negated)), np.arange(block.start, block.stop)] = np.inf
-        columns, found = smallest(negated, k)
-        yield block, np.clip(0.0 - found, -1, 1), columns
+            costs[np.arange(len(costs)), np.arange(block.start, block.stop)] = np.inf
+        rows, costs = smallest(costs, k)
+        yield block, costs, rows

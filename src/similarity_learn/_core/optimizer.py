@@ -2,13 +2,15 @@
 
 Each round finds the neighbours anew and maximises the mean energy of all the neighbourhoods
 found so far. Using only the latest ones oscillates: a row that escapes its three impostors
-lands among three others.
+lands among three others. Early neighbourhoods fade from the mean, so a long run can let two
+classes meet again; the result is therefore the round that is best by its own neighbours.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from scipy import sparse
 from scipy.linalg import get_blas_funcs
 from scipy.optimize import minimize
 
-from .arrays import Array
+from .arrays import Array, Matrix
 from .basis import Basis
 from .dataset import Dataset
 from .energy import GlobalField, edge_energy
@@ -24,9 +26,6 @@ from .neighborhoods import Neighbors, training_field
 from .progress import counting
 
 ITERATIONS_PER_ROUND = 10
-# After this many, the neighbourhoods are kept. Otherwise the early ones, which parted the
-# classes, would fade from the mean, and the tether would pull the classes together again.
-MAX_SEARCHES = 12
 
 Energy = Callable[[Array], tuple[float, Array]]
 
@@ -49,7 +48,7 @@ class Outcome(NamedTuple):
 
 
 def _product(A: Array, B: Array) -> Array:
-    """Return A @ B from SciPy's BLAS, which L-BFGS uses: two thread pools would stall each other."""
+    """Return A @ B from SciPy's BLAS, as L-BFGS uses: two thread pools stall each other."""
     transposed = not A.flags.c_contiguous
     gemm = get_blas_funcs("gemm", (A,))
     return np.asarray(gemm(1, B.astype(A.dtype).T, A if transposed else A.T, trans_b=transposed).T)
@@ -62,18 +61,24 @@ class _Memory:
         self.data, self.objective, self.rounds = data, objective, 0
         self.total = sparse.csr_array((len(data), len(data)))
 
-    def observe(self, Y: Array) -> Energy:
+    def observe(self, Y: Array) -> tuple[Energy, Energy]:
+        """Find the neighbours in Y. Return their own energy, and the mean so far."""
         weights, mu, width = self.data.weights, self.objective.mu, self.objective.width
         field = training_field(Y, self.data, self.objective.neighbors)
         shares = weights / (field.magnitude(weights, mu) or 1)
         if isinstance(field, GlobalField):
-            return lambda Y: field.energy(Y, shares, mu, width)
+            energy = partial(field.energy, weights=shares, mu=mu, width=width)
+            return energy, energy
         ends = np.minimum(field.source, field.target), np.maximum(field.source, field.target)
         coefficients = shares[field.source] * field.coefficients(mu)
-        self.total += sparse.csr_array((coefficients, ends), shape=self.total.shape)
-        self.rounds += 1
-        mean = (self.total / self.rounds).tocoo()
-        return lambda Y: edge_energy(Y, mean.row, mean.col, mean.data, width)
+        latest = sparse.csr_array((coefficients, ends), shape=self.total.shape)
+        self.total, self.rounds = self.total + latest, self.rounds + 1
+        return _energy_of(latest, width), _energy_of(self.total / self.rounds, width)
+
+
+def _energy_of(coefficients: Matrix, width: float) -> Energy:
+    edges = coefficients.tocoo()
+    return lambda Y: edge_energy(Y, edges.row, edges.col, edges.data, width)
 
 
 @dataclass(frozen=True)
@@ -108,8 +113,12 @@ def maximise(
     unit = np.sqrt(objective.width * len(data) * basis.weight / basis.variances.sum())
     loss = Loss(scores, _product(scores, start), damping, unit, objective.tether)
     memory, x = _Memory(data, objective), ((resume - start) / (unit * damping)).ravel()
+    if max_iter == 0:
+        return Outcome(resume, np.empty(0), converged=True, inert=False)
+    energy = memory.observe(loss.embedding(x))[1]
+    inert = bool(np.abs(loss(x, energy)[1]).max() < 1e-12)
     history: list[float] = []
-    converged = inert = False
+    best, least, converged = x, np.inf, inert
     with counting("iterations", max_iter) as advance:
 
         def record(intermediate_result: dict[str, float]) -> None:
@@ -117,11 +126,7 @@ def maximise(
             advance()
 
         while len(history) < max_iter and not converged:
-            if memory.rounds < MAX_SEARCHES:
-                energy = memory.observe(loss.embedding(x))
-            done = len(history)
-            before, slope = loss(x, energy)
-            inert = done == 0 and np.abs(slope).max() < 1e-12
+            done, before = len(history), loss(x, energy)[0]
             steps = min(ITERATIONS_PER_ROUND, max_iter - done)
             options = {"maxiter": steps, "maxcor": 5, "ftol": 0, "gtol": 1e-12}
             result = minimize(
@@ -137,4 +142,7 @@ def maximise(
             # A round that max_iter cut short has not shown that little is left to gain.
             whole = steps == ITERATIONS_PER_ROUND or len(history) - done < steps
             converged = len(history) == done or (whole and before - result.fun <= tol)
-    return Outcome(start + loss.departure(x), np.array(history), converged, bool(inert))
+            latest, energy = memory.observe(loss.embedding(x))
+            if (value := loss(x, latest)[0]) < least:
+                best, least = x, value
+    return Outcome(start + loss.departure(best), np.array(history), converged, inert)

@@ -101,7 +101,7 @@ class ClassScatters:
     def within(self) -> Array:
         means = np.sqrt(self.class_weights)[:, None] * self.class_means
         within = np.diag(self.variances) - means.T @ means
-        return within if self.unlabeled is None else within - self.unlabeled
+        return np.asarray(within if self.unlabeled is None else within - self.unlabeled)
 
     @cached_property
     def between(self) -> Symmetric:

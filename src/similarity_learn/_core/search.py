@@ -23,8 +23,8 @@ REGS = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
 COARSE_REGS = (0.1, 1.0, 0.01, 0.002)
 SHARES = (1.0, 0.3, 3.0, 0.0)
 BLENDS = (
-    *(Blend(1.0, *shares) for shares in product((1.0, 0.0), repeat=2)),
-    *(Blend(1.0, *shares, flat=True) for shares in product(SHARES, repeat=2)),
+    *(Blend(1.0, w, i) for w, i in product((1.0, 0.0), repeat=2)),
+    *(Blend(1.0, w, i, flat=True) for w, i in product(SHARES, repeat=2)),
     Blend(0.0, 1.0, 0.0),
     Blend(0.0, 0.0, 1.0),
 )

@@ -125,6 +125,12 @@ class Space:
             scatters = _graph_scatters(data, options, scale, features)
         return cls(data, options, scale, basis, features, scatters, None)
 
+    def labelled_moments(self) -> Moments | None:
+        """Return the moments, with the classes under the codes that they first had."""
+        if self.moments is None or self.data.origins is None:
+            return self.moments
+        return replace(self.moments, labels=self.data.origins[self.moments.labels])
+
     def scores(self, dtype: type = np.float64) -> Array:
         """Return the coordinates of the rows of ``data``."""
         rows, axes = self.features.rows, self.features.axes

@@ -1,0 +1,96 @@
+"""The file that holds a stored model: a JSON header, raw arrays and a checksum.
+
+docs/storage.md defines the layout.
+"""
+
+import hashlib
+import json
+import math
+import os
+import re
+import struct
+import uuid
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ._core.arrays import Array
+from ._core.memory import MIB, require_memory
+
+MAGIC = b"SIMLEARN"
+FORMAT = 1
+PREFIX = struct.Struct("<8sIQ")  # magic, format, bytes of the header
+DIGEST_BYTES = 32
+DTYPES = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,5}|<[Mm]8\[\w{1,4}\]")
+
+
+def write(path: Path, content: Any, arrays: list[Array]) -> None:
+    """Write the file whole under another name, then move it into place."""
+    arrays = [np.asarray(a, a.dtype.newbyteorder("<"), order="C") for a in arrays]
+    table = [{"dtype": a.dtype.str, "shape": a.shape} for a in arrays]
+    header = json.dumps({"arrays": table, "content": content}, allow_nan=False).encode()
+    parts: list[Any] = [PREFIX.pack(MAGIC, FORMAT, len(header)), header]
+    parts += [a.reshape(-1).view(np.uint8) for a in arrays]
+    scratch, digest = path.with_name(f".{path.name}.{uuid.uuid4().hex}"), hashlib.sha256()
+    try:
+        with scratch.open("xb") as file:
+            for part in parts:
+                file.write(part)
+                digest.update(part)
+            file.write(digest.digest())
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def read(path: Path) -> tuple[Any, list[Array]]:
+    """Return the content and the arrays. Nothing is parsed before the checksum holds."""
+    with path.open("rb") as file:
+        size, prefix = os.fstat(file.fileno()).st_size, file.read(PREFIX.size)
+        if not prefix.startswith(MAGIC):
+            raise ValueError(
+                "it was not written by similarity_learn.save. Open a pickle with pickle"
+            )
+        if size < PREFIX.size + DIGEST_BYTES:
+            raise ValueError("it is truncated. Copy it again")
+        _, version, header_bytes = PREFIX.unpack(prefix)
+        if not 1 <= version <= FORMAT:
+            raise ValueError(
+                f"it has format {version}, and this release reads up to {FORMAT}. Upgrade "
+                "similarity-learn to open a newer file"
+            )
+        _verify(file, size - DIGEST_BYTES)
+        room = size - PREFIX.size - DIGEST_BYTES - header_bytes
+        if room < 0:
+            raise ValueError("its header claims more bytes than the file holds")
+        require_memory(size / 8, "it", "Load it on a larger machine")
+        file.seek(PREFIX.size)
+        header = json.loads(file.read(header_bytes))
+        layout = [_layout(entry) for entry in header["arrays"]]
+        if sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout) != room:
+            raise ValueError("its arrays claim another size than the file holds")
+        arrays = [
+            np.fromfile(file, dtype, math.prod(shape)).reshape(shape) for dtype, shape in layout
+        ]
+        return header["content"], arrays
+
+
+def _verify(file: BinaryIO, length: int) -> None:
+    file.seek(0)
+    digest = hashlib.sha256()
+    for start in range(0, length, MIB):
+        digest.update(file.read(min(MIB, length - start)))
+    if digest.digest() != file.read():
+        raise ValueError(
+            "it is truncated or altered, as its checksum shows. Copy it again, in binary"
+        )
+
+
+def _layout(entry: dict[str, Any]) -> tuple[np.dtype[Any], list[int]]:
+    shape = entry["shape"]
+    if not DTYPES.fullmatch(entry["dtype"]) or not all(type(n) is int and n >= 0 for n in shape):
+        raise ValueError(f"it describes an array that the format does not have: {entry}")
+    return np.dtype(entry["dtype"]), shape

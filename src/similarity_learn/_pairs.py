@@ -1,0 +1,136 @@
+"""Drawing pairs from labels, and splitting pairs by identity."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import check_array, check_random_state
+
+from . import _parameters as check
+from ._core.arrays import Array
+from ._core.folds import deal_groups
+from ._core.ordering import lexicographic_ranks
+from ._core.rows import Rows
+from ._inputs import encode_labels, links_from_pairs
+
+
+def draw_pairs(y: Any, n_pairs: int, *, random_state: Any = 0) -> tuple[Array, Array]:
+    """Draw random pairs of distinct rows, alternately of one class and of two.
+
+    A pair may be drawn more than once.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+    n_pairs : int
+    random_state : int, RandomState or None, default=0
+
+    Returns
+    -------
+    pairs : ndarray of shape (n_pairs, 2)
+        Row numbers.
+    same : ndarray of shape (n_pairs,)
+        True where both rows have one label.
+
+    Examples
+    --------
+    >>> from similarity_learn import draw_pairs
+    >>> pairs, same = draw_pairs(["a", "a", "b"], 4)
+    >>> same.tolist()
+    [True, False, True, False]
+    """
+    codes, rng = encode_labels(y, len(y))[1], check_random_state(random_state)
+    same = np.arange(check.integer("n_pairs", n_pairs)) % 2 == 0
+    sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
+    if len(sizes) < 2 or sizes.max() < 2:
+        raise ValueError("y needs two classes, and two rows in one of them. Add rows.")
+    size, start = sizes[codes[order]], (np.cumsum(sizes) - sizes)[codes[order]]
+    first = rng.randint(len(codes), size=len(same))
+    first[same] = rng.choice(np.flatnonzero(size > 1), same.sum())
+    size, start = size[first], start[first]
+    step = rng.randint(np.where(same, size - 1, len(codes) - size))
+    inside = start + (first - start + 1 + step) % size
+    outside = (start + size + step) % len(codes)
+    return order[np.column_stack([first, np.where(same, inside, outside)])], same
+
+
+def distinct_rows(vector_pairs: Any) -> tuple[Array, Array]:
+    """Turn pairs of vectors into their distinct rows, and pairs of row numbers."""
+    X = check_vector_pairs(vector_pairs)
+    X = X.reshape(-1, X.shape[2])
+    ranks = lexicographic_ranks(Rows(X))
+    _, first, numbers = np.unique(ranks, return_index=True, return_inverse=True)
+    return X[first], numbers.reshape(-1, 2)
+
+
+def check_vector_pairs(X: Any) -> Array:
+    checked: Array = check_array(X, allow_nd=True, input_name="X")
+    if checked.ndim != 3 or checked.shape[1] != 2:
+        raise ValueError(
+            f"Pairs of vectors must have shape (n_pairs, 2, n_features); got {checked.shape}. "
+            "For pairs of row numbers, give the rows as PairVerifier(rows=...)."
+        )
+    return checked
+
+
+class IdentityKFold(BaseCrossValidator):
+    """Split pairs so that no identity is on both sides.
+
+    The identities are dealt into folds. A pair is tested when both of its identities are in the
+    fold, and trains when neither is. Dissimilar pairs are therefore scarcer in a test set than
+    in the whole: score by ROC AUC or balanced accuracy.
+
+    Parameters
+    ----------
+    n_splits : int, default=3
+    random_state : int, RandomState or None, default=0
+    """
+
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
+
+    def __init__(self, n_splits: int = 3, *, random_state: Any = 0) -> None:
+        self.n_splits = n_splits
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of splits."""
+        return int(check.integer("n_splits", self.n_splits, least=2))
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the numbers of the training pairs and of the test pairs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2) or (n_pairs, 2, n_features)
+        y : array-like of shape (n_pairs,), default=None
+        groups : array-like of shape (n_pairs, 2), default=None
+            The identities of each pair's two rows. None takes rows that similar pairs connect
+            as one identity, which cannot know a person whose pairs do not connect.
+        """
+        splits = identity_splits(X, y, groups, self.get_n_splits(), check.seed(self.random_state))
+        if not all(len(train) and len(test) for train, test in splits):
+            raise ValueError(
+                f"There are too few identities for {self.n_splits} folds. Lower n_splits."
+            )
+        yield from splits
+
+
+def identity_splits(
+    X: Any, y: Any, groups: Any, count: int, seed: int
+) -> list[tuple[Array, Array]]:
+    if groups is None:
+        if y is None:
+            raise ValueError("Identities come from groups, or from the pair labels y. Pass one.")
+        pairs = distinct_rows(X)[1] if np.ndim(X) == 3 else np.asarray(X)
+        groups = links_from_pairs(pairs, y, None, int(pairs.max()) + 1).chains()[pairs]
+    if np.shape(groups) != (len(X), 2):
+        raise ValueError(
+            f"groups must hold the two identities of each pair, in shape ({len(X)}, 2); got "
+            f"{np.shape(groups)}. For labels y and index pairs, that is y[pairs]."
+        )
+    parts = deal_groups(np.ravel(groups), count, seed).reshape(-1, 2)
+    return [
+        (np.flatnonzero((parts != k).all(axis=1)), np.flatnonzero((parts == k).all(axis=1)))
+        for k in range(count)
+    ]

@@ -1,0 +1,228 @@
+"""Deciding whether two rows are the same."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import roc_curve
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from . import _parameters as check
+from ._core.arrays import Array, Matrix
+from ._core.memory import blocks
+from ._core.ordering import shuffle, turns
+from ._core.rows import Rows
+from ._csml import CSML
+from ._inputs import check_pair_indices, check_pair_labels, check_rows, check_weights
+from ._learner import draft_of
+from ._pairs import check_vector_pairs, distinct_rows, identity_splits
+
+
+class PairVerifier(ClassifierMixin, BaseEstimator):
+    """Classify pairs as same or different by a learned similarity and a threshold.
+
+    X is the pairs: vectors of shape (n_pairs, 2, n_features) or, if ``rows`` is given, row
+    numbers of shape (n_pairs, 2). Either survives cross-validation.
+
+    Parameters
+    ----------
+    learner : learner, default=None
+        Cloned, and fitted on the pairs; None means ``CSML()``. A fitted learner inside
+        scikit-learn's ``FrozenEstimator`` is used as it is, and all pairs set the threshold.
+    rows : array-like or sparse matrix of shape (n_samples, n_features), default=None
+        What row numbers refer to. The learner sees only the rows of its training pairs.
+    criterion : {"accuracy", "equal_error"} or float, default="accuracy"
+        What the threshold is fitted for. A number from 0 to 1 is a false-accept rate.
+    cv : int, default=3
+        The threshold is fitted on the pooled similarities of this many held-out folds. They
+        share no identity with their training pairs, where the pairs allow that.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+
+    Attributes
+    ----------
+    learner_ : learner
+        Fitted on all pairs.
+    threshold_ : float
+        A pair is accepted if its similarity is above this.
+    classes_ : ndarray of shape (2,)
+        The labels for different and for same.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from similarity_learn import PairVerifier, draw_pairs
+    >>> X, y = load_wine(return_X_y=True)
+    >>> pairs, same = draw_pairs(y, 400)
+    >>> PairVerifier().fit(X[pairs], same).predict(X[[[0, 1], [0, 150]], :]).tolist()
+    [True, False]
+    """
+
+    def __init__(
+        self,
+        learner: Any = None,
+        *,
+        rows: Any = None,
+        criterion: str | float = "accuracy",
+        cv: int = 3,
+        random_state: Any = 0,
+    ) -> None:
+        self.learner = learner
+        self.rows = rows
+        self.criterion = criterion
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the learner and the threshold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features) or (n_pairs, 2)
+        y : array-like of shape (n_pairs,)
+            True or 1 for same; False, 0 or -1 for different.
+        sample_weight : array-like of shape (n_pairs,), default=None
+        groups : array-like of shape (n_pairs, 2), default=None
+            The identities in each pair, as for ``IdentityKFold``. Pass them if you have them:
+            a threshold for new people must be fitted on people whom the learner has not seen.
+
+        Returns
+        -------
+        self
+        """
+        rate = check.number("criterion", self.criterion, most=1, also=["accuracy", "equal_error"])
+        learner = CSML() if self.learner is None else self.learner
+        if (
+            not hasattr(learner, "pair_similarity")
+            or getattr(learner, "kernel", 0) == "precomputed"
+        ):
+            raise TypeError(
+                "learner must be CSML, KernelCSML or IEMMetricLearner, on features and not on a "
+                "precomputed kernel. Apply any preprocessing to the rows first."
+            )
+        rows, pairs = self._indexed(X) or distinct_rows(X)
+        same = check_pair_labels(y, len(pairs))
+        weights = check_weights(sample_weight, len(pairs))
+        if not _has_both_kinds(same[weights > 0]):
+            raise ValueError("A threshold needs both similar and dissimilar pairs. Add the others.")
+        with draft_of(self) as draft:
+            if isinstance(learner, FrozenEstimator):
+                draft.learner_, held = learner, np.arange(len(pairs))
+                scores = _similarities(learner, rows, pairs)
+            else:
+                splits = self._splits(pairs, same, weights, groups)
+                draft.learner_ = _fitted(learner, rows, pairs, same, weights)
+                # The same settings put every fold's similarities on the final model's scale.
+                settled = draft.learner_.chosen_params_ | {"n_components": learner.n_components}
+                twin, parts = clone(learner).set_params(**settled), []
+                for train, test in splits:
+                    model = _fitted(twin, rows, pairs[train], same[train], weights[train])
+                    parts.append(_similarities(model, rows, pairs[test]))
+                scores, held = np.concatenate(parts), np.concatenate([test for _, test in splits])
+            prior = float(np.average(same, weights=weights))
+            goal = self.criterion if rate is None else rate
+            draft.threshold_ = _threshold(scores, same[held], weights[held], goal, prior)
+            draft.classes_ = np.unique(column_or_1d(y))
+        return self
+
+    def _indexed(self, X: Any) -> tuple[Matrix, Array] | None:
+        if self.rows is None or np.ndim(X) == 3:
+            return None
+        rows = check_rows(self.rows)
+        return rows, check_pair_indices(X, rows.shape[0])
+
+    def _splits(
+        self, pairs: Array, same: Array, weights: Array, groups: Any
+    ) -> list[tuple[Array, Array]]:
+        count, seed = check.integer("cv", self.cv, least=2), check.seed(self.random_state)
+        usable = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
+        parts = turns(same, shuffle(len(same), seed)) % count
+        by_pair = [(np.flatnonzero(parts != k), np.flatnonzero(parts == k)) for k in range(count)]
+        for splits in (identity_splits(pairs, same, groups, count, seed), by_pair):
+            if all(_has_both_kinds(same[side][usable[side]]) for split in splits for side in split):
+                return splits
+        raise ValueError(
+            f"cv={count} needs {count} similar and {count} dissimilar pairs. Add some."
+        )
+
+    def decision_function(self, X: Any) -> Array:
+        """Return each pair's similarity less the threshold: positive means same.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features) or (n_pairs, 2)
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
+        check_is_fitted(self)
+        if indexed := self._indexed(X):
+            scores = _similarities(self.learner_, *indexed)
+        else:
+            scores = self.learner_.pair_similarity(*check_vector_pairs(X).swapaxes(0, 1))
+        return np.asarray(scores.astype(np.float64) - self.threshold_)
+
+    def predict(self, X: Any) -> Array:
+        """Return, for each pair, the label for same or for different.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_pairs, 2, n_features) or (n_pairs, 2)
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
+        accepted = self.decision_function(X) > 0
+        return np.asarray(self.classes_[accepted.astype(int)])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = self.rows is not None
+        tags.input_tags.three_d_array = True
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _has_both_kinds(same: Array) -> bool:
+    return bool(same.any() and not same.all())
+
+
+def _fitted(learner: Any, rows: Matrix, pairs: Array, same: Array, weights: Array) -> Any:
+    used, numbers = np.unique(pairs.ravel(), return_inverse=True)
+    pairs = numbers.reshape(-1, 2)
+    return clone(learner).fit(rows[used], pairs=pairs, pair_labels=same, pair_weight=weights)
+
+
+def _similarities(learner: Any, rows: Matrix, pairs: Array) -> Array:
+    parts = [pairs[block] for block in blocks(len(pairs), Rows(rows).row_bytes, at_least=1024)]
+    return np.concatenate(
+        [learner.pair_similarity(rows[i], rows[j]) for i, j in map(np.transpose, parts)]
+    )
+
+
+def _threshold(
+    scores: Array, same: Array, weights: Array, goal: str | float, prior: float
+) -> float:
+    """Place the threshold between two scores. ``prior`` is the share of similar pairs."""
+    scores = scores.astype(np.float64)
+    false, true, cuts = roc_curve(same, scores, sample_weight=weights, drop_intermediate=False)
+    if goal == "accuracy":
+        best = np.argmax(prior * true - (1 - prior) * false)
+    elif goal == "equal_error":
+        best = np.argmin(np.abs(false + true - 1))
+    else:
+        best = np.flatnonzero(false <= goal)[-1]
+        if 0 < float(goal) * (impostors := np.count_nonzero(~same)) < 1:
+            warnings.warn(
+                f"{impostors} held-out dissimilar pairs cannot show a false-accept rate of {goal}; "
+                "the threshold rejects them all. Add dissimilar pairs.",
+                UserWarning,
+                stacklevel=2,
+            )
+    bounds = np.r_[scores.max(), cuts[1:], scores.min() - 1e-6]
+    return float((bounds[best] + bounds[best + 1]) / 2)

@@ -1,0 +1,114 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, Event, LocalCluster, get_worker
+from sklearn.base import clone
+from support import assert_close, blobs, neighbor_error
+
+from similarity_learn import CSML, IEMMetricLearner, KernelCSML
+
+X, y = blobs(sizes=(300, 150, 250))
+X, y = X[np.argsort(y)], np.sort(y)
+CHUNKS = (1, 0, 199, 37, 263, 100, 100)
+PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+@pytest.mark.parametrize(
+    "model", [CSML(**PAPER), CSML(cv=2), KernelCSML(gamma=0.05, **PAPER)], ids=repr
+)
+def test_uneven_and_empty_chunks_give_the_matrix_of_fit(model, offset):
+    def fit(shift, rows, *rest):
+        landmarks = {"landmarks": X[::30] + shift} if isinstance(model, KernelCSML) else {}
+        return clone(model).set_params(**landmarks).fit(rows + shift, *rest)
+
+    weights = np.arange(700) % 3
+    lazy = fit(offset, da.from_array(X, (CHUNKS, 4)), da.from_array(y, 64), weights)
+    assert_close(lazy.M_, fit(0, X, y, weights).M_)
+
+
+def test_frames_with_unknown_lengths():
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(label=np.array(["x", "yy", "z"])[y])
+    lazy, kept = dd.from_pandas(frame, npartitions=7), frame[frame.label != "yy"]
+    lazy = lazy[lazy.label != "yy"]
+    model = CSML(**PAPER).fit(lazy.drop(columns="label"), lazy.label)
+    expected = CSML(**PAPER).fit_transform(kept.drop(columns="label"), kept.label)
+    assert_close(model.transform(lazy.drop(columns="label")).compute(), expected)
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(lazy[list("bacdef")])
+
+
+@pytest.mark.parametrize(
+    "model", [CSML(**PAPER), IEMMetricLearner(2, n_landmarks=20, cv=2)], ids=repr
+)
+def test_transform_stays_lazy(model):
+    model, rows = clone(model).fit(X[::5], y[::5]), X.astype(np.float32)
+    with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("it computed")):
+        result = model.transform(da.from_array(rows, (CHUNKS, 6)))
+    assert result.dtype == np.float32
+    assert_close(result.compute(), model.transform(rows))
+
+
+def test_landmarks_and_gamma_come_from_a_sample_of_all_chunks():
+    model = KernelCSML(n_landmarks=30, cv=2, reg=0.1).fit(da.from_array(X, (CHUNKS, 6)), y)
+    assert set(y[(model.landmarks_[:, None] == X).all(2).argmax(1)]) == {0, 1, 2}
+    assert neighbor_error(model.similarity(X[::2], X[1::2]), y[1::2], y[::2]) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "given", "message"),
+    [
+        (CSML(graph="knn"), X, {"y": y}, "cannot stream"),
+        (CSML(), X, {"pairs": [[0, 1]]}, "compute X first"),
+        (CSML(), X, {"y": y[1:]}, "one per row"),
+        (CSML(), X, {"y": 0 * y}, "1 class"),
+        (CSML(), np.where(X > 5, np.nan, X), {"y": y}, "NaN"),
+        (IEMMetricLearner(), X, {"y": y}, "X.compute"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input(model, rows, given, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.fit(da.from_array(rows, (CHUNKS, 6)), **given)
+
+
+def test_a_cluster_gives_the_same_matrix_even_if_a_worker_is_closed():
+    def read(start):
+        if start == 600 and not Event("reached").is_set():
+            get_worker().log_event("holder", get_worker().name)
+            Event("reached").set()
+            Event("closed").wait(60)
+        return X[start : start + 100]
+
+    def close_the_busy_worker():
+        assert Event("reached", client).wait(60)
+        while not (events := client.get_events("holder")):
+            time.sleep(0.01)
+        cluster.sync(cluster.workers[events[0][1]].close, timeout=1)
+        Event("closed", client).set()
+
+    blocks = [da.from_delayed(dask.delayed(read)(i), (100, 6), float) for i in range(0, 700, 100)]
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    quiet = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(**options, **quiet) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        closing = pool.submit(close_the_busy_worker)
+        model = CSML(**PAPER).fit(da.concatenate(blocks), y)
+        closing.result()
+        assert len(client.nthreads()) == 1
+        assert_close(model.transform(da.concatenate(blocks)).compute(), model.transform(X))
+    assert_close(model.M_, CSML(**PAPER).fit(X, y).M_)

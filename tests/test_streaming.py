@@ -1,0 +1,139 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import estimator_html_repr
+from support import assert_close, blobs, neighbor_error
+
+from similarity_learn import CSML, KernelCSML
+
+X, y = blobs(sizes=(300, 150, 250))
+PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
+MODELS = [
+    CSML(**PAPER),
+    CSML(2, solver="ratio_trace", reg=0, center=False, class_weight={0: 2}),
+    CSML(reg=0.1, blend={"whitened": 1, "n_neighbors": 3}, standardize=True),
+    CSML(unknown_label=1, standardize=True, **PAPER),
+    CSML(cv=2),
+    KernelCSML(landmarks=X[:30], gamma=0.05, **PAPER),
+    KernelCSML(landmarks=X[:30], gamma=0.05, cv=2),
+]
+
+
+def stream(model, rows, labels, size, weights=None):
+    for start in range(0, len(labels), size):
+        part = slice(start, start + size)
+        model.partial_fit(rows[part], labels[part], None if weights is None else weights[part])
+    return model
+
+
+@pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
+@pytest.mark.parametrize("size", [1, 90, 300])
+def test_batches_sorted_by_class_give_the_matrix_of_fit(model, size):
+    order, weights = np.argsort(-y, kind="stable"), np.arange(len(y)) % 3
+    streamed = stream(clone(model), X[order], y[order], size, weights[order])
+    assert_close(streamed.M_, clone(model).fit(X, y, weights).M_)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_an_offset_cancels_no_digits(form):
+    names = np.array(["long name", "b", "a"])[y]
+    assert_close(stream(CSML(**PAPER), form(X + 1e6), names, 70).M_, CSML(**PAPER).fit(X, y).M_)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
+@pytest.mark.parametrize("first", [5, 400])
+def test_a_stream_continues_after_fit_a_solve_and_a_pickle(model, first):
+    labels = np.r_[0, 0, 2, 2, 2, y[5:]]
+    continued = (
+        clone(model).fit(X[:first], labels[:first]).partial_fit(X[first:500], labels[first:500])
+    )
+    continued.transform(X)
+    continued = pickle.loads(pickle.dumps(continued.partial_fit(X[500:600], labels[500:600])))
+    assert_close(continued.partial_fit(X[600:], labels[600:]).M_, clone(model).fit(X, labels).M_)
+
+
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+@pytest.mark.parametrize("n_landmarks", ["auto", 20])
+def test_the_first_rows_fix_the_kernel(start, n_landmarks):
+    model = getattr(KernelCSML(n_landmarks=n_landmarks, reg=0.1, cv=2), start)(X[:60], y[:60])
+    landmarks, gamma = model.landmarks_, model.gamma_
+    stream(model, X[60:], y[60:], 200)
+    assert neighbor_error(model.similarity(X[::2], X[1::2]), y[1::2], y[::2]) < 0.1
+    assert (model.landmarks_ is landmarks, model.chosen_params_["gamma"]) == (True, gamma)
+
+
+def test_a_first_batch_that_cannot_fix_the_kernel_is_refused():
+    with pytest.raises(ValueError, match="give landmarks and gamma"):
+        KernelCSML().partial_fit(X[y == 0], y[y == 0])
+
+
+def test_a_long_stream_keeps_a_bounded_sample_whatever_its_order():
+    rows, labels = blobs(sizes=(9000, 3000, 40))
+    models = [stream(CSML(cv=2), rows[::step], labels[::step], 2500) for step in (1, -1)]
+    assert_close(models[0].M_, models[1].M_)
+    assert len(pickle.dumps(models[0]._summary)) < rows.nbytes / 2
+    assert_close(models[0].M_, CSML(**models[0].chosen_params_).fit(rows, labels).M_, 0.1)
+
+
+def test_the_solve_waits_until_the_model_is_used():
+    model = CSML(**PAPER).partial_fit(X[y == 0], y[y == 0])
+    with pytest.raises(NotFittedError, match="1 class"):
+        model.transform(X)
+    model.partial_fit(X[y > 0], y[y > 0])
+    dir(model), repr(model), estimator_html_repr(model)
+    assert "components_" not in vars(model)
+    assert len(model.get_feature_names_out()) == 4
+
+
+def test_a_reused_buffer_does_not_reach_the_model():
+    model, buffer = CSML(**PAPER), np.empty((50, 6))
+    for start in range(0, 700, 50):
+        buffer[:] = X[start : start + 50]
+        model.partial_fit(buffer, y[start : start + 50])
+    assert_close(model.M_, CSML(**PAPER).fit(X, y).M_)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "message"),
+    [
+        (X * np.nan, y, "NaN"),
+        (X[:, :3], y, "features"),
+        (X, y.astype(str), "mix"),
+        (X, X[:, 0], "continuous"),
+    ],
+    ids=["nan", "width", "kind", "continuous"],
+)
+@pytest.mark.parametrize("seen", [40, 400])
+def test_a_rejected_batch_changes_nothing(rows, labels, message, seen):
+    model = CSML(**PAPER).partial_fit(X[:seen], y[:seen])
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit(rows, labels)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"graph": "knn"},
+        {"weights": ("binary", "gaussian")},
+        {"class_weight": "balanced"},
+        {"kernel": "precomputed"},
+    ],
+)
+def test_settings_that_cannot_stream_say_so(params):
+    model = KernelCSML(**params)
+    assert not hasattr(model, "partial_fit")
+    with pytest.raises(ValueError, match="cannot stream"):
+        model.partial_fit(X, y)
+
+
+def test_what_was_not_kept_cannot_be_continued_or_searched():
+    with pytest.raises(ValueError, match="fitted on pairs"):
+        CSML(**PAPER).fit(X, pairs=[[0, 1]]).partial_fit(X, y)
+    with pytest.raises(ValueError, match="no sample"):
+        CSML(**PAPER).partial_fit(X, y).set_params(reg="auto").transform(X)
