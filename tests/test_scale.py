@@ -76,8 +76,8 @@ def test_the_search_works_in_the_krylov_basis(monkeypatch):
 
 @pytest.mark.parametrize("params", [PAPER, PAPER | {"solver": "ratio_trace"}, {}], ids=str)
 def test_nothing_is_classes_by_classes(params):
-    X, y = blobs(sizes=(3,) * 6000, width=8)
-    assert largest_allocation(lambda: CSML(cv=2, **params).fit(X, y)) < 6000**2
+    X, y = blobs(sizes=(3,) * 12_000, width=8)
+    assert largest_allocation(lambda: CSML(cv=2, **params).fit(X, y)) < 12_000**2
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,8 @@ def test_the_solve_waits_until_the_model_is_used():
     dir(model), repr(model), estimator_html_repr(model)
     assert "components_" not in vars(model)
     assert len(model.get_feature_names_out()) == 4
+    estimator_html_repr(model := CSML(cv=2).partial_fit(X, y))
+    assert "components_" not in vars(model)
 
 
 def test_a_reused_buffer_does_not_reach_the_model():

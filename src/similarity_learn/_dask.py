@@ -1,5 +1,6 @@
 """Summaries and lazy transforms of Dask collections. Dask is imported only when one is met."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -25,15 +26,23 @@ def as_array(X: Any, estimator: Any, reset: bool) -> Any:
         columns = require("pandas", "dask").DataFrame(
             np.zeros((1, len(X.columns))), columns=X.columns
         )
-        X = X.to_dask_array()
+        X = _values(X)
     else:
-        X = X.to_dask_array() if hasattr(X, "to_dask_array") else X
+        X = _values(X)
         if X.ndim != 2:
             raise ValueError(f"Expected a 2D array, got {X.ndim}D. Reshape X to rows and features.")
         X = _sized(X) if np.isnan(X.shape[1]) else X
         columns = np.zeros((1, X.shape[1]))
     validate_data(estimator, columns, reset=reset, skip_check_array=True)
     return X if X.numblocks[1] == 1 else _sized(X).rechunk({1: -1})
+
+
+def _values(collection: Any) -> Any:
+    if not hasattr(collection, "to_dask_array"):
+        return collection
+    with warnings.catch_warnings():  # each block is checked and converted when it is read
+        warnings.filterwarnings("ignore", "Dask currently has limited support")
+        return collection.to_dask_array()
 
 
 def _sized(array: Any) -> Any:
@@ -48,7 +57,7 @@ def row_blocks(X: Any, y: Any, sample_weight: Any) -> list[tuple[Any, Any, Any]]
         if values is None:
             columns.append([None] * len(columns[0]))
             continue
-        values = values.to_dask_array() if hasattr(values, "to_dask_array") else values
+        values = _values(values)
         values = _sized(values) if is_dask(values) else np.asarray(values)
         if values.shape != X.shape[:1]:
             raise ValueError(

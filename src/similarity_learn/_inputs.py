@@ -12,15 +12,14 @@ from ._core.arrays import Array, Matrix
 from ._core.dataset import UNKNOWN, Links
 from ._core.rows import Rows
 
-_AS_STORED = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
-
 
 def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
     """Return X as an array or a canonical CSR array, without converting or copying its numbers."""
-    if estimator is None:
-        X = check_array(X, **_AS_STORED)
-    else:
-        X = validate_data(estimator, X, reset=reset, **_AS_STORED)
+    if estimator is not None:  # the names only: scikit-learn reports bad values before the width
+        validate_data(estimator, X, reset=reset, skip_check_array=True, ensure_2d=False)
+    X = check_array(
+        X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+    )
     if X.dtype.kind not in "biuf":
         X = check_array(X, accept_sparse="csr", dtype=np.float64)
     if sparse.issparse(X):
@@ -31,6 +30,13 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
             X.eliminate_zeros()
     if X.dtype.kind == "f":
         _check_finite(Rows(X.data[:, None] if sparse.issparse(X) else X))
+    if estimator is not None and reset:
+        estimator.n_features_in_ = X.shape[1]
+    elif estimator is not None and X.shape[1] != estimator.n_features_in_:
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input. Pass the columns that fit saw."
+        )
     return X
 
 

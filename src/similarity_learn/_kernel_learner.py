@@ -19,7 +19,7 @@ from ._core.space import Options, Space, View, scale_of
 from ._inputs import check_rows
 from ._learner import Learner
 
-MAX_SEARCH_ROWS = 1200  # that one fold trains on
+MAX_SEARCH_ROWS = 1000  # that one fold trains on
 SQUARE_MATRICES = 9  # held at the peak of a fit
 
 

@@ -27,8 +27,11 @@ from ._supervision import require_learnable, supervise, with_cv
 def draft_of(estimator: Any) -> Iterator[Any]:
     """Yield a scratch copy, whose state the estimator takes in one step if all goes well."""
     draft = copy.copy(estimator)
-    with reporting(getattr(estimator, "verbose", False)):
-        yield draft
+    try:
+        with reporting(getattr(estimator, "verbose", False)), np.errstate(over="raise"):
+            yield draft
+    except FloatingPointError as error:
+        raise ValueError("X holds values so large that they overflow. Rescale it.") from error
     estimator.__dict__ = draft.__dict__
 
 
@@ -291,9 +294,6 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     @property
     def _n_features_out(self) -> int:
-        # Reading the dictionary keeps dir() from starting a pending solve.
-        if "n_components_" not in vars(self):
-            raise AttributeError("_n_features_out")
         return self.n_components_
 
     def __sklearn_tags__(self) -> Any:

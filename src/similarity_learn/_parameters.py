@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -122,10 +121,10 @@ def graph_rules(graph: Any, n_neighbors: Any, radius: Any, weights: Any, width: 
 def blend(value: Any) -> Blend | None:
     if is_auto(value):
         return None
-    keys = [field.name for field in fields(Blend)]
+    keys = list(Blend._fields)
     if not isinstance(value, Mapping) or not set(value) <= set(keys):
         raise _refuse("blend", value, f"a dict with some of the keys {keys}", ["auto"])
-    given = vars(Blend()) | dict(value)
+    given = Blend()._asdict() | dict(value)
     shares = [number(f"blend[{key!r}]", given[key]) for key in keys[:3]]
     if not any(shares):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")

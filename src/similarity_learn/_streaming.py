@@ -185,9 +185,19 @@ class StreamingLearner(CorrelationLearner):
         model._summary = None
         return model
 
+    @property
+    def _n_features_out(self) -> int:
+        # The HTML display asks for the names of the columns, and must not start a solve.
+        if not self._is_pending():
+            return self.n_components_
+        if isinstance(self.n_components, int | np.integer):
+            return int(self.n_components)
+        raise AttributeError("_n_features_out")
+
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return the output's column names: the class's name in lower case, and a number."""
-        self._settle()
+        if self._is_pending() and not hasattr(self, "_n_features_out"):
+            raise NotFittedError("The width is chosen at the next solve. Read n_components_ first.")
         return super().get_feature_names_out(input_features)
 
 

@@ -57,11 +57,11 @@ def origin_near(X: Matrix) -> Array:
 
 
 def subtract(X: Matrix, point: Array) -> Matrix:
-    """Subtract a point from every row. Sparse rows fill in only where the point is not zero."""
-    if not sparse.issparse(X):
-        return X - point
+    """Subtract a point from every row. The result may be X itself: do not write to it."""
     if not point.any():
         return X
+    if not sparse.issparse(X):
+        return X - point
     return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(point[None])
 
 

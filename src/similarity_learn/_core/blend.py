@@ -8,6 +8,7 @@ generalised eigenvector of (between, C) by λ / (1 + λ); its *flat* form weight
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,7 @@ from .scatters import Scatters, Symmetric
 RIDGE_FLOOR = 1e-9
 
 
-@dataclass(frozen=True)
-class Blend:
+class Blend(NamedTuple):
     discriminant: float = 1.0
     whitened: float = 0.0
     identity: float = 0.0

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import rankdata
-from sklearn.utils.extmath import row_norms
 
 from .arrays import Array, reciprocal
 from .memory import blocks
@@ -60,21 +60,21 @@ class NeighborJudge:
 
     def products(self, embedded: Array) -> Products:
         inner = embedded[self.queries] @ embedded[: self.n_gallery].T
-        return Products(inner, row_norms(embedded, squared=True))
+        return Products(inner, np.einsum("ij,ij->i", embedded, embedded))
 
     @cached_property
-    def _layout(self) -> tuple[Array, Array, Array]:
-        """Return where classes start, each query's class, and some gallery rows of that class."""
-        gallery = self.classes[: self.n_gallery]
-        present, starts, counts = np.unique(gallery, return_index=True, return_counts=True)
-        own = np.searchsorted(present, self.classes[self.queries])
-        inside = (self.queries < self.n_gallery)[:, None]
+    def _own_rows(self) -> tuple[list[slice], Array]:
+        """Return where each query's class lies in the gallery, and some rows of it."""
+        gallery, own = self.classes[: self.n_gallery], self.classes[self.queries]
+        starts, stops = np.searchsorted(gallery, own), np.searchsorted(gallery, own, "right")
+        inside = self.queries < self.n_gallery
         steps = (np.arange(RANKED_ROWS) + 0.5) / RANKED_ROWS
-        fellows = starts[own, None] + (steps * (counts[own, None] - inside)).astype(int)
-        return starts, own, fellows + (inside & (fellows >= self.queries[:, None]))
+        fellows = starts[:, None] + np.outer(stops - starts - inside, steps).astype(int)
+        fellows += inside[:, None] & (fellows >= self.queries[:, None])
+        return list(map(slice, starts.tolist(), stops.tolist())), fellows
 
     def score(self, parts: list[Products], mixtures: Array) -> Array:
-        starts, own, fellows = self._layout
+        spans, fellows = self._own_rows
         norms = np.maximum(mixtures @ np.stack([part.norms for part in parts]), 0)
         inverse = reciprocal(np.sqrt(norms))
         picked = np.empty((self.size, len(mixtures), 2 + RANKED_ROWS), norms.dtype)
@@ -88,11 +88,13 @@ class NeighborJudge:
             queries, rows = self.queries[block], np.arange(len(closeness))
             inside = queries < self.n_gallery
             closeness[rows[inside], :, queries[inside]] = -np.inf
-            best = np.maximum.reduceat(closeness, starts, axis=2)
-            picked[block, :, 1] = best[rows, :, own[block]]
-            best[rows, :, own[block]] = -np.inf
-            picked[block, :, 0] = best.max(axis=2)
             picked[block, :, 2:] = closeness[rows[:, None], :, fellows[block]].swapaxes(1, 2)
+            start = 0
+            for span, run in groupby(spans[block]):  # neighbouring queries share a class
+                stop = start + len(list(run))
+                picked[block][start:stop, :, 1] = closeness[start:stop, :, span].max(axis=2)
+                closeness[start:stop, :, span], start = -np.inf, stop
+            picked[block, :, 0] = closeness.max(axis=2)
         if self.euclidean:
             squared = norms.T[self.queries, :, None] - 2 * picked
         else:
@@ -118,7 +120,7 @@ class PairJudge:
 
     def products(self, embedded: Array) -> Products:
         inner = np.einsum("ij,ij->i", embedded[self.pairs[:, 0]], embedded[self.pairs[:, 1]])
-        return Products(inner, row_norms(embedded, squared=True))
+        return Products(inner, np.einsum("ij,ij->i", embedded, embedded))
 
     def score(self, parts: list[Products], mixtures: Array) -> Array:
         inner = mixtures @ np.stack([part.inner for part in parts])

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from sklearn import get_config
-from sklearn.utils import gen_batches
 
 MIB = 2**20
 # Larger blocks leave the processor's cache and gain nothing.
@@ -26,7 +25,8 @@ def blocks(count: int, item_bytes: float, at_least: int = 1) -> list[slice]:
     """
     item_bytes = max(item_bytes, 1)
     size = min(max(BLOCK_BYTES // item_bytes, at_least), working_bytes() // item_bytes)
-    return list(gen_batches(count, max(int(size), 1))) if count else []
+    step = max(int(size), 1)  # gen_batches validates for longer than a small block computes
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def memory_limit() -> float:

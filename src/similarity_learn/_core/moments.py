@@ -50,8 +50,7 @@ def moments_of(rows: Rows, classes: Array, weights: Array, diagonal: bool = Fals
     dtype = np.float32 if single and len(rows) * width**2 > SINGLE_PRECISION_WORK else np.float64
     scatter = np.zeros(width if diagonal else (width, width))
     sums = np.zeros((n_classes + 1, width))  # the first row is for the unknown class
-    # Evenly spaced rows give an origin near the mean even when the data is sorted.
-    origin = origin_near(rows.read(slice(None, None, 1 + len(rows) // 256), dtype))
+    origin = _origin(rows, dtype)
     row_bytes = rows.row_bytes * np.dtype(dtype).itemsize / 8
     for block in track(blocks(len(rows), row_bytes, 1 if diagonal else width), "blocks"):
         X, w = subtract(rows.read(block, dtype), origin), weights[block].astype(dtype)
@@ -79,6 +78,16 @@ def moments_of(rows: Rows, classes: Array, weights: Array, diagonal: bool = Fals
         weight, origin + drift, scatter, labels, class_weights[labels], class_means,
         int(np.count_nonzero((classes >= 0) & (weights > 0))), resolution, unlabeled,
     )  # fmt: skip
+
+
+def _origin(rows: Rows, dtype: type) -> Array:
+    """Return a point near the mean; or zero if that is near enough, which spares a copy."""
+    # Evenly spaced rows stand for all, even when the data is sorted.
+    sample = rows.read(slice(None, None, 1 + len(rows) // 256), dtype)
+    origin = origin_near(sample)
+    if not sparse.issparse(sample) and (origin**2 <= 4 * sample.var(axis=0)).all():
+        return np.zeros_like(origin)
+    return origin
 
 
 def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:

@@ -145,4 +145,5 @@ def maximise(
             latest, energy = memory.observe(loss.embedding(x))
             if (value := loss(x, latest)[0]) < least:
                 best, least = x, value
+    history = history or [-loss(x, energy)[0]]  # finding nothing to gain is an iteration
     return Outcome(start + loss.departure(best), np.array(history), converged, inert)

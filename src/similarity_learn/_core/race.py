@@ -3,14 +3,19 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from .arrays import Array
 from .folds import Fold
 from .progress import track
 
 C = TypeVar("C", bound=Hashable)
 
-# After n cases, a share CASES_TO_CUT / n of the families stays in the race.
-CASES_TO_CUT = 120
-MIN_FAMILIES = 3
+# The families in the race halve every few folds, and sooner where the folds are large:
+# after n cases, a share of at most CASES_TO_CUT / n stays.
+FOLDS_TO_HALVE = 3
+CASES_TO_CUT = 80
+MIN_FAMILIES = 2
 SAME_SCORE = 1e-6
 
 
@@ -31,20 +36,25 @@ def race(
     A family shares its costly work, so it stays or leaves as a whole. A candidate that
     ``evaluate`` leaves out scores nothing on that fold.
     """
-    totals, results = dict.fromkeys(candidates, 0.0), {}
-    alive, cases = list(totals), 0
-    n_families = len({family(candidate) for candidate in candidates})
+    totals, cases, counts = np.zeros((3, len(candidates)))
+    numbers: dict[Hashable, int] = {}
+    families = np.array([numbers.setdefault(family(c), len(numbers)) for c in candidates])
+    alive = np.arange(len(candidates))
+
+    def ranked(among: Array) -> Array:
+        coarse = np.round(totals[among] / cases[among] / SAME_SCORE)
+        return among[np.lexsort((-coarse, -counts[among]))]
+
     for n_folds, fold in enumerate(track(folds, "validation"), start=1):
-        scores = evaluate(fold, alive)
-        cases += fold.judge.size
-        for candidate in alive:
-            totals[candidate] += scores.get(candidate, 0.0) * fold.judge.size
-            results[candidate] = Result(candidate, totals[candidate] / cases, n_folds)
-        leaders = dict.fromkeys(map(family, sorted(alive, key=lambda c: -_coarse(results[c]))))
-        kept = set(list(leaders)[: max(n_families * CASES_TO_CUT // cases, MIN_FAMILIES)])
-        alive = [candidate for candidate in alive if family(candidate) in kept]
-    return sorted(results.values(), key=lambda result: (-result.n_folds, -_coarse(result)))
-
-
-def _coarse(result: Result[C]) -> int:
-    return round(result.score / SAME_SCORE)
+        running = [candidates[index] for index in alive]
+        scores = evaluate(fold, running)
+        totals[alive] += fold.judge.size * np.array([scores.get(c, 0.0) for c in running])
+        cases[alive] += fold.judge.size
+        counts[alive] += 1
+        share = min(CASES_TO_CUT / cases.max(), 0.5 ** (n_folds // FOLDS_TO_HALVE))
+        leaders = list(dict.fromkeys(families[ranked(alive)].tolist()))
+        alive = alive[
+            np.isin(families[alive], leaders[: max(int(share * len(numbers)), MIN_FAMILIES)])
+        ]
+    order = ranked(np.arange(len(candidates)))
+    return [Result(candidates[i], float(totals[i] / cases[i]), int(counts[i])) for i in order]

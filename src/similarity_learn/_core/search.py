@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import TypeVar
@@ -50,7 +50,8 @@ class Request:
 
     @property
     def is_open(self) -> bool:
-        return len(self.candidates(self.all_views, n_classes=2)) > 1
+        settled = self.blend if self.solvers == ("blend",) else self.n_components
+        return len(self.all_views) * len(self.solvers) > 1 or self.reg is None or settled is None
 
     @property
     def all_views(self) -> list[View]:
@@ -60,7 +61,7 @@ class Request:
         regs = (self.reg,) if self.reg is not None else COARSE_REGS if coarse else REGS
         blends = list(BLENDS) if self.blend is None else [self.blend]
         if self.blend is None and self.local and not coarse:
-            blends += [replace(blend, n_neighbors=LOCAL_NEIGHBORS) for blend in BLENDS[:-1]]
+            blends += [blend._replace(n_neighbors=LOCAL_NEIGHBORS) for blend in BLENDS[:-1]]
         found = []
         for solver, view, reg in product(self.solvers[: 1 if coarse else None], views, regs):
             if solver == "blend":

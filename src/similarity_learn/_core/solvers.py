@@ -83,9 +83,10 @@ class _Constraints:
 
 def _unit_rest(vector: Array, known: Array) -> Array:
     """Return the unit part of a vector that is orthogonal to the orthonormal rows ``known``."""
-    for _ in range(2):
-        vector = vector - (known @ vector) @ known
-    return np.asarray(vector / np.linalg.norm(vector))
+    rest = vector - (known @ vector) @ known
+    if 4 * (rest @ rest) < vector @ vector:  # cancellation: project once more
+        rest -= (known @ rest) @ known
+    return np.asarray(rest / np.sqrt(rest @ rest))
 
 
 def _leading(values: Array, zero: float) -> int:

@@ -58,7 +58,7 @@ class Settings(NamedTuple):
     def as_params(self) -> dict[str, Any]:
         params = {"solver": self.solver, "reg": self.reg, "n_components": self.n_components}
         params |= {name: value for name, value in self.view._asdict().items() if value is not None}
-        return params if self.blend is None else params | {"blend": dict(vars(self.blend))}
+        return params if self.blend is None else params | {"blend": self.blend._asdict()}
 
 
 class Solution(NamedTuple):
@@ -199,7 +199,7 @@ class Space:
             if not flexible:
                 reason = "the rank of the discriminant alone, without a whitened or identity share"
                 raise too_wide(width or 1, separating, reason)
-            blend = replace(blend, whitened=0.1)
+            blend = blend._replace(whitened=0.1)
         values, vectors = frame.solve(terms, blend)
         if width is None:
             bound = min(MAX_AUTO_WIDTH, MAX_AUTO_ENTRIES // len(self.basis.mean))

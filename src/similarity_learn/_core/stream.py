@@ -58,6 +58,8 @@ def join(batches: Sequence[Batch]) -> Batch:
 
 def sample_of(batch: Batch, size: int) -> Batch:
     """Keep the rows of least hash in each class, so that the order of arrival does not matter."""
+    if size == 0:
+        return batch.take(np.arange(0))
     if len(batch) <= size:
         return batch.owned()
     rows, direction = Rows(batch.X), np.random.RandomState(0).standard_normal(batch.X.shape[1])

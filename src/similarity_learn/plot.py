@@ -1,0 +1,219 @@
+"""Plots in the style of scikit-learn's displays. They need the extra ``plot``.
+
+Each display has ``from_estimator``, which computes and draws, and ``plot``, which draws again.
+Both take ``ax=`` and return the display, with the attributes ``ax_`` and ``figure_``.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from . import _parameters as check
+from ._core.arrays import Array
+from ._core.optional import require
+from ._inputs import check_pair_labels, encode_labels
+from ._pairs import check_vector_pairs
+from ._verifier import PairVerifier
+
+__all__ = ["EmbeddingDisplay", "MetricDisplay", "SearchDisplay", "SimilarityDisplay"]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart; shapes differ as well.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+MARKERS = "os^vDP*X<>"
+MAX_LEGEND = 20
+MAX_ARROWS = 300
+
+
+def _axes(ax: Any, count: int = 1) -> Any:
+    """Return the given axes, or new ones side by side."""
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "plot")
+        size = (6.4, 4.8) if count == 1 else (4.4 * count, 4)
+        return pyplot.subplots(1, count, figsize=size, layout="constrained")[1]
+    if np.size(ax) != count:
+        raise ValueError(f"This plot needs {count} axes in ax; got {np.size(ax)}.")
+    return ax if count == 1 else np.ravel(ax)
+
+
+def _style(index: int) -> dict[str, str]:
+    return {"color": COLORS[index % len(COLORS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+@dataclass(eq=False)
+class EmbeddingDisplay:
+    """The first two columns of an embedding, by class, with information forces as an option."""
+
+    embedding: Array
+    labels: Any
+    forces: Array | None = None
+
+    @classmethod
+    def from_estimator(
+        cls, learner: Any, X: Any, y: Any, *, forces: bool = False, ax: Any = None
+    ) -> Self:
+        """Plot the rows X as a fitted learner maps them.
+
+        With ``forces``, arrows show the direction of an ``IEMMetricLearner``'s net force on up to
+        300 rows.
+        """
+        if forces and not hasattr(learner, "forces"):
+            raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
+        embedding = np.asarray(learner.transform(X))
+        return cls(embedding, y, np.add(*learner.forces(X, y)) if forces else None).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on one axes."""
+        if self.embedding.shape[1] < 2:
+            raise ValueError("The embedding has one column. Fit with n_components=2.")
+        names, codes = encode_labels(self.labels, len(self.embedding))
+        self.ax_ = ax = _axes(ax)
+        self.figure_, points = ax.figure, self.embedding[:, :2]
+        for code, name in enumerate(names):
+            ax.scatter(
+                *points[codes == code].T, s=14, alpha=0.7, lw=0, label=str(name), **_style(code)
+            )
+        if self.forces is not None:
+            lengths = np.linalg.norm(self.forces[:, :2], axis=1)
+            shown = np.flatnonzero(lengths > 0)[:: 1 + (len(points) - 1) // MAX_ARROWS]
+            arrows = self.forces[shown, :2] / lengths[shown, None]
+            ax.quiver(*points[shown].T, *arrows.T, angles="xy", scale=28, width=0.003, color="0.2")
+        ax.set(xlabel="Component 1", ylabel="Component 2")
+        ax.set_aspect("equal", adjustable="datalim")
+        if len(names) <= MAX_LEGEND:
+            ax.legend(title="Class", markerscale=2, loc="center left", bbox_to_anchor=(1, 0.5))
+        return self
+
+
+@dataclass(eq=False)
+class MetricDisplay:
+    """M and its spectrum, and the leading components as images if the inputs are pixels."""
+
+    M: Array
+    components: Array
+    image_shape: tuple[int, int] | None = None
+
+    @classmethod
+    def from_estimator(
+        cls, learner: Any, *, image_shape: tuple[int, int] | None = None, ax: Any = None
+    ) -> Self:
+        """Plot a fitted learner's matrix; ``image_shape`` adds up to nine components."""
+        return cls(learner.M_, learner.components_, image_shape).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on two axes, or on three with an ``image_shape``."""
+        if self.image_shape is not None and np.prod(self.image_shape) != len(self.M):
+            raise ValueError(f"image_shape={self.image_shape} must have {len(self.M)} pixels.")
+        self.ax_ = ax = _axes(ax, 2 if self.image_shape is None else 3)
+        self.figure_ = ax[0].figure
+        reach = np.quantile(np.abs(self.M), 0.995) or np.abs(self.M).max()
+        image = ax[0].imshow(self.M, cmap="RdBu_r", vmin=-reach, vmax=reach)
+        ax[0].set(title="M", xlabel="Input", ylabel="Input")
+        self.figure_.colorbar(image, ax=ax[0], shrink=0.8, extend="both")
+        spectrum = np.linalg.svd(self.components, compute_uv=False) ** 2
+        ax[1].semilogy(1 + np.arange(len(spectrum)), spectrum, ".-", color=COLORS[0])
+        ax[1].set(title="Spectrum of M", xlabel="Rank", ylabel="Eigenvalue")
+        if self.image_shape is not None:
+            ax[2].imshow(
+                _mosaic(self.components[:9], *self.image_shape), cmap="RdBu_r", vmin=-1, vmax=1
+            )
+            ax[2].set(title="Leading components, row by row", facecolor="0.4", xticks=[], yticks=[])
+        return self
+
+
+def _mosaic(components: Array, height: int, width: int) -> Array:
+    tiles = np.full((3 * -(-len(components) // 3), height + 1, width + 1), np.nan)
+    scaled = components / np.abs(components).max(axis=1, keepdims=True)
+    tiles[: len(components), :-1, :-1] = scaled.reshape(-1, height, width)
+    return np.block([list(row) for row in tiles.reshape(-1, 3, height + 1, width + 1)])[:-1, :-1]
+
+
+@dataclass(eq=False)
+class SimilarityDisplay:
+    """Histograms of the similarities of same and of different pairs, and the threshold."""
+
+    similarities: Array
+    same: Array
+    threshold: float | None = None
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
+        """Plot pairs X with labels y under a ``PairVerifier``, or pairs of vectors under a learner."""
+        if isinstance(estimator, PairVerifier):
+            scores, threshold = (
+                estimator.decision_function(X) + estimator.threshold_,
+                estimator.threshold_,
+            )
+        else:
+            scores, threshold = (
+                estimator.pair_similarity(*check_vector_pairs(X).swapaxes(0, 1)),
+                None,
+            )
+        return cls(scores, check_pair_labels(y, len(scores)), threshold).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on one axes."""
+        self.ax_ = ax = _axes(ax)
+        self.figure_, bins = ax.figure, np.histogram_bin_edges(self.similarities, 40)
+        for kind, name, hatch in ((True, "Same", None), (False, "Different", "//")):
+            look = {
+                "color": COLORS[not kind],
+                "hatch": hatch,
+                "alpha": 0.6,
+                "histtype": "stepfilled",
+            }
+            ax.hist(self.similarities[self.same == kind], bins, label=name, **look)
+        if self.threshold is not None:
+            ax.axvline(self.threshold, color="k", ls="--", label=f"Threshold {self.threshold:.2f}")
+        ax.set(xlabel="Similarity", ylabel="Pairs")
+        ax.legend()
+        return self
+
+
+@dataclass(eq=False)
+class SearchDisplay:
+    """The best validation score at each value of one setting, for each kind of candidate.
+
+    A hollow marker is a candidate that left the race early: its score rests on fewer folds.
+    """
+
+    results: dict[str, list[Any]]
+    setting: str = "reg"
+
+    @classmethod
+    def from_estimator(cls, learner: Any, *, setting: str = "reg", ax: Any = None) -> Self:
+        """Plot a learner's search against ``"reg"``, ``"gamma"`` or ``"n_components"``."""
+        check_is_fitted(learner)
+        return cls(learner.search_results_, setting).plot(ax)
+
+    def _curves(self) -> dict[str, dict[float, tuple[int, float]]]:
+        setting = check.choice("setting", self.setting, ("reg", "gamma", "n_components"))
+        stage = "gamma" if setting == "gamma" else "final"
+        curves: dict[str, dict[float, tuple[int, float]]] = defaultdict(dict)
+        columns: Sequence[list[Any]] = [
+            self.results[c] for c in ("stage", "params", "n_folds", "score")
+        ]
+        for name, params, n_folds, score in zip(*columns, strict=True):
+            if name == stage and not check.is_auto(value := params.get(setting, "auto")):
+                kind = params.get("solver", "start") + ", standardised" * params["standardize"]
+                curves[kind].setdefault(value, (n_folds, score))  # the table is best first
+        if not curves:
+            raise ValueError(f"The search did not try {setting}. Fit with it at 'auto'.")
+        return curves
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on one axes."""
+        curves = self._curves()
+        self.ax_ = ax = _axes(ax)
+        self.figure_ = ax.figure
+        most = max(n_folds for curve in curves.values() for n_folds, _ in curve.values())
+        for index, (kind, curve) in enumerate(sorted(curves.items())):
+            values, n_folds, scores = np.array([(v, *curve[v]) for v in sorted(curve)]).T
+            ax.plot(values, scores, label=kind, mfc="white", **_style(index))
+            ax.plot(values[n_folds == most], scores[n_folds == most], ls="", **_style(index))
+        ax.set(xlabel=self.setting, ylabel="Validation score", xscale="log")
+        ax.legend(title="Hollow: scored on fewer folds")
+        return self

@@ -1,0 +1,63 @@
+"""One small model of each kind. Run this file to write the fixtures of a *new* format."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from support import blobs
+
+import similarity_learn as sl
+from similarity_learn._container import FORMAT
+
+X, y = blobs(sizes=(8, 6, 10), width=4)
+LONG = blobs(sizes=(150, 150), width=4)
+FRAME = pd.DataFrame(X, columns=["a", "b", "ç", "d"])
+NAMES = np.array(["x", "yy", "ž"], dtype=object)[y]
+PAIRS, SAME = sl.draw_pairs(y, 60)
+START = {"reg": 0.1, "blend": {"whitened": 1}}
+
+MODELS = {
+    "csml": lambda: sl.CSML(reg=0.1, solver="ratio_trace", class_weight={"x": 2}).fit(FRAME, NAMES),
+    "stream": lambda: (
+        sl.CSML(unknown_label=np.nan, **START)
+        .partial_fit(LONG[0], np.r_[np.nan, LONG[1][1:]])
+        .partial_fit(sparse.csr_array(X), y)
+    ),
+    "kernel": lambda: sl.KernelCSML(
+        3,
+        kernel="poly",
+        kernel_params={"degree": 2},
+        gamma=0.1,
+        n_landmarks=8,
+        standardize=True,
+        **START,
+    ).fit(X, y),
+    "iem": lambda: sl.IEMMetricLearner(2, gamma=0.1, **START).fit(X, NAMES),
+    "classifier": lambda: sl.GeneralizedCorrelationClassifier(3, np.diag([1, 2, 3, 0])).fit(
+        FRAME, NAMES
+    ),
+    "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
+}
+
+
+def outputs(model):
+    """Everything that the model can do, as arrays. A model that streams goes on streaming."""
+    rows = FRAME if hasattr(model, "feature_names_in_") else X
+    if isinstance(model, sl.PairVerifier):
+        return {"decision": model.decision_function(PAIRS)}
+    if hasattr(model, "predict"):
+        return {"shares": model.predict_proba(rows), "right": 1.0 * (model.predict(rows) == NAMES)}
+    found = {"embedding": np.asarray(model.transform(rows)), "similarity": model.similarity(rows)}
+    if hasattr(model, "forces"):
+        return found | {"forces": np.stack(model.forces(rows, NAMES)), "energies": model.energies_}
+    labels = NAMES if rows is FRAME else y
+    return found | {"continued": model.partial_fit(rows[:9], labels[:9]).similarity(rows)}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "fixtures" / f"format{FORMAT}"
+    folder.mkdir(parents=True)  # the fixtures of a released format are never rewritten
+    for name, build in MODELS.items():
+        sl.save(model := build(), folder / f"{name}.simlearn")
+        np.savez(folder / f"{name}.npz", **outputs(model))
