@@ -13,6 +13,7 @@ from support import assert_close, blobs, every_pair, held_out_error
 
 from similarity_learn import GeneralizedCorrelationClassifier, IEMMetricLearner
 from similarity_learn._core.dataset import Dataset
+from similarity_learn._core.neighbors import Points, nearest_edges, tree_edges
 from similarity_learn._core.optimizer import Loss, Objective, _Memory
 from similarity_learn._core.rows import Rows
 from similarity_learn._inputs import links_from_pairs
@@ -208,3 +209,11 @@ def test_a_width_at_which_every_potential_underflows(neighbors):
 def test_every_pair_equals_the_labels(neighbors):
     model = learner(n_neighbors=neighbors)
     assert_close(clone(model).fit(X, **every_pair(y)).M_, model.fit(X, y).M_, 1e-5)
+
+
+@pytest.mark.parametrize("same", [True, False, None])
+def test_trees_find_the_same_neighbours_as_comparing_all_rows(same):
+    Y, classes = blobs(sizes=(40, 1, 3, 30, 9), width=2)
+    classes[classes == 4] = -1
+    found = tree_edges(Y, classes, 4, same), nearest_edges(Points(Rows(Y)), classes, 4, same)
+    assert_close(*(np.array(sorted(zip(*edges, strict=True))) for edges in found), 1e-12)

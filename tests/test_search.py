@@ -109,6 +109,14 @@ def test_copies_of_a_row_stay_on_one_side_and_folds_are_bounded():
         assert set(y[fold.train.rows.positions]) == {0, 1, 2}
 
 
+def test_unseen_classes_is_never_silently_ignored():
+    X, y = blobs()
+    with pytest.raises(ValueError, match="makes its own folds"):
+        CSML(unseen_classes=True).fit(X, y, groups=y)
+    with pytest.warns(UserWarning, match="at least four"):
+        CSML(unseen_classes=True, cv=2).fit(X, y)
+
+
 def test_unseen_classes_are_held_out_whole():
     X, y = blobs(sizes=(6,) * 9)
     folds = make_folds(dataset(X, y), Plan(100, unseen_classes=True))

@@ -145,3 +145,16 @@ def row(*cells):
     texts = [f"{c:.3g}" if isinstance(c, float | np.floating) and c < 1000 else c for c in cells]
     texts = [f"{c:,.0f}" if isinstance(c, float | np.floating) else str(c) for c in texts]
     print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def progress(steps, label, total):
+    """Show a bar on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(steps, label, total, leave=False, disable=None)
+
+
+def save_figure(figure, name, arguments):
+    arguments.figures.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path := arguments.figures / f"{name}.png", dpi=80)
+    print(f"\nWrote {path}")

@@ -137,15 +137,11 @@ def _full_mnist(arguments, name):
     A, a, B, b = mnist(arguments, dtype=np.float32)
     gamma, m = scale_gamma(A), 400 if arguments.quick else 4000
     nearest = GeneralizedCorrelationClassifier()
-    blend = {"flat": True, "whitened": 0.3, "identity": 1}
     model = {
         "default": make_pipeline(KernelCSML(n_landmarks=m), nearest),
         "fixed": make_pipeline(
             KernelCSML(9, solver="ratio_trace", reg=0.01, gamma=gamma, n_landmarks=3 * m // 4),
             nearest,
-        ),
-        "accurate": make_pipeline(
-            KernelCSML(256, reg=0.01, blend=blend, gamma=2 * gamma, n_landmarks=m), nearest
         ),
         "nystroem": make_pipeline(
             Nystroem(gamma=gamma, n_components=3 * m // 4, random_state=0),
@@ -163,7 +159,6 @@ def full_mnist(arguments):
     header("All of MNIST, float32", "Fit + predict, s", "Error, %", "Peak of the process, MB")
     for key, name in {
         "default": "`KernelCSML(n_landmarks=4000)`, with its search",
-        "accurate": "`KernelCSML`, fixed blend, 4,000 landmarks",
         "fixed": "`KernelCSML`, fixed ratio trace, 3,000 landmarks",
         "nystroem": "`Nystroem` + LDA, 3,000 landmarks",
         "svc": "`SVC(C=10)`",

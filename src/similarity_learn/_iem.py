@@ -50,9 +50,9 @@ class IEMMetricLearner(KernelLearner):
     mu : float, default=0.4
         The share, from 0 to 1, of pushing against pulling (Eq. 9).
     width : float, default=None
-        The 2σ² of the potential. None takes d / (2d + 8) of the start's total variance, which is
+        The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance, which is
         1 for a named ``init``.
-    tether : float, default=0.05
+    tether : float, default=0.1
         Penalty on moving away from the start, which prevents overfitting. The paper has none.
     init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
         The start: the blend of ``KernelCSML``, kernel PCA, random directions, or components
@@ -111,7 +111,7 @@ class IEMMetricLearner(KernelLearner):
         n_neighbors: Any = (3, 3),
         mu: float = 0.4,
         width: float | None = None,
-        tether: float = 0.05,
+        tether: float = 0.1,
         init: Any = "discriminant",
         reg: float | str = "auto",
         blend: Any = "auto",
@@ -177,7 +177,7 @@ class IEMMetricLearner(KernelLearner):
         else:
             space, start, spread = self._fresh_start(features, data, distinct, target)
             resume, d = start, start.shape[1]
-            width = width or _variance(space, start) * d / (2 * d + 8)
+            width = width or _variance(space, start) * 0.75 * d / (d + 4)
         large = len(distinct) * space.basis.rank > SINGLE_PRECISION_ENTRIES
         scores = space.scores(np.float32 if large else np.float64)
         objective = Objective(neighbors, mu, width, tether)

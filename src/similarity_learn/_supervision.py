@@ -85,13 +85,16 @@ def require_classes(n_rows: int, weights: Array) -> None:
 
 def with_cv(plan: Plan, cv: Any, data: Dataset) -> Plan:
     """Add the user's number of folds, splitter or splits to the plan."""
-    if cv is None or isinstance(cv, Integral):
-        return replace(plan, n_folds=_parameters.integer("cv", cv, least=2, also=[None]))
-    if plan.unseen_classes:
+    counted = cv is None or isinstance(cv, Integral)
+    if plan.unseen_classes and (data.groups is not None or not counted):
         raise ValueError(
-            "unseen_classes=True makes its own folds. Leave cv at None or a number, or unset it "
-            "and pass a group splitter with groups=y."
+            "unseen_classes=True makes its own folds. Pass no groups, and leave cv at None or a "
+            "number; or unset it, and pass groups that keep each class whole."
         )
+    if plan.unseen_classes and 0 < data.n_present < 4:
+        _parameters.warn_unused("unseen_classes", "holding classes out takes at least four")
+    if counted:
+        return replace(plan, n_folds=_parameters.integer("cv", cv, least=2, also=[None]))
     n = len(data)
     splits = check_cv(cv).split(np.empty((n, 1)), data.classes, data.groups)
     try:

@@ -25,7 +25,7 @@ __all__ = ["EmbeddingDisplay", "MetricDisplay", "SearchDisplay", "SimilarityDisp
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 MARKERS = "os^vDP*X<>"
 MAX_LEGEND = 20
-MAX_ARROWS = 300
+MAX_ARROWS = 150
 
 
 def _axes(ax: Any, count: int = 1) -> Any:
@@ -58,7 +58,7 @@ class EmbeddingDisplay:
         """Plot the rows X as a fitted learner maps them.
 
         With ``forces``, arrows show the direction of an ``IEMMetricLearner``'s net force on up to
-        300 rows.
+        150 rows.
         """
         if forces and not hasattr(learner, "forces"):
             raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
@@ -84,6 +84,9 @@ class EmbeddingDisplay:
         ax.set(xlabel="Component 1", ylabel="Component 2")
         ax.set_aspect("equal", adjustable="datalim")
         if len(names) <= MAX_LEGEND:
+            box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "lw": 0}
+            for code, name in enumerate(names):
+                ax.text(*np.median(points[codes == code], axis=0), name, ha="center", bbox=box)
             ax.legend(title="Class", markerscale=2, loc="center left", bbox_to_anchor=(1, 0.5))
         return self
 

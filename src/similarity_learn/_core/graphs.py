@@ -117,8 +117,11 @@ class TiledGraph:
 
     def multiply(self, features: Rows, scale: Array) -> Products:
         for rows, columns, squared, joined in self.tiles():
-            weights = np.zeros_like(squared)
-            weights[joined] = edge_weights(squared[joined], self.rule)
+            if callable(self.rule.weights):  # it is shown the edges only
+                weights = np.zeros_like(squared)
+                weights[joined] = edge_weights(squared[joined], self.rule)
+            else:
+                weights = edge_weights(squared, self.rule) * joined
             yield rows, _combine(weights, columns, features, scale)
 
 
@@ -133,7 +136,7 @@ def degrees(graph: Graph, weights: Array) -> Array:
 def edge_weights(squared: Array, rule: GraphRule) -> Array:
     """Weight edges by their squared lengths."""
     if not callable(rule.weights):
-        return np.exp(squared / -rule.width) if rule.width else np.ones(len(squared))
+        return np.exp(squared / -rule.width) if rule.width else np.ones_like(squared)
     weights = np.asarray(rule.weights(squared), dtype=np.float64)
     if weights.shape != squared.shape or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
@@ -169,6 +172,8 @@ def _distance_graph(points: Points, classes: Array, same: bool, rule: GraphRule)
         squared = nearest_edges(points, classes, DEFAULT_NEIGHBORS, same).squared
         rule = replace(rule, radius=float(np.sqrt(np.median(squared))) if len(squared) else 0.0)
     graph = TiledGraph(points, classes, same, rule)
+    if rule.kind == "global" and (rule.width or callable(rule.weights)):
+        return graph
     room = working_bytes() // (4 * EDGE_BYTES) if rule.kind == "epsilon" else -1
     parts, total, count = [], 0.0, 0
     for rows, columns, squared, joined in graph.tiles():

@@ -8,9 +8,13 @@ from scipy import sparse
 from .arrays import Array, Matrix
 from .dataset import Dataset
 from .energy import Field, GlobalField, LocalField, class_alpha, edge_squares
-from .neighbors import Edges, Points, join_edges, nearest_edges
+from .neighbors import Edges, Points, join_edges, nearest_edges, tree_edges
 from .ordering import turns
 from .rows import Rows
+
+# Trees, one for each class, beat comparing all rows only within these bounds.
+TREE_DIMENSIONS = 4
+TREE_ROWS_PER_CLASS = 100
 
 # (k_s, k_f); or one k_total for the nearest rows of any class; or None for all rows
 Neighbors = tuple[int, int] | int | None
@@ -21,7 +25,7 @@ def training_field(Y: Array, data: Dataset, neighbors: Neighbors) -> Field:
     if neighbors is None:
         return GlobalField(data.classes, data.classes, data.weights)
     if data.links is None:
-        edges = _nearest(Points(Rows(Y)), data.classes, neighbors)
+        edges = _nearest(Y, data.classes, neighbors)
         return _field(edges, data.classes, data.classes, data.weights, data.weights)
     # A row's neighbours are the nearest of the rows that it was paired with.
     similar, dissimilar = data.links
@@ -53,7 +57,7 @@ def query_field(
     if neighbors is None:
         return GlobalField(classes, gallery_classes, weights)
     more = neighbors + 1 if isinstance(neighbors, int) else (neighbors[0] + 1, neighbors[1])
-    points = Points(Rows(np.vstack([Z, Y])))
+    points = np.vstack([Z, Y])
     source, target, squared = _nearest(points, np.r_[gallery_classes, classes], more, len(Z))
     source = source - len(Z)
     # One spare neighbour was found; it replaces the twin, or is dropped.
@@ -65,10 +69,11 @@ def query_field(
     return _field(edges, classes, gallery_classes, np.where(twins < 0, 1, weights[twins]), weights)
 
 
-def _nearest(points: Points, classes: Array, k: tuple[int, int] | int, split: int = 0) -> Edges:
-    if isinstance(k, int):
-        return nearest_edges(points, classes, k, None, split)
-    kinds = zip(k, (True, False), strict=True)
+def _nearest(Y: Array, classes: Array, k: tuple[int, int] | int, split: int = 0) -> Edges:
+    kinds = [(k, None)] if isinstance(k, int) else [(k[0], True), (k[1], False)]
+    if not split and Y.shape[1] <= TREE_DIMENSIONS and classes.max() < len(Y) / TREE_ROWS_PER_CLASS:
+        return join_edges([tree_edges(Y, classes, count, same) for count, same in kinds])
+    points = Points(Rows(Y))
     return join_edges([nearest_edges(points, classes, count, same, split) for count, same in kinds])
 
 

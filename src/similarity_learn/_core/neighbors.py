@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 from sklearn.utils.extmath import row_norms
 
 from .arrays import Array, Matrix, dense, inner, origin_near, squared_distances, subtract, unit_rows
@@ -107,6 +108,21 @@ def nearest_edges(
         row, place = np.nonzero(np.isfinite(rounded))
         column = chosen[row, place]
         parts.append(Edges(rows[row], columns[column], squared[row, column]))
+    return join_edges(parts)
+
+
+def tree_edges(Y: Array, classes: Array, k: int, same: bool | None) -> Edges:
+    """Do as ``nearest_edges`` in n log n time, for few dimensions and classes."""
+    known, parts = np.flatnonzero(classes >= 0), []
+    groups = np.zeros_like(classes) if same is None else classes
+    for group in np.unique(groups[known]):
+        member = groups[known] == group
+        rows, gallery = known[member], known[~member if same is False else member]
+        count = min(k + (same is not False), len(gallery))  # one spare, for the row itself
+        lengths, found = KDTree(Y[gallery]).query(Y[rows], list(range(1, count + 1)))
+        others = gallery[found] != rows[:, None]
+        row, place = np.nonzero(others & (others.cumsum(axis=1) <= k))
+        parts.append(Edges(rows[row], gallery[found[row, place]], lengths[row, place] ** 2))
     return join_edges(parts)
 
 

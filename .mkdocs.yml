@@ -1,0 +1,39 @@
+site_name: similarity-learn
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Which learner: index.md
+  - Guide:
+      - Classify and cluster: classify.md
+      - Kernels and pictures: kernels.md
+      - Verify and retrieve: pairs.md
+      - Large data: scale.md
+      - Stored models: storage.md
+      - From metric-learn or NCA: migrating.md
+      - Troubleshooting: troubleshooting.md
+  - Reference:
+      - API: reference.md
+      - Mathematics: mathematics.md
+      - Benchmarks: benchmarks.md
+      - The papers' experiments: papers.md
+      - Architecture: architecture.md
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            merge_init_into_class: true
+            filters: ["!^_"]
+            heading_level: 3
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false

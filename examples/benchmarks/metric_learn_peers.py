@@ -1,0 +1,54 @@
+"""LMNN, ITML and Xing's MMC on the papers' splits.
+
+metric-learn needs an environment of its own: pip install metric-learn "scikit-learn==1.7.*" tqdm
+"""
+
+import warnings
+
+import numpy as np
+from common import header, model_error, progress, row, run, seconds
+from metric_learn import LMNN, ITML_Supervised, MMC_Supervised
+from protocols import COMPARED, ISOLET_WIDTHS, chen_splits, liu_splits, preprocessed
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+
+ITERATIONS = 50
+
+
+def peers():
+    return {
+        "LMNN": LMNN(n_neighbors=3, max_iter=ITERATIONS, learn_rate=1e-4, random_state=0),
+        "ITML": ITML_Supervised(n_constraints=1000, max_iter=ITERATIONS, random_state=0),
+        "MMC": MMC_Supervised(n_constraints=1000, max_iter=ITERATIONS, random_state=0),
+    }
+
+
+def measure(peer, width, splits):
+    """Return the error, by the better of two matchings on the test set, and the fit's time."""
+    results = []
+    for data in splits:
+        model = make_pipeline(PCA(min(width, len(data[0]) - 1), random_state=0), peer)
+        with warnings.catch_warnings(action="ignore"):
+            time = seconds(lambda model=model, data=data: model.fit(*data[:2]))
+            results.append([*(model_error(model, *data, m) for m in ("cosine", "euclidean")), time])
+    *errors, time = np.mean(results, axis=0)
+    return f"{min(errors):.1f} ({time:.1f} s)"
+
+
+def chen(arguments):
+    header("Error, %, after PCA to 100", *(f"{name} {size}" for name, size in COMPARED.items()))
+    splits = [
+        [preprocessed(*s) for s in chen_splits(*cell, arguments)] for cell in COMPARED.items()
+    ]
+    for name, peer in progress(peers().items(), "peers", 3):
+        row(name, *(measure(peer, 100, cell) for cell in splits))
+
+
+def liu(arguments):
+    header("Isolet, error, %, after PCA to d", *(f"d = {d}" for d in ISOLET_WIDTHS))
+    splits = list(liu_splits("isolet", arguments))
+    row("LMNN", *(measure(peers()["LMNN"], d, splits) for d in ISOLET_WIDTHS))
+
+
+if __name__ == "__main__":
+    run(__doc__, {"chen": chen, "liu": liu})
