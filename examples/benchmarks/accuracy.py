@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 from common import error, header, load, model_error, official_split, per_class_split, row, run
+from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.cluster import kmeans_plusplus, KMeans
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import NeighborhoodComponentsAnalysis

@@ -50,8 +50,8 @@ class IEMMetricLearner(KernelLearner):
     mu : float, default=0.4
         The share, from 0 to 1, of pushing against pulling (Eq. 9).
     width : float, default=None
-        The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance, which is
-        1 for a named ``init``.
+        The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance,
+        which is 1 for a named ``init``.
     tether : float, default=0.1
         Penalty on moving away from the start, which prevents overfitting. The paper has none.
     init : {"discriminant", "pca", "random"} or array-like, default="discriminant"

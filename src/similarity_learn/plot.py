@@ -144,7 +144,7 @@ class SimilarityDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
-        """Plot pairs X with labels y under a ``PairVerifier``, or pairs of vectors under a learner."""
+        """Plot labelled pairs under a ``PairVerifier``, or pairs of vectors under a learner."""
         if isinstance(estimator, PairVerifier):
             scores, threshold = (
                 estimator.decision_function(X) + estimator.threshold_,
