@@ -193,7 +193,8 @@ def test_a_warm_start_continues(n_landmarks):
     before = model.transform(X)
     assert_close(model.set_params(max_iter=0).fit(X, y).transform(X), before)
     assert model.set_params(max_iter=100).fit(X, y).objective_history_[0] > reached
-    assert model.fit(X[:30], y[:30]).transform(X).shape == (45, 2)
+    G = model.similarity(X)
+    assert_close(model.set_params(max_iter=0).fit(X[:9], y[:9]).similarity(X), G)
     with pytest.raises(ValueError, match="n_components has changed"):
         model.set_params(n_components=3).fit(X, y)
 
@@ -217,3 +218,22 @@ def test_trees_find_the_same_neighbours_as_comparing_all_rows(same):
     classes[classes == 4] = -1
     found = tree_edges(Y, classes, 4, same), nearest_edges(Points(Rows(Y)), classes, 4, same)
     assert_close(*(np.array(sorted(zip(*edges, strict=True))) for edges in found), 1e-12)
+
+
+def test_a_weighted_row_counts_as_that_many_rows_in_the_energies():
+    weights = 1 + np.arange(len(y)) % 3
+    model = learner(n_neighbors=(50, 50), max_iter=0).fit(X, y, weights)
+    G, same = (model.similarity(X) - np.eye(len(y))) * weights / weights.sum(), y[:, None] == y
+    shares = np.bincount(y, weights) / weights.sum()
+    assert_close(model.energies_, np.c_[(G * same).sum(1), (G * ~same).sum(1)])
+    assert_close(model.alpha_, np.minimum(1 - 2 * shares[y] + shares @ shares, 1))
+
+
+def test_a_warm_start_continues_on_a_precomputed_kernel():
+    model = learner(kernel="precomputed", gamma="auto", warm_start=True).fit(X @ X.T, y)
+    assert_close(model.transform(X @ X.T), model.set_params(max_iter=0).fit_transform(X @ X.T, y))
+
+
+def test_the_scale_of_the_weights_changes_no_force():
+    fits = [learner(max_iter=0).fit(X, y, np.full(45, weight)) for weight in (1, 0.01)]
+    assert_close(*(np.stack(model.forces(X + 0.1, y)) for model in fits))

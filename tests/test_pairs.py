@@ -1,6 +1,7 @@
 """Learning from pairs, graphs and partial labels."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 from scipy import sparse
@@ -45,6 +46,9 @@ def test_weighted_pairs_and_given_graphs_are_the_two_graphs():
     W = reference.algorithm_1(X.T @ (delta + delta.T) @ X, X.T @ X, 4)[1]
     model = CSML(4, solver="orthogonal", reg=0, center=False)
     model.fit(X, pairs=pairs, pair_labels=same, pair_weight=weights)
+    ridged = clone(model).set_params(reg=1)
+    fits = [clone(ridged).fit(X, pairs=pairs, pair_weight=s * weights).M_ for s in (1, 1e-3)]
+    assert_close(*fits)
     assert_same_rows_up_to_sign(model.components_, W)
     assert_same_rows_up_to_sign(model.fit(X, graphs=graphs).components_, W)
 
@@ -136,7 +140,7 @@ def test_bad_supervision_is_refused(kind, given, message):
 
 @pytest.mark.parametrize("params", [PAPER, BLEND, PAPER | {"weights": "gaussian"}], ids=str)
 @pytest.mark.parametrize("width", [6, 60])
-@pytest.mark.parametrize("unknown", [-1, np.nan])
+@pytest.mark.parametrize("unknown", [-1, np.nan, pd.NA])
 def test_unknown_rows_are_rows_without_edges(params, width, unknown):
     rows, known = blobs(width=width)[0], np.arange(45) < 30
     model = CSML(unknown_label=unknown, **params).fit(rows, np.where(known, y, unknown))

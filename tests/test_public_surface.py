@@ -22,7 +22,7 @@ def surface():
     for module in (similarity_learn, retrieval, plot):
         for name in module.__all__:
             item, title = getattr(module, name), f"{module.__name__.split('.')[-1]}.{name}"
-            if inspect.isclass(item) and issubclass(item, Warning):
+            if inspect.ismodule(item) or (inspect.isclass(item) and issubclass(item, Warning)):
                 yield title
                 continue
             yield from describe(title, item)

@@ -1,10 +1,12 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn import config_context
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -58,6 +60,8 @@ def test_top_k_ranks_by_the_learners_similarity(kind, k):
     queries = blobs(seed=1)[0]
     full = pipeline[1].similarity(pipeline[0].transform(queries), pipeline[0].transform(X))
     similarities, rows = top_k(queries, X, k=k, learner=pipeline)
+    wrapped = make_pipeline(FrozenEstimator(pipeline[:2]))
+    assert_array_equal(top_k(queries, X, k=k, learner=wrapped)[1], rows)
     assert_array_equal(rows, np.argsort(-full, 1)[:, :k])
     assert_close(similarities, np.take_along_axis(full, rows, 1))
 
@@ -97,6 +101,7 @@ def test_a_large_gallery_needs_neither_the_whole_matrix_nor_a_cut_off():
         (lambda: top_k(X, k=90), "exceeds the 89"),
         (lambda: precision_at_k(X, y, k=0), "k must be"),
         (lambda: top_k(X, X[:, :2]), "features"),
+        (lambda: top_k(pd.DataFrame(X), pd.DataFrame(X).iloc[:, ::-1]), "columns"),
         (lambda: top_k(X * np.nan), "NaN"),
     ],
 )

@@ -139,3 +139,26 @@ def test_what_was_not_kept_cannot_be_continued_or_searched():
         CSML(**PAPER).fit(X, pairs=[[0, 1]]).partial_fit(X, y)
     with pytest.raises(ValueError, match="no sample"):
         CSML(**PAPER).partial_fit(X, y).set_params(reg="auto").transform(X)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gamma": 9},
+        {"kernel": "laplacian"},
+        {"n_landmarks": 5},
+        {"standardize": True},
+        {"landmarks": X[:9]},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_inputs_cannot_change_under_a_stream(change):
+    model = KernelCSML(gamma=0.1, **PAPER).fit(X[:30], y[:30]).set_params(**change)
+    with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
+        model.partial_fit(X, y)
+
+
+def test_an_unlabelled_batch_does_not_hide_the_kind_of_the_labels():
+    model = CSML(unknown_label=np.nan, **PAPER).partial_fit(X[:9], y[:9].astype(str))
+    with pytest.raises(ValueError, match="mix"):
+        model.partial_fit(X[:1], [np.nan]).partial_fit(X, y)

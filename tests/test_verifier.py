@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import config_context
@@ -48,6 +49,15 @@ def test_vectors_and_row_numbers_agree_and_labels_come_back_as_given():
         vectors.predict(X[NEW]), np.where(indexed.decision_function(X[NEW]) > 0, 1, -1)
     )
     assert_close(indexed.learner_.mean_, X[np.unique(PAIRS)].mean(0))
+
+
+def test_the_names_of_the_rows_reach_the_learner():
+    frame = pd.DataFrame(X).add_prefix("x")
+    verifier = PairVerifier(LEARNER, rows=frame).fit(PAIRS, SAME)
+    frozen = PairVerifier(FrozenEstimator(verifier.learner_), rows=frame).fit(PAIRS, SAME)
+    assert frozen.score(X[PAIRS], SAME) > 0.95
+    with pytest.raises(ValueError, match="same order"):
+        verifier.learner_.similarity(frame.iloc[:, ::-1])
 
 
 def test_each_criterion_is_met_on_the_pairs_that_set_the_threshold():
@@ -100,7 +110,7 @@ def test_too_few_identities_fall_back_to_held_out_pairs():
     pairs, same = draw_pairs(labels, 300)
     assert PairVerifier(LEARNER).fit(rows[pairs], same).score(rows[pairs], same) > 0.95
     with pytest.raises(ValueError, match="too few identities"):
-        list(IdentityKFold(5).split(pairs, same))
+        list(IdentityKFold(3).split(pairs, same))
 
 
 @pytest.mark.parametrize(

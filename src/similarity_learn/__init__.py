@@ -1,5 +1,6 @@
 """Learn how to compare things, with scikit-learn's interface."""
 
+from . import plot, retrieval
 from ._classifier import GeneralizedCorrelationClassifier
 from ._correlation import OneDimensionWarning
 from ._csml import CSML
@@ -21,5 +22,7 @@ __all__ = [
     "PairVerifier",
     "draw_pairs",
     "load",
+    "plot",
+    "retrieval",
     "save",
 ]

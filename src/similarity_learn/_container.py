@@ -27,6 +27,8 @@ DTYPES = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,5}|<[Mm]8\[\w{1,4}\
 
 def write(path: Path, content: Any, arrays: list[Array]) -> None:
     """Write the file whole under another name, then move it into place."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
     arrays = [np.asarray(a, a.dtype.newbyteorder("<"), order="C") for a in arrays]
     table = [{"dtype": a.dtype.str, "shape": a.shape} for a in arrays]
     header = json.dumps({"arrays": table, "content": content}, allow_nan=False).encode()

@@ -1,6 +1,7 @@
 """Information energy metric learning."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ from ._core.kernel_map import KernelMap
 from ._core.memory import require_memory
 from ._core.neighborhoods import Neighbors, query_field, training_field
 from ._core.neighbors import Points, nearest_edges
-from ._core.optimizer import Objective, maximise
+from ._core.optimizer import Objective, Outcome, maximise
 from ._core.rows import Rows
 from ._core.search import Request
 from ._core.solvers import signs
-from ._core.space import Options, Settings, Space, View, too_wide
+from ._core.space import Options, Settings, Space, too_wide
 from ._inputs import encode_labels, output_dtype
 from ._kernel_learner import MAX_SEARCH_ROWS, KernelLearner
 
@@ -156,51 +157,68 @@ class IEMMetricLearner(KernelLearner):
         self.verbose = verbose
 
     def _fit(self, data: Dataset, labels: Array) -> None:
-        neighbors, mu = (
-            _checked_neighbors(self.n_neighbors, data),
-            check.number("mu", self.mu, most=1),
+        objective = self._checked_objective(data)
+        max_iter, tol = (
+            check.integer("max_iter", self.max_iter, least=0),
+            check.number("tol", self.tol),
         )
-        width = check.number("width", self.width, positive=True, also=[None])
-        tether = check.number("tether", self.tether)
-        limits = check.integer("max_iter", self.max_iter, least=0), check.number("tol", self.tol)
         features = self._kernel_map(data, Options(seed=check.seed(self.random_state)))
-        size, cure = min(features.n_landmarks, len(data)), "Use fewer landmarks or rows."
-        require_memory(
-            len(data) * size / 2, f"Holding {size:,} features of {len(data):,} rows", cure
-        )
+        size = min(features.n_landmarks, len(data))
+        what = f"Holding {size:,} features of {len(data):,} rows"
+        require_memory(len(data) * size / 2, what, "Use fewer landmarks or rows.")
         distinct, target = data.weighted().merge()
 
-        if check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__():
-            space, spread = self._kept_space(features, distinct), False
+        warm = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        if warm:
+            space, exact = self._kept_space(features, distinct), False
             start, resume = (self._vectors(space, L) for L in (self._start, self.components_))
-            width = width or self.width_
         else:
-            space, start, spread = self._fresh_start(features, data, distinct, target)
+            space, start, exact = self._fresh_start(features, data, distinct, target)
             resume, d = start, start.shape[1]
-            width = width or _variance(space, start) * 0.75 * d / (d + 4)
+            self.width_ = _variance(space, start) * 0.75 * d / (d + 4)
+        self.width_ = objective.width or self.width_
+        self._objective, self._labels = replace(objective, width=self.width_), labels
+
         large = len(distinct) * space.basis.rank > SINGLE_PRECISION_ENTRIES
         scores = space.scores(np.float32 if large else np.float64)
-        objective = Objective(neighbors, mu, width, tether)
-        outcome = maximise(scores, space.basis, distinct, start, resume, objective, *limits)
-
-        directions = space.basis.directions(outcome.vectors).T
-        flips = signs(directions)
-        self.components_ = np.ascontiguousarray(directions * flips[:, None])
-        self._start = space.basis.directions(start * flips).T
-        self.mean_, self.n_components_, self.width_ = space.basis.mean, len(flips), width
+        outcome = maximise(
+            scores, space.basis, distinct, start, resume, self._objective, max_iter, tol
+        )
+        vectors, directions = outcome.vectors, space.basis.directions
+        if warm:  # what the new rows do not span stays as it was
+            self.components_ = self.components_ + directions(vectors - resume).T
+        else:
+            flips = signs(directions(vectors).T)
+            vectors, self._start = vectors * flips, directions(start * flips).T
+            self.components_ = np.ascontiguousarray(directions(vectors).T)
+        self.mean_, self.n_components_ = space.basis.mean, len(self.components_)
         self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
-        self._objective, self._labels = objective, labels
-        embedding = scores @ (outcome.vectors * flips).astype(scores.dtype)
-        self._describe_rows(embedding.astype(np.float64), data, distinct, target)
-        if spread:
+        embedding = (scores @ vectors.astype(scores.dtype)).astype(np.float64)
+        self._describe_rows(embedding, data, distinct, target)
+        if exact:
             self._list_every_row(data.weighted(), target, ("components_", "_start"))
+        self._report(outcome)
+
+    def _checked_objective(self, data: Dataset) -> Objective:
+        """Read the objective's parameters; a width of zero is still to be set."""
+        return Objective(
+            _checked_neighbors(self.n_neighbors, data),
+            check.number("mu", self.mu, most=1),
+            check.number("width", self.width, positive=True, also=[None]) or 0.0,
+            check.number("tether", self.tether),
+        )
+
+    def _report(self, outcome: Outcome) -> None:
         if outcome.inert and self.width is not None:
-            _warn(
-                f"At width={width:g} the potential has no slope between neighbours, so the result "
-                "is the start. Leave width unset, or bring it nearer to 0.3."
+            message = (
+                f"At width={self.width:g} the potential has no slope between neighbours, so the "
+                "result is the start. Leave width unset, or bring it nearer to 0.3."
             )
         elif not outcome.converged:
-            _warn(f"The energy was still rising at max_iter={self.max_iter}. Raise that, or tol.")
+            message = f"The energy was still rising at max_iter={self.max_iter}. Raise it, or tol."
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
     def _fresh_start(
         self, features: KernelMap, data: Dataset, distinct: Dataset, target: Array
@@ -261,17 +279,14 @@ class IEMMetricLearner(KernelLearner):
 
     def _kept_space(self, features: KernelMap, data: Dataset) -> Space:
         """Return the space of the fitted kernel and landmarks on new data."""
-        view = View(self.scale_ is not None, self.gamma_)
-        kept = {"n_components": self.n_components_, "kernel": self._kernel.name} | view._asdict()
-        changed = [
-            n for n, v in kept.items() if getattr(self, n) not in (v, "auto") and v is not None
-        ]
-        if changed or data.rows.width != self._n_columns:
-            raise ValueError(
-                f"warm_start continues the fitted model, but {(changed or ['the width of X'])[0]} "
-                "has changed. Set warm_start=False."
-            )
-        return features.space(data, self._landmark_rows(), self.scale_, self.gamma_)
+        self._require_unchanged(
+            n_components=self.n_components not in ("auto", self.n_components_),
+            n_features=data.rows.width != self._n_columns,
+        )
+        landmarks = self._landmark_rows()
+        if data.precomputed:
+            landmarks = Rows(data.rows.source, self.landmark_indices_)
+        return features.space(data, landmarks, self.scale_, self.gamma_)
 
     def _describe_rows(self, Y: Array, data: Dataset, distinct: Dataset, target: Array) -> None:
         """Keep the embedding of the distinct rows, and each given row's α and energies."""
@@ -338,10 +353,6 @@ class IEMMetricLearner(KernelLearner):
 
     def _squared_gaps(self, A: Array, B: Array, paired: bool) -> Array:
         return 1 - self._similarities(A, B, paired)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 def _variance(space: Space, vectors: Array) -> float:

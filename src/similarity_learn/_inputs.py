@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.pipeline import Pipeline
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -15,6 +16,10 @@ from ._core.rows import Rows
 
 def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
     """Return X as an array or a canonical CSR array, without converting or copying its numbers."""
+    if getattr(X, "ndim", 2) == 3 and X.shape[1] == 2:
+        raise ValueError(
+            f"X has shape {X.shape}, not rows. For pairs of vectors, use PairVerifier."
+        )
     if estimator is not None:  # the names only: scikit-learn reports bad values before the width
         validate_data(estimator, X, reset=reset, skip_check_array=True, ensure_2d=False)
     X = check_array(
@@ -50,6 +55,14 @@ def _check_finite(rows: Rows) -> None:
                 assert_all_finite(rows.raw(block), input_name="X")
 
 
+def transforming_part(model: Any) -> Any:
+    """Return a search's best model, and a pipeline without its final classifier."""
+    model = getattr(model, "best_estimator_", model)
+    return (
+        model[:-1] if isinstance(model, Pipeline) and not hasattr(model[-1], "transform") else model
+    )
+
+
 def output_dtype(*arrays: Matrix) -> type:
     return np.float32 if all(X.dtype == np.float32 for X in arrays) else np.float64
 
@@ -64,11 +77,12 @@ def encode_labels(y: Any, n_rows: int, unknown_label: Any = None) -> tuple[Array
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)} "
             "labels. Give one label per row."
         )
-    missing = _missing(y)
+    missing = missing_labels(y)
     unknown = np.zeros(n_rows, bool)
-    if unknown_label is not None:
+    if unknown_label is not None and missing_labels(np.array([unknown_label], dtype=object))[0]:
+        unknown = missing
+    elif unknown_label is not None:
         unknown[~missing] = y[~missing] == unknown_label
-        unknown |= missing & (unknown_label != unknown_label)
     if (missing & ~unknown).any():
         raise ValueError(
             "Input y contains NaN or missing labels. Drop those rows or, for a learner, "
@@ -98,7 +112,7 @@ def _unique(y: Array) -> tuple[Array, Array]:
     return labels, np.searchsorted(labels, y)
 
 
-def _missing(y: Array) -> Array:
+def missing_labels(y: Array) -> Array:
     if y.dtype == object:  # None, NaN, or pandas' NA, whose comparisons are not booleans
         same = (label is not None and label == label for label in y)
         return np.array([not (isinstance(s, bool | np.bool_) and s) for s in same], dtype=bool)
@@ -133,12 +147,23 @@ def weigh_classes(class_weight: Any, labels: Array, codes: Array, weights: Array
     return np.asarray(weights * np.r_[per_class, 1.0][codes])
 
 
+def require_known_keys(class_weight: Any, labels: Array) -> None:
+    """Refuse weights that look misspelt: some match no class, and some class has none."""
+    if isinstance(class_weight, Mapping):
+        keys, present = set(class_weight), set(labels.tolist())
+        if keys - present and present - keys:
+            raise ValueError(
+                f"class_weight names {(keys - present).pop()!r}, which is not a label in y. "
+                f"Use labels such as {labels.tolist()[0]!r}."
+            )
+
+
 def check_pair_indices(pairs: Any, n_rows: int) -> Array:
     checked = np.asarray(pairs)
     if checked.ndim != 2 or checked.shape[1] != 2 or len(checked) == 0:
         raise ValueError(
             f"pairs must have shape (n_pairs, 2) and hold row numbers; got shape {checked.shape}. "
-            "For pairs of vectors, use PairVerifier."
+            "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
         )
     if checked.dtype.kind not in "iuf" or (checked != np.round(checked)).any():
         raise ValueError("pairs must hold whole row numbers, counted from 0. Convert ids first.")
@@ -175,7 +200,7 @@ def links_from_pairs(pairs: Any, labels: Any, weights: Any, n_rows: int) -> Link
     pairs, same, weights = pairs[keep], same[keep], weights[keep]
     keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
     _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
-    weights = weights / listings[edge]
+    weights = weights / listings[edge] / (weights.mean() if len(weights) else 1)
     halves = (
         sparse.csr_array((weights[kind], tuple(pairs[kind].T)), shape=(n_rows, n_rows))
         for kind in (same, ~same)
@@ -199,4 +224,5 @@ def links_from_graphs(graphs: Any, n_rows: int) -> Links:
         matrix = sparse.csr_array(matrix, copy=True)
         upper = sparse.triu(matrix.maximum(matrix.T), k=1, format="csr")
         checked.append(upper + upper.T)
-    return Links(*checked)
+    weights = np.concatenate([graph.data for graph in checked])
+    return Links(*(graph / (weights.mean() if len(weights) else 1) for graph in checked))

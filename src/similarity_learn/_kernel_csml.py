@@ -191,6 +191,9 @@ class KernelCSML(KernelLearner, StreamingLearner):
         self._set_inputs(features, features.landmarks(distinct), scale, view.gamma)
         self.landmark_indices_ = None
 
+    def _continue_stream(self) -> None:
+        self._require_unchanged()
+
     def _stream_inputs(self) -> tuple[Callable[[Matrix], Rows], int]:
         return self._input_map(), len(self._landmark_rows())
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _parameters as check
-from ._core.arrays import Array, Matrix
+from ._core.arrays import Array, Matrix, same_rows
 from ._core.dataset import Dataset
 from ._core.kernel_map import KernelMap
 from ._core.kernels import NAMES, PARAMETERS, WITH_GAMMA, Kernel
@@ -111,6 +111,7 @@ class KernelLearner(Learner):
         self, features: KernelMap, landmarks: Rows, scale: Array | None, gamma: float | None
     ) -> None:
         self._kernel, self.gamma_, self.scale_ = features.kernel, gamma, scale
+        self._asked_landmarks = features.n_landmarks
         self.landmark_indices_ = None if landmarks is features.given else landmarks.positions
         self.landmarks_ = None if self._precomputed else landmarks.raw().copy()
 
@@ -133,6 +134,23 @@ class KernelLearner(Learner):
         self.mean_ = self.mean_[target]
         self.landmark_indices_ = data.rows.positions
         self.landmarks_ = None if self._precomputed else data.rows.raw().copy()
+
+    def _require_unchanged(self, **changes: bool) -> None:
+        """Refuse to continue a fit under parameters that contradict its inputs."""
+        kept, count = self._landmark_rows(), self.n_landmarks
+        given = None if self.landmarks is None else check_rows(self.landmarks)
+        changes |= {
+            "kernel": self._checked_kernel() != self._kernel,
+            "gamma": self.gamma_ is not None and self.gamma not in ("auto", self.gamma_),
+            "standardize": self.standardize not in ("auto", self.scale_ is not None),
+            "n_landmarks": not isinstance(count, str) and count != self._asked_landmarks,
+            "landmarks": given is not None and not same_rows(given, kept.source),
+        }
+        if changed := [name for name, differs in changes.items() if differs]:
+            raise ValueError(
+                f"{changed[0]} has changed since the fit that this call continues. Set it back, "
+                "or fit a clone."
+            )
 
     def _landmark_rows(self) -> Rows:
         if self.landmarks_ is None:  # only the column numbers of a precomputed kernel matter

@@ -19,7 +19,7 @@ from ._core.progress import reporting, track
 from ._core.rows import Rows
 from ._core.search import Request, choose
 from ._core.space import FeatureMap, Settings
-from ._inputs import check_rows, output_dtype
+from ._inputs import check_rows, output_dtype, require_known_keys
 from ._supervision import require_learnable, supervise, with_cv
 
 
@@ -85,9 +85,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             shared equally among its listings.
         pair_labels : array-like of shape (n_pairs,), default=None
             True or 1 for similar; False, 0 or -1 for dissimilar. None means all similar.
-            Without dissimilar pairs, all pairs that are not listed take their place.
+            Without dissimilar pairs, all pairs that are not listed take their place,
+            with unit weights.
         pair_weight : array-like of shape (n_pairs,), default=None
-            The weight of each pair's edge.
+            The weight of each pair's edge. These, and those of ``graphs``, are scaled to mean 1.
         graphs : pair of sparse matrices of shape (n_samples, n_samples), default=None
             The intrinsic and the penalty graph; the second may be None. An edge takes the
             larger of its two entries, and the diagonal is ignored.
@@ -107,6 +108,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def _fit_from(self, X: Any, y: Any, **supervision: Any) -> None:
         data, labels = self._dataset(X, y, reset=True, **supervision)
         require_learnable(data)
+        require_known_keys(self.class_weight, labels)
         self._fit(data, labels)
 
     def _dataset(self, X: Any, y: Any, reset: bool, **supervision: Any) -> tuple[Dataset, Array]:

@@ -109,9 +109,12 @@ class IdentityKFold(BaseCrossValidator):
             as one identity, which cannot know a person whose pairs do not connect.
         """
         splits = identity_splits(X, y, groups, self.get_n_splits(), check.seed(self.random_state))
-        if not all(len(train) and len(test) for train, test in splits):
+        kinds = np.zeros(len(X)) if y is None else np.asarray(y)
+        sides = [side for split in splits for side in split]
+        if any(len(np.unique(kinds[side])) < len(np.unique(kinds)) for side in sides):
             raise ValueError(
-                f"There are too few identities for {self.n_splits} folds. Lower n_splits."
+                f"There are too few identities for {self.n_splits} folds: each needs two, and "
+                "pairs of both kinds. Lower n_splits, or add identities."
             )
         yield from splits
 
@@ -127,7 +130,7 @@ def identity_splits(
     if np.shape(groups) != (len(X), 2):
         raise ValueError(
             f"groups must hold the two identities of each pair, in shape ({len(X)}, 2); got "
-            f"{np.shape(groups)}. For labels y and index pairs, that is y[pairs]."
+            f"{np.shape(groups)}. For labels y and index pairs, that is np.asarray(y)[pairs]."
         )
     parts = deal_groups(np.ravel(groups), count, seed).reshape(-1, 2)
     return [

@@ -25,7 +25,7 @@ from ._verifier import PairVerifier
 # raise the format's number and translate older files in _decode_model.
 _COMMON = ("n_features_in_", "feature_names_in_", "_sklearn_output_config")
 _MAP = (*_COMMON, "components_", "mean_", "n_components_", "chosen_params_", "search_results_")
-_KERNEL = ("_kernel", "gamma_", "scale_", "landmarks_", "landmark_indices_")
+_KERNEL = ("_kernel", "gamma_", "scale_", "landmarks_", "landmark_indices_", "_asked_landmarks")
 _ENERGY = ("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
 _FORCES = ("_start", "_objective", "_labels", "_gallery", "_n_columns")
 STATE: dict[type, tuple[str, ...]] = {
@@ -57,7 +57,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             "no code of a subclass or a pipeline. Save the steps one by one, or use joblib."
         )
     arrays: list[Array] = []
-    _container.write(Path(path).resolve(), _encode(model, arrays, "the model"), arrays)
+    _container.write(Path(path).expanduser().resolve(), _encode(model, arrays, "the model"), arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -77,7 +77,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is foreign, truncated, altered, or of a newer format.
     """
     try:
-        content, arrays = _container.read(Path(path))
+        content, arrays = _container.read(Path(path).expanduser())
         return _decode_model(content["model"], arrays)
     except ValueError as error:
         raise ValueError(f"Cannot load {path}: {error}.") from error
@@ -116,9 +116,10 @@ def _encode(value: Any, arrays: list[Array], name: str) -> Any:
         return {"csr": each([X.data, X.indices, X.indptr, X.shape[1]])}
     if hasattr(value, "__array__"):
         array = np.asarray(value)
-        if array.dtype == object and array.ndim == 1:
+        if array.dtype.kind in "OT" and array.ndim == 1:
             return {"objects": each(array)}
-        if _container.DTYPES.fullmatch(array.dtype.newbyteorder("<").str):
+        array = array.astype(np.float64) if array.dtype == object else array  # nullable frames
+        if _container.DTYPES.fullmatch(array.dtype.str.replace(">", "<")):
             arrays.append(array)
             return {"array": len(arrays) - 1}
     what = "a callable" if callable(value) else f"a {kind.__name__}"

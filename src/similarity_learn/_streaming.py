@@ -45,6 +45,9 @@ class StreamingLearner(CorrelationLearner):
     def _start_stream(self, first: Callable[[int], Batch]) -> None:
         """Fix what the inputs depend on; ``first(size)`` returns early rows or a sample."""
 
+    def _continue_stream(self) -> None:
+        """Check that the parameters still describe the inputs."""
+
     def _stream_inputs(self) -> tuple[Callable[[Matrix], Rows], int]:
         """Return a picklable map from rows to inputs, and the number of inputs."""
         return Rows, self.n_features_in_
@@ -109,6 +112,8 @@ class StreamingLearner(CorrelationLearner):
             batch = Batch.of(*draft._dataset(X, y, reset=first, sample_weight=sample_weight))
             if first:
                 draft._start_stream(lambda size: batch)
+            else:
+                draft._continue_stream()
             summary = Summary() if first else draft._summary
             if summary is None:
                 raise ValueError(

@@ -32,7 +32,9 @@ def supervise(
             "as y, or pairs with pair_labels, or graphs."
         )
     if len(given) > 1:
-        raise ValueError(f"Got both {given[0]} and {given[1]}. Pass only one of them.")
+        raise ValueError(
+            f"Got both {given[0]} and {given[1]}. Pass only one; labels of pairs are pair_labels."
+        )
     weights, links, labels = _inputs.check_weights(sample_weight, n), None, np.empty(0)
     if y is not None:
         labels, classes = _inputs.encode_labels(y, n, unknown_label)
@@ -47,8 +49,8 @@ def supervise(
         classes = links.chains()
     if groups is not None:
         groups = column_or_1d(groups)
-        if len(groups) != n:
-            raise ValueError(f"groups has {len(groups)} entries; give one for each of {n} rows.")
+        if len(groups) != n or _inputs.missing_labels(groups).any():
+            raise ValueError(f"groups must name a group for each of the {n} rows. Fill the gaps.")
     return Dataset(Rows(X), classes, weights, links, groups), labels
 
 

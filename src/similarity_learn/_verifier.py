@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
 from sklearn.utils import column_or_1d
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from . import _parameters as check
 from ._core.arrays import Array, Matrix
@@ -122,6 +122,9 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
                     model = _fitted(twin, rows, pairs[train], same[train], weights[train])
                     parts.append(_similarities(model, rows, pairs[test]))
                 scores, held = np.concatenate(parts), np.concatenate([test for _, test in splits])
+            if hasattr(self.rows, "columns"):  # the learner saw an array; it gets the names here
+                fresh = draft.learner_ is not learner
+                validate_data(draft.learner_, self.rows, reset=fresh, skip_check_array=True)
             prior = float(np.average(same, weights=weights))
             goal = self.criterion if rate is None else rate
             draft.threshold_ = _threshold(scores, same[held], weights[held], goal, prior)
@@ -163,7 +166,9 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         if indexed := self._indexed(X):
             scores = _similarities(self.learner_, *indexed)
         else:
-            scores = self.learner_.pair_similarity(*check_vector_pairs(X).swapaxes(0, 1))
+            scores = self.learner_._map_only().pair_similarity(
+                *check_vector_pairs(X).swapaxes(0, 1)
+            )
         return np.asarray(scores.astype(np.float64) - self.threshold_)
 
     def predict(self, X: Any) -> Array:
@@ -199,6 +204,7 @@ def _fitted(learner: Any, rows: Matrix, pairs: Array, same: Array, weights: Arra
 
 
 def _similarities(learner: Any, rows: Matrix, pairs: Array) -> Array:
+    learner = learner._map_only()
     parts = [pairs[block] for block in blocks(len(pairs), Rows(rows).row_bytes, at_least=1024)]
     return np.concatenate(
         [learner.pair_similarity(rows[i], rows[j]) for i, j in map(np.transpose, parts)]

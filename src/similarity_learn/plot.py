@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from . import _parameters as check
 from ._core.arrays import Array
 from ._core.optional import require
-from ._inputs import check_pair_labels, encode_labels
+from ._inputs import check_pair_labels, encode_labels, transforming_part
+from ._learner import Learner
 from ._pairs import check_vector_pairs
 from ._verifier import PairVerifier
 
@@ -37,6 +38,14 @@ def _axes(ax: Any, count: int = 1) -> Any:
     if np.size(ax) != count:
         raise ValueError(f"This plot needs {count} axes in ax; got {np.size(ax)}.")
     return ax if count == 1 else np.ravel(ax)
+
+
+def _require_learner(learner: Any) -> None:
+    if not isinstance(learner, Learner):
+        raise TypeError(
+            "This plot needs a learner. From a pipeline, pass its step, such as model[0]."
+        )
+    check_is_fitted(learner)
 
 
 def _style(index: int) -> dict[str, str]:
@@ -62,7 +71,7 @@ class EmbeddingDisplay:
         """
         if forces and not hasattr(learner, "forces"):
             raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
-        embedding = np.asarray(learner.transform(X))
+        embedding = np.asarray(transforming_part(learner).transform(X))
         return cls(embedding, y, np.add(*learner.forces(X, y)) if forces else None).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -104,6 +113,7 @@ class MetricDisplay:
         cls, learner: Any, *, image_shape: tuple[int, int] | None = None, ax: Any = None
     ) -> Self:
         """Plot a fitted learner's matrix; ``image_shape`` adds up to nine components."""
+        _require_learner(learner)
         return cls(learner.M_, learner.components_, image_shape).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -189,7 +199,7 @@ class SearchDisplay:
     @classmethod
     def from_estimator(cls, learner: Any, *, setting: str = "reg", ax: Any = None) -> Self:
         """Plot a learner's search against ``"reg"``, ``"gamma"`` or ``"n_components"``."""
-        check_is_fitted(learner)
+        _require_learner(learner)
         return cls(learner.search_results_, setting).plot(ax)
 
     def _curves(self) -> dict[str, dict[float, tuple[int, float]]]:

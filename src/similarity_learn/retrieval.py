@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from . import _parameters as check
@@ -19,7 +20,7 @@ from ._core.memory import require_memory
 from ._core.neighbors import most_similar, nearest, unit_gallery
 from ._core.rows import Rows
 from ._iem import IEMMetricLearner
-from ._inputs import check_rows, encode_labels, output_dtype
+from ._inputs import check_rows, encode_labels, output_dtype, transforming_part
 
 __all__ = ["map_at_r", "precision_at_k", "r_precision", "recall_at_k", "retrieval_scorer", "top_k"]
 
@@ -28,10 +29,10 @@ class _Search:
     """Queries and a gallery, as the learner maps them."""
 
     def __init__(self, X: Any, gallery: Any, learner: Any) -> None:
-        last = learner
-        if isinstance(learner, Pipeline):
-            learner = learner if hasattr(learner[-1], "transform") else learner[:-1]
-            last = learner[-1]
+        if learner is None and hasattr(X, "columns") and hasattr(gallery, "columns"):
+            _require_same_columns(X, gallery)
+        learner = transforming_part(learner)
+        last = _last_step(learner)
 
         def embed(rows: Any) -> Rows:
             return Rows(check_rows(rows if learner is None else learner.transform(rows)))
@@ -55,6 +56,19 @@ class _Search:
             return most_similar(self.queries, unit, k, self.skip_self)
         found, width = nearest(self.queries, self.gallery.read(), k, self.skip_self), self.width
         return ((block, potential(squared, width), rows) for block, squared, rows in found)
+
+
+def _last_step(model: Any) -> Any:
+    """Look through pipelines and wrappers for the step whose similarity counts."""
+    if isinstance(model, FrozenEstimator):
+        return _last_step(model.estimator)
+    model = transforming_part(model)
+    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _require_same_columns(X: Any, gallery: Any) -> None:
+    if list(X.columns) != list(gallery.columns):
+        raise ValueError("X and the gallery differ in their columns. Use gallery[X.columns].")
 
 
 def top_k(X: Any, gallery: Any = None, *, k: int = 10, learner: Any = None) -> tuple[Array, Array]:

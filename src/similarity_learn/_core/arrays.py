@@ -25,6 +25,11 @@ def inner(A: Matrix, B: Matrix) -> Array:
     return np.asarray(A @ B.T)
 
 
+def same_rows(A: Matrix, B: Matrix) -> bool:
+    """Return whether two matrices are equal."""
+    return bool(A.shape == B.shape and (A != B).sum() == 0)
+
+
 def stack(blocks: list[Matrix]) -> Matrix:
     """Join blocks of rows; the result is sparse if any block is."""
     if any(sparse.issparse(block) for block in blocks):

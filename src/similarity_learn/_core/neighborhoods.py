@@ -66,7 +66,13 @@ def query_field(
     k = neighbors if isinstance(neighbors, int) else neighbors[0]
     keep = ~counted | ((places < k) & (target != twins[source]))
     edges = Edges(source[keep], target[keep], squared[keep])
-    return _field(edges, classes, gallery_classes, np.where(twins < 0, 1, weights[twins]), weights)
+    return _field(
+        edges,
+        classes,
+        gallery_classes,
+        np.where(twins < 0, np.median(weights), weights[twins]),
+        weights,
+    )
 
 
 def _nearest(Y: Array, classes: Array, k: tuple[int, int] | int, split: int = 0) -> Edges:

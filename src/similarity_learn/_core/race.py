@@ -46,7 +46,7 @@ def race(
         return among[np.lexsort((-coarse, -counts[among]))]
 
     for n_folds, fold in enumerate(track(folds, "validation"), start=1):
-        running = [candidates[index] for index in alive]
+        running = [candidates[index] for index in alive.tolist()]
         scores = evaluate(fold, running)
         totals[alive] += fold.judge.size * np.array([scores.get(c, 0.0) for c in running])
         cases[alive] += fold.judge.size

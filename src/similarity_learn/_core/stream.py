@@ -77,7 +77,7 @@ class Summary:
     pending: tuple[Batch, ...] = ()  # rows that take less room than their moments would
 
     def labels(self) -> list[Array]:
-        return [part.labels for part in (self.moments, *self.pending[-1:]) if part is not None]
+        return [part.labels for part in (self.moments, *self.pending) if part is not None]
 
 
 @dataclass(frozen=True)
