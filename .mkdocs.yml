@@ -2,6 +2,7 @@ site_name: similarity-learn
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [tables.css]
 nav:
   - Which learner: index.md
   - Guide:

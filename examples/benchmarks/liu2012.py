@@ -6,6 +6,7 @@ from common import header, model_error, progress, row, run, save_figure
 from protocols import ISOLET_WIDTHS, LIU, liu_splits
 from sklearn.datasets import make_swiss_roll
 from sklearn.manifold import Isomap
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
@@ -41,7 +42,8 @@ def by_force_direction(model, A, a, B):
     """Section 4.2: predict the class towards whose centre the net force points most nearly."""
     Z, Y, net = model.transform(A), model.transform(B), np.add(*model.forces(B))
     bearings = [(normalize(Z[a == c].mean(0) - Y) * net).sum(axis=1) for c in np.unique(a)]
-    return np.unique(a)[np.argmax(bearings, axis=0)]
+    nearest = a[pairwise_distances_argmin(Y, Z)]  # for rows that feel no force
+    return np.where(net.any(axis=1), np.unique(a)[np.argmax(bearings, axis=0)], nearest)
 
 
 def statlog(arguments):
