@@ -147,8 +147,7 @@ def test_optimising_beats_the_start_and_running_longer_does_not_overfit(d):
     fitted = held_out_error(model, *DIGITS)
     assert fitted < 0.8 * held_out_error(clone(model).set_params(max_iter=0), *DIGITS)
     iterations = model.n_iter_
-    with pytest.warns(ConvergenceWarning, match="still rising"):
-        assert held_out_error(model.set_params(max_iter=600, tol=0), *DIGITS) <= fitted + 0.01
+    assert held_out_error(model.set_params(max_iter=2000, tol=0), *DIGITS) <= fitted + 0.01
     assert model.n_iter_ == len(model.objective_history_) > 2 * iterations
     assert (np.diff(model.objective_history_[:10]) > 0).all()
 

@@ -161,3 +161,10 @@ def test_coef_reg_goes_with_the_papers_solvers_only():
     assert KernelCSML(coef_reg=1e-3).fit(X, y).chosen_params_["solver"] != "blend"
     with pytest.raises(ValueError, match="coef_reg does not apply"):
         KernelCSML(coef_reg=1e-3, solver="blend").fit(X, y)
+
+
+def test_more_rows_than_the_search_saw_keep_the_validated_ridge():
+    model = KernelCSML(n_landmarks=10, gamma=0.05, blend={}, cv=2).fit(*blobs(sizes=(1333,) * 3))
+    assert model.chosen_params_["reg"] == pytest.approx(
+        model.search_results_["params"][0]["reg"] / 3
+    )

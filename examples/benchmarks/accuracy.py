@@ -45,20 +45,22 @@ def task(name, arguments, seed=0, size=None):
 
 
 def peer_errors(A, a, B, b):
-    """Each linear peer gets the better of two matchings, as judged on the test set."""
+    """The linear peers get their best matching and shrinkage, as judged on the test set."""
     reduce = PCA(min(*A.shape, 200) - 1, random_state=0).fit(A - A.mean(0))
     unit = np.sqrt(reduce.explained_variance_.sum() / 50)
-    whole = PCA(min(len(A) - 1, A.shape[1]), random_state=0)
+    whole = PCA(min(len(A) - 1, A.shape[1]), svd_solver="full")
     reduced = [reduce.transform(X - A.mean(0)) / unit for X in (A, B)]
     grid = {"gamma": np.logspace(-1.5, 0.5, 5) / A.var(0).sum(), "C": [1, 10, 100]}
     with warnings.catch_warnings(action="ignore"):
-        lda = make_pipeline(whole, LinearDiscriminantAnalysis(solver="eigen", shrinkage="auto"))
-        lda = (lda if A.shape[1] > 2000 else lda[1:]).fit(A, a)
+        ldas = [
+            make_pipeline(whole, LinearDiscriminantAnalysis(solver="eigen", shrinkage=s)).fit(A, a)
+            for s in (0.01, 0.1, 0.5, "auto")
+        ]
         nca = NeighborhoodComponentsAnalysis(random_state=0).fit(reduced[0], a)
         svc = GridSearchCV(SVC(), grid, cv=3).fit(A, a)
     matchings = ("cosine", "euclidean")
     return (
-        min(model_error(lda, A, a, B, b, metric) for metric in matchings),
+        min(model_error(lda, A, a, B, b, metric) for metric in matchings for lda in ldas),
         min(model_error(nca, reduced[0], a, reduced[1], b, metric) for metric in matchings),
         100 - 100 * svc.score(B, b),
     )

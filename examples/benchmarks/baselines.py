@@ -14,7 +14,6 @@ from similarity_learn._core.scatters import Features, Symmetric
 from similarity_learn._core.solvers import ratio_trace
 
 LOCAL = (GraphRule("knn", 5), GraphRule("knn", 20))
-ITERATIONS = 30
 
 
 def graphs_of(X, y, rules):
@@ -44,7 +43,7 @@ def mfa(X, y, d):
     return leading(far, near, d)
 
 
-def maximise_correlation(X, graphs, W):
+def maximise_correlation(X, graphs, W, steps):
     """Ascend the mean cosine along the intrinsic graph less that along the penalty graph."""
     ones = np.ones(len(X))
     shares = [
@@ -62,16 +61,18 @@ def maximise_correlation(X, graphs, W):
         return -along.sum(), -2 * (X.T @ ((pull - along * U) / norms)).ravel()
 
     start = (W / np.linalg.norm(W)).ravel()
-    return minimize(
-        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS}
-    ).x.reshape(W.shape)
+    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x.reshape(
+        W.shape
+    )
 
 
-def cea(X, y, d):
+def cea(X, y, d, steps=30):
     """Correlation embedding analysis (Eq. 7), from the MFA solution."""
-    return maximise_correlation(X, graphs_of(X, y, LOCAL), mfa(X, y, d))
+    return maximise_correlation(X, graphs_of(X, y, LOCAL), mfa(X, y, d), steps)
 
 
-def cda(X, y, d):
+def cda(X, y, d, steps=30):
     """Correlation discriminant analysis (Eq. 8), from the leading principal axes."""
-    return maximise_correlation(X, graphs_of(X, y, (GraphRule(),) * 2), np.eye(X.shape[1], d))
+    return maximise_correlation(
+        X, graphs_of(X, y, (GraphRule(),) * 2), np.eye(X.shape[1], d), steps
+    )

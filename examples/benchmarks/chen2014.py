@@ -11,7 +11,7 @@ from protocols import CHEN, COMPARATORS, COMPARED, chen_splits, n_splits, prepro
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.manifold import Isomap
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.svm import SVC
 
@@ -53,17 +53,19 @@ def tables(arguments):
             row(f"{name}, {size} per class", len(results), *texts[0], *texts[1])
 
 
-def after_pca(method, A, a, d):
-    """Return a map from a method of `baselines`, run on 98% of the variance."""
-    pca = PCA(0.98).fit(A)
+def after_pca(method, A, a, d, keep=0.98, **params):
+    """Return a map from a linear method, run on a share of the variance."""
+    pca = PCA(keep).fit(A)
     Z = pca.transform(A)[:, : max(len(A) - len(set(a)), 2)]
-    W = method(Z, a, min(d, Z.shape[1]))
+    W = method(Z, a, min(d, Z.shape[1]), **params)
     return lambda X: pca.transform(X)[:, : Z.shape[1]] @ W
 
 
 def comparators_for(n_classes):
-    """Return name -> (fit(A, a, d) -> map, matching, dimensions to validate)."""
-    widths = (n_classes - 1, 2 * n_classes, 4 * n_classes)
+    """Return name -> (fit(A, a, **settings) -> map, matching, the settings to validate)."""
+    narrow, widths = {"d": [n_classes - 1]}, {"d": [n_classes - 1, 2 * n_classes]}
+    reduced = {"keep": [0.8, 0.98]}
+    iterative = {"d": [2 * n_classes], "steps": [2, 8, 30], **reduced}
 
     def nca(Z, a, d):
         return (
@@ -84,32 +86,30 @@ def comparators_for(n_classes):
         return IEMMetricLearner(d, n_neighbors="all", mu=0.5).fit(A, a).transform
 
     return {
-        "Cosine": (lambda A, a, d: np.asarray, "cosine", widths[:1]),
-        "PCA": (
-            lambda A, a, d: PCA(min(d, len(A)), random_state=0).fit(A).transform,
-            "euclidean",
-            widths,
-        ),
-        "LDA": (partial(after_pca, lda), "cosine", widths[:1]),
-        "NCA": (partial(after_pca, nca), "euclidean", widths[:2]),
-        "Isomap": (isomap, "euclidean", widths[:1]),
-        "MMI": (mmi, "euclidean", widths[:1]),
-        "LPP": (partial(after_pca, baselines.lpp), "cosine", widths),
-        "MFA": (partial(after_pca, baselines.mfa), "cosine", widths),
-        "CDA": (partial(after_pca, baselines.cda), "cosine", widths),
-        "CEA": (partial(after_pca, baselines.cea), "cosine", widths),
+        "Cosine": (lambda A, a: np.asarray, "cosine", {}),
+        "PCA": (lambda A, a, d: PCA(d, random_state=0).fit(A).transform, "euclidean", widths),
+        "LDA": (partial(after_pca, lda), "cosine", narrow | reduced),
+        "NCA": (partial(after_pca, nca), "euclidean", widths),
+        "Isomap": (isomap, "euclidean", narrow),
+        "MMI": (mmi, "euclidean", narrow),
+        "LPP": (partial(after_pca, baselines.lpp), "cosine", widths | reduced),
+        "MFA": (partial(after_pca, baselines.mfa), "cosine", widths | reduced),
+        "CDA": (partial(after_pca, baselines.cda), "cosine", iterative),
+        "CEA": (partial(after_pca, baselines.cea), "cosine", iterative),
     }
 
 
-def validated_error(fit, matching, widths, A, a, B, b):
-    def trial(d, A, a, B, b):
-        embed = fit(A, a, d)
+def validated_error(fit, matching, grid, A, a, B, b):
+    def trial(settings, A, a, B, b):
+        embed = fit(A, a, **settings)
         return error(embed(A), a, embed(B), b, matching)
 
-    def validated(d):
-        return sum(trial(d, A[i], a[i], A[j], a[j]) for i, j in StratifiedKFold(3).split(A, a))
+    def validated(settings):
+        folds = StratifiedKFold(3).split(A, a)
+        return sum(trial(settings, A[i], a[i], A[j], a[j]) for i, j in folds)
 
-    return trial(min(widths, key=validated) if len(widths) > 1 else widths[0], A, a, B, b)
+    grid = ParameterGrid(grid)
+    return trial(min(grid, key=validated) if len(grid) > 1 else grid[0], A, a, B, b)
 
 
 def comparators(arguments):

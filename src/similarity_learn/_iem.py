@@ -60,11 +60,12 @@ class IEMMetricLearner(KernelLearner):
         of shape (n_components, n_landmarks).
     reg, blend
         The settings of the discriminant start, as in ``CSML``.
-    max_iter : int, default=300
+    max_iter : int, default=1000
         L-BFGS iterations in all. Neighbours are found anew every ten, and the best of these
         rounds is kept. 0 returns the start.
     tol : float, default=1e-3
-        Stop when ten iterations gain no more than this share of the energy's range.
+        Stop when ten iterations gain no more than this share of the energy's range. The fit also
+        stops when twenty rounds in a row bring no better one.
     warm_start : bool, default=False
         Continue from the fitted model, with its kernel, landmarks, start and width.
     kernel, gamma, kernel_params, landmarks, standardize
@@ -116,7 +117,7 @@ class IEMMetricLearner(KernelLearner):
         init: Any = "discriminant",
         reg: float | str = "auto",
         blend: Any = "auto",
-        max_iter: int = 300,
+        max_iter: int = 1000,
         tol: float = 1e-3,
         warm_start: bool = False,
         kernel: Any = "rbf",

@@ -142,7 +142,9 @@ class KernelCSML(KernelLearner, StreamingLearner):
     def _fit(self, data: Dataset, labels: Array) -> None:
         features = self._features(data)
         distinct, target = data.weighted().merge()
-        settings = self._choose(features, self._open_request(features, distinct), data)
+        settings = self._choose(
+            features, self._open_request(features, distinct), data, len(distinct)
+        )
         space, landmarks = self._kernel_space(features, distinct, settings.view)
         self._solve(space, settings)
         if landmarks is distinct.rows:
@@ -159,9 +161,16 @@ class KernelCSML(KernelLearner, StreamingLearner):
         request = self._request(distinct, features.options, self._may_standardize())
         return replace(request, views=self._views(features, distinct, list(request.views)))
 
-    def _choose(self, features: KernelMap, request: Request, data: Dataset) -> Settings:
+    def _choose(
+        self, features: KernelMap, request: Request, data: Dataset, n_rows: int
+    ) -> Settings:
         plan = self._plan(data, MAX_SEARCH_ROWS, features.options.seed)
-        return self._search(request, features, data, plan)
+        settings = self._search(request, features, data, plan)
+        if request.reg is not None:
+            return settings
+        # Rows beyond the landmarks raise the unit of reg. Keep the ridge that was validated.
+        validated = max(features.n_landmarks, MAX_SEARCH_ROWS * 4 // 3)
+        return settings._replace(reg=settings.reg * min(1, validated / n_rows))
 
     def _obstacle(self) -> str | None:
         if self._precomputed:
@@ -186,7 +195,7 @@ class KernelCSML(KernelLearner, StreamingLearner):
                     "The first batch must be fit to choose the landmarks and the kernel. Start "
                     f"with a representative sample, or give landmarks and gamma. {error}"
                 ) from error
-            view = self._choose(features, request, data).view if rivals else view
+            view = self._choose(features, request, data, len(distinct)).view if rivals else view
         scale = scale_of(distinct, view.standardize)
         self._set_inputs(features, features.landmarks(distinct), scale, view.gamma)
         self.landmark_indices_ = None
@@ -201,6 +210,9 @@ class KernelCSML(KernelLearner, StreamingLearner):
         landmarks, view = self._landmark_rows(), View(self.scale_ is not None, self.gamma_)
         features = KernelMap(self._options(data), self._kernel, len(landmarks), landmarks)
         request = self._request(data, features.options, may_standardize=False)
-        settings = self._choose(features, replace(request, views={view.standardize: [view]}), data)
+        request = replace(request, views={view.standardize: [view]})
+        settings = self._choose(
+            features, request, data, moments.n_labeled if moments else len(data)
+        )
         space = features.space(data, landmarks, self.scale_, self.gamma_, moments)
         self._solve(self._warned(space), settings)

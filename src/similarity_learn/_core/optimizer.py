@@ -26,6 +26,7 @@ from .neighborhoods import Neighbors, training_field
 from .progress import counting
 
 ITERATIONS_PER_ROUND = 10
+PATIENCE = 200  # iterations without a better round, where rounds only trade neighbours
 
 Energy = Callable[[Array], tuple[float, Array]]
 
@@ -118,7 +119,7 @@ def maximise(
     energy = memory.observe(loss.embedding(x))[1]
     inert = bool(np.abs(loss(x, energy)[1]).max() < 1e-12)
     history: list[float] = []
-    best, least, converged = x, np.inf, inert
+    best, least, found_at, converged = x, np.inf, 0, inert
     with counting("iterations", max_iter) as advance:
 
         def record(intermediate_result: dict[str, float]) -> None:
@@ -144,6 +145,7 @@ def maximise(
             converged = len(history) == done or (whole and before - result.fun <= tol)
             latest, energy = memory.observe(loss.embedding(x))
             if (value := loss(x, latest)[0]) < least:
-                best, least = x, value
+                best, least, found_at = x, value, len(history)
+            converged = converged or len(history) - found_at >= PATIENCE
     history = history or [-loss(x, energy)[0]]  # finding nothing to gain is an iteration
     return Outcome(start + loss.departure(best), np.array(history), converged, inert)
