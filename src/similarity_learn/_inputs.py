@@ -1,10 +1,12 @@
 """Checks of the data that users pass, and its conversion into the core's ``Dataset``."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
@@ -21,7 +23,7 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
             f"X has shape {X.shape}, not rows. For pairs of vectors, use PairVerifier."
         )
     if estimator is not None:  # the names only: scikit-learn reports bad values before the width
-        validate_data(estimator, X, reset=reset, skip_check_array=True, ensure_2d=False)
+        validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
     X = check_array(
         X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
     )
@@ -42,6 +44,19 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
             f"X has {X.shape[1]} features, but {type(estimator).__name__} is expecting "
             f"{estimator.n_features_in_} features as input. Pass the columns that fit saw."
         )
+    return X
+
+
+def _named(X: Any) -> Any:
+    """Return X, or a stand-in that shows its column names to a scikit-learn that misses them."""
+    names, probe = getattr(X, "columns", None), BaseEstimator()
+    if isinstance(names, list):
+        validate_data(probe, X, skip_check_array=True, ensure_2d=False)
+        # Older releases read names by the interchange protocol, which newer polars dropped.
+        if not hasattr(probe, "feature_names_in_"):
+            return SimpleNamespace(
+                __dataframe__=lambda: SimpleNamespace(column_names=lambda: names)
+            )
     return X
 
 
@@ -141,7 +156,9 @@ def weigh_classes(class_weight: Any, labels: Array, codes: Array, weights: Array
         per_class = check_weights(factors or None, len(labels), "class_weight")
     elif isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
-        per_class = totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals, totals, 1)
+        per_class = (
+            totals.sum() / max(int(np.count_nonzero(totals)), 1) / np.where(totals, totals, 1)
+        )
     else:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
     return np.asarray(weights * np.r_[per_class, 1.0][codes])
