@@ -132,3 +132,10 @@ def test_bad_input_leaves_the_verifier_as_it_was(params, pairs, labels, message)
     with pytest.raises((ValueError, TypeError), match=message):
         verifier.set_params(**params).fit(pairs, labels)
     assert_array_equal(verifier.set_params(rows=None).decision_function(X[NEW]), before)
+
+
+def test_a_fold_with_fewer_classes_can_fill_the_width():
+    rows, labels = people(count=9, photos=8)
+    pairs, same = draw_pairs(labels, 2000)
+    verifier = PairVerifier(CSML(8, reg=0.01, blend={"flat": True}), rows=rows)
+    assert verifier.fit(pairs, same, groups=labels[pairs]).score(pairs, same) > 0.8

@@ -115,9 +115,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             else:
                 splits = self._splits(pairs, same, weights, groups)
                 draft.learner_ = _fitted(learner, rows, pairs, same, weights)
-                # The same settings put every fold's similarities on the final model's scale.
-                settled = draft.learner_.chosen_params_ | {"n_components": learner.n_components}
-                twin, parts = clone(learner).set_params(**settled), []
+                twin, parts = _twin(learner, draft.learner_), []
                 for train, test in splits:
                     model = _fitted(twin, rows, pairs[train], same[train], weights[train])
                     parts.append(_similarities(model, rows, pairs[test]))
@@ -195,6 +193,14 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
 
 def _has_both_kinds(same: Array) -> bool:
     return bool(same.any() and not same.all())
+
+
+def _twin(learner: Any, fitted: Any) -> Any:
+    """Fix what the final fit chose, which puts every fold's similarities on its scale."""
+    settled = fitted.chosen_params_ | {"n_components": learner.n_components}
+    if blend := settled.get("blend"):  # a fold has fewer classes, and so a narrower discriminant
+        settled["blend"] = blend | {"whitened": max(blend["whitened"], 1e-4)}
+    return clone(learner).set_params(**settled)
 
 
 def _fitted(learner: Any, rows: Matrix, pairs: Array, same: Array, weights: Array) -> Any:
