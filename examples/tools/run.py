@@ -33,7 +33,9 @@ def main(name="", *arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("similarity-learn needs Python 3.11 or later.")
     if name == "tests":
-        return subprocess.call([environment("test"), "-m", "pytest", "-qn2", *arguments], cwd=ROOT)
+        return subprocess.call(
+            [environment("test"), "-m", "pytest", "-q", "-n2", *arguments], cwd=ROOT
+        )
     examples = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
     if name not in examples:
         sys.exit(f"Name one of: {', '.join(examples)}, tests.")
