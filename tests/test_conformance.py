@@ -14,6 +14,7 @@ from sklearn.utils import estimator_checks, estimator_html_repr
 from support import assert_close, blobs, every_pair, largest_allocation
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
+from similarity_learn._core import folds
 
 X, y = blobs()
 START = {"reg": 0.1, "blend": {"whitened": 1}}
@@ -38,7 +39,9 @@ MODES = [
 # Several checks ask for one dimension.
 @pytest.mark.filterwarnings("ignore::similarity_learn.OneDimensionWarning")
 @estimator_checks.parametrize_with_checks(MODES)
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    # Hundreds of searches run here; splitting each anew would only repeat the same code.
+    monkeypatch.setattr(folds, "MAX_REPEATS", 1)
     check(estimator)
 
 
