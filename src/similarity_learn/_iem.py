@@ -24,7 +24,7 @@ from ._core.search import Request
 from ._core.solvers import signs
 from ._core.space import Options, Settings, Space, too_wide
 from ._inputs import encode_labels, output_dtype
-from ._kernel_learner import MAX_SEARCH_ROWS, KernelLearner
+from ._kernel_learner import MAX_SEARCH_ROWS, SQUARE_MATRICES, KernelLearner
 
 INITS = ("discriminant", "pca", "random")
 SPARE_DIMENSIONS = 48  # that "auto" allows beyond the classes
@@ -166,7 +166,10 @@ class IEMMetricLearner(KernelLearner):
         features = self._kernel_map(data, Options(seed=check.seed(self.random_state)))
         size = min(features.n_landmarks, len(data))
         what = f"Holding {size:,} features of {len(data):,} rows"
-        require_memory(len(data) * size / 2, what, "Use fewer landmarks or rows.")
+        features_held = len(data) * size / 2  # in single precision
+        require_memory(
+            features_held + SQUARE_MATRICES * size**2, what, "Use fewer landmarks or rows."
+        )
         distinct, target = data.weighted().merge()
 
         warm = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
