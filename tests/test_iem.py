@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from support import assert_close, blobs, every_pair, held_out_error
 
 from similarity_learn import GeneralizedCorrelationClassifier, IEMMetricLearner
+from similarity_learn._core import neighborhoods
 from similarity_learn._core.dataset import Dataset
-from similarity_learn._core.neighbors import Points, nearest_edges, tree_edges
+from similarity_learn._core.neighbors import Ends, Points, nearest_edges, tree_edges
 from similarity_learn._core.optimizer import Loss, Objective, _Memory
 from similarity_learn._core.rows import Rows
 from similarity_learn._inputs import links_from_pairs
@@ -50,7 +51,8 @@ def literal_terms(point, label, Z, labels, neighbors, width, skip=None):
 
 @pytest.mark.parametrize("neighbors", [(3, 2), 6, None])
 @pytest.mark.parametrize("paired", [False, True])
-def test_the_gradient_matches_finite_differences(neighbors, paired):
+@pytest.mark.parametrize("d", [2, 5])
+def test_the_gradient_matches_finite_differences(neighbors, paired, d):
     rng = np.random.RandomState(0)
     links = None
     if paired and neighbors:
@@ -58,10 +60,10 @@ def test_the_gradient_matches_finite_differences(neighbors, paired):
             rng.randint(45, size=(90, 2)), rng.rand(90) < 0.5, rng.rand(90), 45
         )
     data = Dataset(Rows(X), np.r_[-1, y[1:]], rng.uniform(0.5, 2, len(y)), links)
-    memory = _Memory(data, Objective(neighbors, 0.4, 1.7, 0.1))
-    memory.observe(rng.randn(45, 2))
-    loss = Loss(X, rng.randn(45, 2), rng.rand(6, 1), 0.6, 0.1)
-    x = 0.1 * rng.randn(12)
+    memory = _Memory(data, Objective(neighbors, 0.4, 1.7, 0.1), 0)
+    memory.observe(rng.randn(45, d))
+    loss = Loss(X, rng.randn(45, d), rng.rand(6, 1), 0.6, 0.1)
+    x = 0.1 * rng.randn(6 * d)
     with config_context(working_memory=0.01):
         energy = memory.observe(loss.embedding(x))[1]
         assert_close(loss(x, energy)[1], approx_fprime(x, lambda x: loss(x, energy)[0]), 1e-5)
@@ -85,7 +87,7 @@ def test_the_optimised_objective_is_equation_9(neighbors):
     reach = np.sum(0.6 * alpha * counts[0] + 0.4 * abs(1 - alpha) * counts[1])
     objective = Objective(None if neighbors == "all" else neighbors, 0.4, model.width_, 0)
     Z = model.transform(X)
-    value = _Memory(Dataset(Rows(X), y, np.ones(45)), objective).observe(Z)[0](Z)[0]
+    value = _Memory(Dataset(Rows(X), y, np.ones(45)), objective, 0).observe(Z)[0](Z)[0]
     assert value == pytest.approx(
         np.sum(0.6 * alpha * similar - 0.4 * (1 - alpha) * dissimilar) / reach
     )
@@ -212,11 +214,41 @@ def test_every_pair_equals_the_labels(neighbors):
 
 
 @pytest.mark.parametrize("same", [True, False, None])
-def test_trees_find_the_same_neighbours_as_comparing_all_rows(same):
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_trees_find_the_same_neighbours_as_comparing_all_rows(same, share):
     Y, classes = blobs(sizes=(40, 1, 3, 30, 9), width=2)
     classes[classes == 4] = -1
-    found = tree_edges(Y, classes, 4, same), nearest_edges(Points(Rows(Y)), classes, 4, same)
+    request = classes, 4, same, Ends(*np.random.RandomState(0).rand(2, len(Y)) < share)
+    found = tree_edges(Y, *request), nearest_edges(Points(Rows(Y)), *request)
     assert_close(*(np.array(sorted(zip(*edges, strict=True))) for edges in found), 1e-12)
+
+
+@pytest.mark.parametrize("d", [2, 5])
+def test_many_rows_find_their_neighbours_in_a_sample(monkeypatch, d):
+    monkeypatch.setattr(neighborhoods, "CANDIDATES", 60)
+    Y, classes = blobs(sizes=(400, 200, 5, 1), width=d)
+    data = Dataset(Rows(Y), classes, np.ones(len(Y)))
+    field, other = (neighborhoods.training_field(Y, data, (2, 3), seed) for seed in (0, 1))
+    assert set(field.target) != set(other.target)
+    assert len(set(field.target[~field.similar])) <= 60
+    for similar, k in ((True, 2), (False, 3)):
+        source, target = (end[field.similar == similar] for end in (field.source, field.target))
+        offered = np.isin(np.arange(len(Y)), target) & ~np.eye(len(Y), dtype=bool)
+        permitted = offered & ((classes[:, None] == classes) == similar)
+        nearest = np.sort(np.where(permitted, cdist(Y, Y), np.inf))[:, :k]
+        found = np.linalg.norm(Y[source] - Y[target], axis=1)
+        assert_close(found[np.argsort(source, kind="stable")], nearest[np.isfinite(nearest)])
+        # The sample leaves no row short of neighbours, even in a small class.
+        assert len(source) == k * (len(Y) - similar)
+
+
+def test_sampled_neighbours_learn_and_ignore_the_order_of_rows(monkeypatch):
+    monkeypatch.setattr(neighborhoods, "CANDIDATES", 150)
+    model = IEMMetricLearner(5, gamma=1e-3, reg=1.0, blend={"flat": True})
+    start = held_out_error(clone(model).set_params(max_iter=0), *DIGITS)
+    assert held_out_error(model, *DIGITS) < 0.8 * start
+    rows, classes = (part[::2][::-1] for part in DIGITS)
+    assert_close(clone(model).fit(rows, classes).similarity(rows), model.similarity(rows))
 
 
 def test_a_weighted_row_counts_as_that_many_rows_in_the_energies():

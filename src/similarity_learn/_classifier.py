@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _parameters as check
 from ._core.arrays import Array, Matrix, descending_eigh
+from ._core.matches import most_similar, unit_gallery
 from ._core.memory import require_memory
-from ._core.neighbors import most_similar, unit_gallery
 from ._core.rows import Rows
 from ._inputs import check_rows, encode_labels, output_dtype
 from ._learner import draft_of

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -17,8 +17,7 @@ from ._core.energy import potential, row_energies, row_forces
 from ._core.kernel_map import KernelMap
 from ._core.memory import require_memory
 from ._core.neighborhoods import Neighbors, query_field, training_field
-from ._core.neighbors import Points, nearest_edges
-from ._core.optimizer import Objective, Outcome, maximise
+from ._core.optimizer import Objective, Outcome, Schedule, maximise
 from ._core.rows import Rows
 from ._core.search import Request
 from ._core.solvers import signs
@@ -30,6 +29,16 @@ INITS = ("discriminant", "pca", "random")
 SPARE_DIMENSIONS = 48  # that "auto" allows beyond the classes
 MAX_AUTO_WIDTH = 256
 SINGLE_PRECISION_ENTRIES = 2_000_000
+
+
+class _Start(NamedTuple):
+    """Where the optimiser begins, as columns of coordinates in a space."""
+
+    space: Space
+    anchor: Array  # of the tether
+    resume: Array  # the anchor too, unless an earlier fit is continued
+    width: float  # of the potential, unless the user sets one
+    exact: bool = False  # the landmarks are the distinct training rows
 
 
 class IEMMetricLearner(KernelLearner):
@@ -47,7 +56,8 @@ class IEMMetricLearner(KernelLearner):
     n_neighbors : (int, int), int or "all", default=(3, 3)
         A pair counts the similar and the dissimilar neighbours. One number takes that many
         nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
-        quadratic mutual information (MMI), whose time is quadratic in the rows.
+        quadratic mutual information (MMI), whose time is quadratic in the rows. Otherwise, on
+        more than 3,000 rows, ``fit`` seeks the neighbours in a new sample of 3,000 each round.
     mu : float, default=0.4
         The share, from 0 to 1, of pushing against pulling (Eq. 9).
     width : float, default=None
@@ -65,7 +75,7 @@ class IEMMetricLearner(KernelLearner):
         rounds is kept. 0 returns the start.
     tol : float, default=1e-3
         Stop when ten iterations gain no more than this share of the energy's range. The fit also
-        stops when twenty rounds in a row bring no better one.
+        stops when ten rounds in a row are no better, by as much, than the best.
     warm_start : bool, default=False
         Continue from the fitted model, with its kernel, landmarks, start and width.
     kernel, gamma, kernel_params, landmarks, standardize
@@ -83,7 +93,8 @@ class IEMMetricLearner(KernelLearner):
     alpha_ : ndarray of shape (n_samples,)
         Each training row's class weight (Eq. 7), clipped to 1 unless ``n_neighbors="all"``.
     energies_ : ndarray of shape (n_samples, 2)
-        Each training row's similar and dissimilar energy (Eqs. 4 and 5).
+        Each training row's similar and dissimilar energy (Eqs. 4 and 5), from the neighbours
+        that one more round would find.
     objective_history_ : ndarray of shape (n_iter_,)
         The energy over its range, less the tether. It rises within each ten iterations, and may
         drop when new neighbours are found.
@@ -158,59 +169,48 @@ class IEMMetricLearner(KernelLearner):
         self.verbose = verbose
 
     def _fit(self, data: Dataset, labels: Array) -> None:
-        objective = self._checked_objective(data)
-        max_iter, tol = (
+        schedule = Schedule(
             check.integer("max_iter", self.max_iter, least=0),
             check.number("tol", self.tol),
+            check.seed(self.random_state),
         )
-        features = self._kernel_map(data, Options(seed=check.seed(self.random_state)))
-        size = min(features.n_landmarks, len(data))
-        what = f"Holding {size:,} features of {len(data):,} rows"
-        features_held = len(data) * size / 2  # in single precision
-        require_memory(
-            features_held + SQUARE_MATRICES * size**2, what, "Use fewer landmarks or rows."
-        )
-        distinct, target = data.weighted().merge()
-
-        warm = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        if warm:
-            space, exact = self._kept_space(features, distinct), False
-            start, resume = (self._vectors(space, L) for L in (self._start, self.components_))
-        else:
-            space, start, exact = self._fresh_start(features, data, distinct, target)
-            resume, d = start, start.shape[1]
-            self.width_ = _variance(space, start) * 0.75 * d / (d + 4)
-        self.width_ = objective.width or self.width_
-        self._objective, self._labels = replace(objective, width=self.width_), labels
-
-        large = len(distinct) * space.basis.rank > SINGLE_PRECISION_ENTRIES
-        scores = space.scores(np.float32 if large else np.float64)
-        outcome = maximise(
-            scores, space.basis, distinct, start, resume, self._objective, max_iter, tol
-        )
-        vectors, directions = outcome.vectors, space.basis.directions
-        if warm:  # what the new rows do not span stays as it was
-            self.components_ = self.components_ + directions(vectors - resume).T
-        else:
-            flips = signs(directions(vectors).T)
-            vectors, self._start = vectors * flips, directions(start * flips).T
-            self.components_ = np.ascontiguousarray(directions(vectors).T)
-        self.mean_, self.n_components_ = space.basis.mean, len(self.components_)
-        self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
-        embedding = (scores @ vectors.astype(scores.dtype)).astype(np.float64)
-        self._describe_rows(embedding, data, distinct, target)
-        if exact:
-            self._list_every_row(data.weighted(), target, ("components_", "_start"))
-        self._report(outcome)
-
-    def _checked_objective(self, data: Dataset) -> Objective:
-        """Read the objective's parameters; a width of zero is still to be set."""
-        return Objective(
+        objective = Objective(
             _checked_neighbors(self.n_neighbors, data),
             check.number("mu", self.mu, most=1),
-            check.number("width", self.width, positive=True, also=[None]) or 0.0,
+            check.number("width", self.width, positive=True, also=[None]),  # None: set below
             check.number("tether", self.tether),
         )
+        features = self._kernel_map(data, Options(seed=schedule.seed))
+        _require_room(len(data), min(features.n_landmarks, len(data)))
+        distinct, target = data.weighted().merge()
+        warm = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        if warm:
+            start = self._warm_start(features, distinct)
+        else:
+            start = self._fresh_start(features, data, distinct, target)
+        self.width_ = objective.width or start.width
+        self._objective, self._labels = replace(objective, width=self.width_), labels
+
+        basis = start.space.basis
+        large = len(distinct) * basis.rank > SINGLE_PRECISION_ENTRIES
+        scores = start.space.scores(np.float32 if large else np.float64)
+        outcome = maximise(
+            scores, basis, distinct, start.anchor, start.resume, self._objective, schedule
+        )
+        vectors = outcome.vectors
+        if warm:  # what the new rows do not span stays as it was
+            self.components_ = self.components_ + basis.directions(vectors - start.resume).T
+        else:
+            flips = signs(basis.directions(vectors).T)
+            vectors, self._start = vectors * flips, basis.directions(start.anchor * flips).T
+            self.components_ = np.ascontiguousarray(basis.directions(vectors).T)
+        self.mean_, self.n_components_ = basis.mean, len(self.components_)
+        self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
+        embedding = (scores @ vectors.astype(scores.dtype)).astype(np.float64)
+        self._describe_rows(embedding, data, distinct, target, schedule.seed)
+        if start.exact:
+            self._list_every_row(data.weighted(), target, ("components_", "_start"))
+        self._report(outcome)
 
     def _report(self, outcome: Outcome) -> None:
         if outcome.inert and self.width is not None:
@@ -226,8 +226,8 @@ class IEMMetricLearner(KernelLearner):
 
     def _fresh_start(
         self, features: KernelMap, data: Dataset, distinct: Dataset, target: Array
-    ) -> tuple[Space, Array, bool]:
-        """Return the space, the start in it, and whether the fit is exact."""
+    ) -> _Start:
+        """Choose the kernel, fit its space, and find the start that ``init`` asks for."""
         named = isinstance(self.init, str)
         init = check.choice("init", self.init, INITS) if named else "given"
         count = check.integer("n_components", self.n_components, also=["auto"])
@@ -253,7 +253,8 @@ class IEMMetricLearner(KernelLearner):
         if not _variance(space, start) > 0:
             raise ValueError("init maps every row to one point. Give components that are not zero.")
         self.chosen_params_ = self._as_params(settings._replace(n_components=start.shape[1]))
-        return space, start / np.sqrt(_variance(space, start)) if named else start, exact
+        start, d = start / np.sqrt(_variance(space, start)) if named else start, start.shape[1]
+        return _Start(space, start, start, _variance(space, start) * 0.75 * d / (d + 4), exact)
 
     def _vectors(self, space: Space, components: Array) -> Array:
         inputs = self._inputs(space.data.rows.source).take(space.data.rows.positions)
@@ -281,8 +282,8 @@ class IEMMetricLearner(KernelLearner):
             del params["reg"], params["blend"]
         return params
 
-    def _kept_space(self, features: KernelMap, data: Dataset) -> Space:
-        """Return the space of the fitted kernel and landmarks on new data."""
+    def _warm_start(self, features: KernelMap, data: Dataset) -> _Start:
+        """Restate the fitted model in the space of its kernel and landmarks on new data."""
         self._require_unchanged(
             n_components=self.n_components not in ("auto", self.n_components_),
             n_features=data.rows.width != self._n_columns,
@@ -290,11 +291,15 @@ class IEMMetricLearner(KernelLearner):
         landmarks = self._landmark_rows()
         if data.precomputed:
             landmarks = Rows(data.rows.source, self.landmark_indices_)
-        return features.space(data, landmarks, self.scale_, self.gamma_)
+        space = features.space(data, landmarks, self.scale_, self.gamma_)
+        anchor, resume = (self._vectors(space, L) for L in (self._start, self.components_))
+        return _Start(space, anchor, resume, self.width_)
 
-    def _describe_rows(self, Y: Array, data: Dataset, distinct: Dataset, target: Array) -> None:
+    def _describe_rows(
+        self, Y: Array, data: Dataset, distinct: Dataset, target: Array, seed: int
+    ) -> None:
         """Keep the embedding of the distinct rows, and each given row's α and energies."""
-        field = training_field(Y, distinct, self._objective.neighbors)
+        field = training_field(Y, distinct, self._objective.neighbors, seed)
         known = distinct.classes >= 0
         total = float(distinct.weights[known].sum())
         self.alpha_, self.energies_ = np.zeros(len(data)), np.zeros((len(data), 2))
@@ -323,13 +328,8 @@ class IEMMetricLearner(KernelLearner):
         """
         X = self._checked(X)
         Y, (Z, classes, weights) = self._embed(X, np.float64), self._gallery
-        points = Points(Rows(np.vstack([Z, Y])))
-        nearest = nearest_edges(points, np.zeros(len(Z) + len(Y), int), 1, None, len(Z))
-        own = classes[nearest.target] if y is None else self._codes(y, len(Y), classes.max() + 1)
-        # A query that lies on a training row of its class is that row.
-        twin = (nearest.squared < 1e-8 * self.width_) & (own == classes[nearest.target])
-        twins = np.where(twin, nearest.target, -1)
-        field = query_field(Y, own, twins, Z, classes, weights, self._objective.neighbors)
+        own = None if y is None else self._codes(y, len(Y), classes.max() + 1)
+        field = query_field(Y, own, self._gallery, self._objective.neighbors, self.width_)
         pull, push = row_forces(field, Y, Z, weights.sum(), self._objective.mu, self.width_)
         return pull.astype(output_dtype(X)), push.astype(output_dtype(X))
 
@@ -357,6 +357,12 @@ class IEMMetricLearner(KernelLearner):
 
     def _squared_gaps(self, A: Array, B: Array, paired: bool) -> Array:
         return 1 - self._similarities(A, B, paired)
+
+
+def _require_room(n_rows: int, n_landmarks: int) -> None:
+    scores = n_rows * n_landmarks / 2  # in single precision
+    what = f"Holding {n_landmarks:,} features of {n_rows:,} rows"
+    require_memory(scores + SQUARE_MATRICES * n_landmarks**2, what, "Use fewer landmarks or rows.")
 
 
 def _variance(space: Space, vectors: Array) -> float:

@@ -16,8 +16,8 @@ from sklearn.pipeline import Pipeline
 from . import _parameters as check
 from ._core.arrays import Array
 from ._core.energy import potential
+from ._core.matches import most_similar, nearest, unit_gallery
 from ._core.memory import require_memory
-from ._core.neighbors import most_similar, nearest, unit_gallery
 from ._core.rows import Rows
 from ._iem import IEMMetricLearner
 from ._inputs import check_rows, encode_labels, output_dtype, transforming_part

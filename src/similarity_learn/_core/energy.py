@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,9 @@ from sklearn.utils.extmath import row_norms
 
 from .arrays import Array, Matrix, squared_distances
 from .memory import blocks
+
+# Up to this many columns, working column by column beats gathering whole rows.
+FEW_COLUMNS = 3
 
 
 def potential(squared: Array, width: float) -> Array:
@@ -46,10 +50,28 @@ def edge_energy(
     Y: Array, source: Array, target: Array, coefficients: Array, width: float
 ) -> tuple[float, Array]:
     """Return Σ c G(y_source - y_target), and its gradient with respect to Y."""
+    if Y.shape[1] <= FEW_COLUMNS:
+        return _narrow_edge_energy(Y, source, target, coefficients, width)
     terms = coefficients * potential(edge_squares(Y, Y, source, target), width)
     springs = sparse.coo_array((terms, (source, target)), shape=(len(Y),) * 2)
     degrees = np.bincount(source, terms, len(Y)) + np.bincount(target, terms, len(Y))
     return float(terms.sum()), (springs @ Y + springs.T @ Y - degrees[:, None] * Y) * (2 / width)
+
+
+def _narrow_edge_energy(
+    Y: Array, source: Array, target: Array, coefficients: Array, width: float
+) -> tuple[float, Array]:
+    columns, n = np.ascontiguousarray(Y.T), len(Y)
+    total, gradient = 0.0, np.zeros_like(columns)
+    for block in blocks(len(source), 512, at_least=4 * n):  # tiles that stay in the cache
+        i, j = source[block], target[block]
+        gaps = [column.take(i) - column.take(j) for column in columns]
+        terms = coefficients[block] * potential(reduce(np.add, map(np.square, gaps)), width)
+        total += float(terms.sum())
+        for slope, gap in zip(gradient, gaps, strict=True):
+            gap *= terms
+            slope += np.bincount(j, gap, n) - np.bincount(i, gap, n)
+    return total, gradient.T * (2 / width)
 
 
 @dataclass(frozen=True)

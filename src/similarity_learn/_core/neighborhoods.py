@@ -8,24 +8,31 @@ from scipy import sparse
 from .arrays import Array, Matrix
 from .dataset import Dataset
 from .energy import Field, GlobalField, LocalField, class_alpha, edge_squares
-from .neighbors import Edges, Points, join_edges, nearest_edges, tree_edges
-from .ordering import turns
+from .neighbors import Edges, Ends, Points, join_edges, nearest_edges, tree_edges
+from .ordering import proportional_sample, shuffle, turns
 from .rows import Rows
 
 # Trees, one for each class, beat comparing all rows only within these bounds.
 TREE_DIMENSIONS = 4
 TREE_ROWS_PER_CLASS = 100
+# On more rows, neighbours come from a sample of this size, so that time is linear in the rows.
+CANDIDATES = 3000
+CANDIDATES_PER_NEIGHBOR = 10  # the least that the sample, and each class, offers
 
 # (k_s, k_f); or one k_total for the nearest rows of any class; or None for all rows
 Neighbors = tuple[int, int] | int | None
+# The training rows that have a class: their embedding, classes and weights
+Gallery = tuple[Array, Array, Array]
 
 
-def training_field(Y: Array, data: Dataset, neighbors: Neighbors) -> Field:
-    """Find the neighbours of the training rows among each other."""
+def training_field(Y: Array, data: Dataset, neighbors: Neighbors, seed: int) -> Field:
+    """Find the neighbours of the training rows among each other, or in a seeded sample."""
     if neighbors is None:
         return GlobalField(data.classes, data.classes, data.weights)
     if data.links is None:
-        edges = _nearest(Y, data.classes, neighbors)
+        edges = join_edges(
+            [_sampled_nearest(Y, data.classes, k, same, seed) for k, same in _kinds(neighbors)]
+        )
         return _field(edges, data.classes, data.classes, data.weights, data.weights)
     # A row's neighbours are the nearest of the rows that it was paired with.
     similar, dissimilar = data.links
@@ -33,7 +40,7 @@ def training_field(Y: Array, data: Dataset, neighbors: Neighbors) -> Field:
         k = neighbors if isinstance(neighbors, int) else neighbors[1]
         alone = data.n_classes + np.arange(len(data))
         chains = np.where(data.classes >= 0, data.classes, alone)
-        others = nearest_edges(Points(Rows(Y)), chains, k, same=False)
+        others = _sampled_nearest(Y, chains, k, False, seed)
         shape = similar.shape
         dissimilar = sparse.csr_array((np.ones(len(others.source)), others[:2]), shape=shape)
     if isinstance(neighbors, int):
@@ -50,15 +57,23 @@ def training_field(Y: Array, data: Dataset, neighbors: Neighbors) -> Field:
 
 
 def query_field(
-    Y: Array, classes: Array, twins: Array, Z: Array, gallery_classes: Array, weights: Array,
-    neighbors: Neighbors,
-) -> Field:  # fmt: skip
-    """Find the neighbours of the rows Y in the gallery Z, apart from each one's twin (or -1)."""
+    Y: Array, classes: Array | None, gallery: Gallery, neighbors: Neighbors, width: float
+) -> Field:
+    """Find the neighbours of the rows Y in the gallery. None gives each its nearest's class."""
+    Z, gallery_classes, weights = gallery
+    points, ends = np.vstack([Z, Y]), Ends.into_gallery(len(Z), len(Y))
+    closest = nearest_edges(Points(Rows(points)), np.zeros(len(points), int), 1, None, ends)
+    classes = gallery_classes[closest.target] if classes is None else classes
     if neighbors is None:
         return GlobalField(classes, gallery_classes, weights)
+    # A query that lies on a training row of its class is that row, and not its own neighbour.
+    is_twin = (closest.squared < 1e-8 * width) & (classes == gallery_classes[closest.target])
+    twins = np.where(is_twin, closest.target, -1)
     more = neighbors + 1 if isinstance(neighbors, int) else (neighbors[0] + 1, neighbors[1])
-    points = np.vstack([Z, Y])
-    source, target, squared = _nearest(points, np.r_[gallery_classes, classes], more, len(Z))
+    stacked = np.r_[gallery_classes, classes]
+    source, target, squared = join_edges(
+        [_nearest(points, stacked, k, same, ends) for k, same in _kinds(more)]
+    )
     source = source - len(Z)
     # One spare neighbour was found; it replaces the twin, or is dropped.
     counted = isinstance(neighbors, int) | (classes[source] == gallery_classes[target])
@@ -66,21 +81,29 @@ def query_field(
     k = neighbors if isinstance(neighbors, int) else neighbors[0]
     keep = ~counted | ((places < k) & (target != twins[source]))
     edges = Edges(source[keep], target[keep], squared[keep])
-    return _field(
-        edges,
-        classes,
-        gallery_classes,
-        np.where(twins < 0, np.median(weights), weights[twins]),
-        weights,
-    )
+    own_weights = np.where(is_twin, weights[twins], np.median(weights))
+    return _field(edges, classes, gallery_classes, own_weights, weights)
 
 
-def _nearest(Y: Array, classes: Array, k: tuple[int, int] | int, split: int = 0) -> Edges:
-    kinds = [(k, None)] if isinstance(k, int) else [(k[0], True), (k[1], False)]
-    if not split and Y.shape[1] <= TREE_DIMENSIONS and classes.max() < len(Y) / TREE_ROWS_PER_CLASS:
-        return join_edges([tree_edges(Y, classes, count, same) for count, same in kinds])
-    points = Points(Rows(Y))
-    return join_edges([nearest_edges(points, classes, count, same, split) for count, same in kinds])
+def _kinds(k: tuple[int, int] | int) -> list[tuple[int, bool | None]]:
+    """Return how many neighbours to find of the same class, of others, or of any."""
+    return [(k, None)] if isinstance(k, int) else [(k[0], True), (k[1], False)]
+
+
+def _sampled_nearest(Y: Array, classes: Array, k: int, same: bool | None, seed: int) -> Edges:
+    ends, known = Ends.anywhere(len(Y)), np.flatnonzero(classes >= 0)
+    least = CANDIDATES_PER_NEIGHBOR * k
+    if len(known) > (size := max(CANDIDATES, least)):
+        priority = shuffle(len(known), seed)
+        ends.targets[known] = same is not False and turns(classes[known], priority) < least
+        ends.targets[known[proportional_sample(classes[known], priority, size)]] = True
+    return _nearest(Y, classes, k, same, ends)
+
+
+def _nearest(Y: Array, classes: Array, k: int, same: bool | None, ends: Ends) -> Edges:
+    if Y.shape[1] <= TREE_DIMENSIONS and classes.max() < len(Y) / TREE_ROWS_PER_CLASS:
+        return tree_edges(Y, classes, k, same, ends)
+    return nearest_edges(Points(Rows(Y)), classes, k, same, ends)
 
 
 def _field(

@@ -1,22 +1,16 @@
-"""Exact neighbour search in blocks, with ties broken by row number."""
+"""Edges from rows to their nearest rows of the same class or of others, found in blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import row_norms
 
-from .arrays import Array, Matrix, dense, inner, origin_near, squared_distances, subtract, unit_rows
+from .arrays import Array, dense, inner, origin_near, squared_distances, subtract
+from .matches import smallest
 from .memory import blocks
-from .progress import track
 from .rows import Rows
-
-# Up to this many neighbours, repeated passes of argmin beat a partition.
-FEW_NEIGHBORS = 24
-
-Matches = Iterator[tuple[slice, Array, Array]]
 
 
 class Edges(NamedTuple):
@@ -25,6 +19,23 @@ class Edges(NamedTuple):
     source: Array
     target: Array
     squared: Array
+
+
+class Ends(NamedTuple):
+    """Masks of the rows at which an edge may start, and may end."""
+
+    sources: Array
+    targets: Array
+
+    @classmethod
+    def anywhere(cls, n_rows: int) -> "Ends":
+        return cls(*np.ones((2, n_rows), bool))
+
+    @classmethod
+    def into_gallery(cls, n_gallery: int, n_queries: int) -> "Ends":
+        """For queries that are stacked below a gallery."""
+        in_gallery = np.arange(n_gallery + n_queries) < n_gallery
+        return cls(~in_gallery, in_gallery)
 
 
 def join_edges(parts: list[Edges]) -> Edges:
@@ -70,22 +81,22 @@ class Points:
 
 
 def class_tiles(
-    points: Points, classes: Array, same: bool | None, split: int = 0
+    points: Points, classes: Array, same: bool | None, ends: Ends | None = None
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Yield (rows, columns, squared distances), infinite where no edge may run.
 
     Edges join distinct rows of the same class, of different classes, or, for None, of any.
-    With a ``split``, they run only from the rows after it to those before it.
     """
+    ends = ends or Ends.anywhere(len(classes))
     known = np.flatnonzero(classes >= 0)
     for part in _class_batches(classes, known) if same else [known]:
-        gallery = part[part < split] if split else part
-        for rows, squared in points.tiles(part[part >= split], gallery):
+        gallery = part[ends.targets[part]]
+        for rows, squared in points.tiles(part[ends.sources[part]], gallery):
             if same is not None:
                 compare = np.not_equal if same else np.equal
                 np.putmask(squared, compare(classes[rows, None], classes[gallery]), np.inf)
-            if not split:
-                squared[np.arange(len(rows)), np.searchsorted(gallery, rows)] = np.inf
+            inside = np.flatnonzero(ends.targets[rows])
+            squared[inside, np.searchsorted(gallery, rows[inside])] = np.inf
             yield rows, gallery, squared
 
 
@@ -98,11 +109,11 @@ def _class_batches(classes: Array, known: Array) -> list[Array]:
 
 
 def nearest_edges(
-    points: Points, classes: Array, k: int, same: bool | None, split: int = 0
+    points: Points, classes: Array, k: int, same: bool | None, ends: Ends | None = None
 ) -> Edges:
     """Join each row to its k nearest permitted rows, or to as many as there are."""
     parts = []
-    for rows, columns, squared in class_tiles(points, classes, same, split):
+    for rows, columns, squared in class_tiles(points, classes, same, ends):
         # Single precision makes equal distances compare equal, whatever their rounding.
         chosen, rounded = smallest(squared.astype(np.float32), min(k, len(columns)))
         row, place = np.nonzero(np.isfinite(rounded))
@@ -111,76 +122,19 @@ def nearest_edges(
     return join_edges(parts)
 
 
-def tree_edges(Y: Array, classes: Array, k: int, same: bool | None) -> Edges:
-    """Do as ``nearest_edges`` in n log n time, for few dimensions and classes."""
+def tree_edges(Y: Array, classes: Array, k: int, same: bool | None, ends: Ends) -> Edges:
+    """Do as ``nearest_edges``, but faster where dimensions and classes are few."""
     known, parts = np.flatnonzero(classes >= 0), []
     groups = np.zeros_like(classes) if same is None else classes
     for group in np.unique(groups[known]):
         member = groups[known] == group
         rows, gallery = known[member], known[~member if same is False else member]
+        rows, gallery = rows[ends.sources[rows]], gallery[ends.targets[gallery]]
         count = min(k + (same is not False), len(gallery))  # one spare, for the row itself
+        if count == 0:
+            continue
         lengths, found = KDTree(Y[gallery]).query(Y[rows], list(range(1, count + 1)))
         others = gallery[found] != rows[:, None]
         row, place = np.nonzero(others & (others.cumsum(axis=1) <= k))
         parts.append(Edges(rows[row], gallery[found[row, place]], lengths[row, place] ** 2))
     return join_edges(parts)
-
-
-def smallest(values: Array, k: int) -> tuple[Array, Array]:
-    """Return the columns and values of each row's k smallest entries. Overwrites ``values``."""
-    rows = np.arange(len(values))
-    if k <= FEW_NEIGHBORS:
-        columns, found = np.empty((len(rows), k), np.intp), np.empty((len(rows), k), values.dtype)
-        for place in range(k):
-            columns[:, place] = best = values.argmin(axis=1)
-            found[:, place] = values[rows, best]
-            values[rows, best] = np.inf
-        return columns, found
-    bound = np.partition(values, k - 1, axis=1)[:, k - 1, None]
-    keep = values <= bound
-    surplus = keep.sum(axis=1) - k
-    for row in np.flatnonzero(surplus):
-        keep[row, np.flatnonzero(values[row] == bound[row])[-surplus[row] :]] = False
-    columns = (np.flatnonzero(keep) % values.shape[1]).reshape(-1, k)
-    found = values[keep].reshape(-1, k)
-    order = np.argsort(found, axis=1, kind="stable")
-    return np.take_along_axis(columns, order, 1), np.take_along_axis(found, order, 1)
-
-
-def unit_gallery(rows: Rows, dtype: type) -> Matrix:
-    """Return a unit-length copy of the rows, to search by cosine."""
-    if sparse.issparse(rows.source) and rows.dense_width is None:
-        return unit_rows(rows.read(dtype=dtype))
-    return rows.mapped(unit_rows, rows.width).collect(dtype)
-
-
-def most_similar(queries: Rows, gallery: Matrix, k: int, skip_self: bool = False) -> Matches:
-    """Yield (block of queries, cosines, gallery rows), best first, for a unit-length gallery."""
-
-    def negated(X: Matrix) -> Array:
-        return inner(-unit_rows(X).astype(gallery.dtype), gallery)
-
-    for block, costs, rows in _cheapest(queries, negated, gallery, k, skip_self):
-        yield block, np.clip(0.0 - costs, -1, 1), rows
-
-
-def nearest(queries: Rows, gallery: Array, k: int, skip_self: bool = False) -> Matches:
-    """Yield (block of queries, squared Euclidean distances, gallery rows), best first."""
-    norms = row_norms(gallery, squared=True)
-
-    def squared(X: Array) -> Array:
-        return squared_distances(X @ gallery.T, row_norms(X, squared=True), norms)
-
-    return _cheapest(queries, squared, gallery, k, skip_self)
-
-
-def _cheapest(
-    queries: Rows, cost: Callable[[Matrix], Array], gallery: Matrix, k: int, skip_self: bool
-) -> Matches:
-    row_bytes = max(2 * gallery.dtype.itemsize * gallery.shape[0], queries.row_bytes)
-    for block in track(blocks(len(queries), row_bytes, at_least=256), "neighbours"):
-        costs = cost(queries.read(block))
-        if skip_self:
-            costs[np.arange(len(costs)), np.arange(block.start, block.stop)] = np.inf
-        rows, costs = smallest(costs, k)
-        yield block, costs, rows

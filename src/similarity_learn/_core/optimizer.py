@@ -21,12 +21,12 @@ from scipy.optimize import minimize
 from .arrays import Array, Matrix
 from .basis import Basis
 from .dataset import Dataset
-from .energy import GlobalField, edge_energy
+from .energy import FEW_COLUMNS, GlobalField, edge_energy
 from .neighborhoods import Neighbors, training_field
 from .progress import counting
 
 ITERATIONS_PER_ROUND = 10
-PATIENCE = 200  # iterations without a better round, where rounds only trade neighbours
+PATIENCE = 100  # iterations without a clearly better round, where rounds only trade neighbours
 
 Energy = Callable[[Array], tuple[float, Array]]
 
@@ -41,6 +41,12 @@ class Objective:
     tether: float
 
 
+class Schedule(NamedTuple):
+    max_iter: int
+    tol: float  # the least gain that counts
+    seed: int
+
+
 class Outcome(NamedTuple):
     vectors: Array  # rank x d
     history: Array  # the objective after each iteration
@@ -50,22 +56,26 @@ class Outcome(NamedTuple):
 
 def _product(A: Array, B: Array) -> Array:
     """Return A @ B from SciPy's BLAS, as L-BFGS uses: two thread pools stall each other."""
-    transposed = not A.flags.c_contiguous
-    gemm = get_blas_funcs("gemm", (A,))
-    return np.asarray(gemm(1, B.astype(A.dtype).T, A if transposed else A.T, trans_b=transposed).T)
+    gemm, gemv = get_blas_funcs(("gemm", "gemv"), (A,))
+    by_rows, B = A.flags.c_contiguous, B.astype(A.dtype)
+    stored = A.T if by_rows else A  # BLAS reads by columns
+    if B.shape[1] <= FEW_COLUMNS:  # gemm would spend its time repacking A
+        return np.column_stack([gemv(1, stored, column, trans=by_rows) for column in B.T])
+    return np.asarray(gemm(1, B.T, stored, trans_b=not by_rows).T)
 
 
 class _Memory:
     """The mean energy of the neighbourhoods seen so far, each scaled to a range of one."""
 
-    def __init__(self, data: Dataset, objective: Objective) -> None:
-        self.data, self.objective, self.rounds = data, objective, 0
+    def __init__(self, data: Dataset, objective: Objective, seed: int) -> None:
+        self.data, self.objective, self.seed, self.rounds = data, objective, seed, 0
         self.total = sparse.csr_array((len(data), len(data)))
 
     def observe(self, Y: Array) -> tuple[Energy, Energy]:
         """Find the neighbours in Y. Return their own energy, and the mean so far."""
         weights, mu, width = self.data.weights, self.objective.mu, self.objective.width
-        field = training_field(Y, self.data, self.objective.neighbors)
+        seed = (self.seed + self.rounds) % 2**32
+        field = training_field(Y, self.data, self.objective.neighbors, seed)
         shares = weights / (field.magnitude(weights, mu) or 1)
         if isinstance(field, GlobalField):
             energy = partial(field.energy, weights=shares, mu=mu, width=width)
@@ -79,7 +89,8 @@ class _Memory:
 
 def _energy_of(coefficients: Matrix, width: float) -> Energy:
     edges = coefficients.tocoo()
-    return lambda Y: edge_energy(Y, edges.row, edges.col, edges.data, width)
+    source, target = edges.row.astype(np.intp), edges.col.astype(np.intp)
+    return partial(edge_energy, source=source, target=target, coefficients=edges.data, width=width)
 
 
 @dataclass(frozen=True)
@@ -105,21 +116,30 @@ class Loss:
         return self.tether * float(np.square(stretch).sum()) - value, (self.damping * slope).ravel()
 
 
+def _descend(
+    loss: Callable[[Array], tuple[float, Array]], x: Array, steps: int, record: Callable[..., None]
+) -> tuple[Array, float]:
+    options = {"maxiter": steps, "maxcor": 5, "ftol": 0, "gtol": 1e-12}
+    result = minimize(loss, x, jac=True, method="L-BFGS-B", callback=record, options=options)
+    return result.x, result.fun
+
+
 def maximise(
     scores: Array, basis: Basis, data: Dataset, start: Array, resume: Array,
-    objective: Objective, max_iter: int, tol: float,
+    objective: Objective, schedule: Schedule,
 ) -> Outcome:  # fmt: skip
-    """Improve on ``resume``, tethered to ``start``. Stop when a round gains at most ``tol``."""
+    """Improve on ``resume``, tethered to ``start``. Stop when rounds no longer gain."""
+    max_iter, tol, seed = schedule
     damping = (1 + basis.variances[:, None] / basis.mean_variance) ** -0.5
     unit = np.sqrt(objective.width * len(data) * basis.weight / basis.variances.sum())
     loss = Loss(scores, _product(scores, start), damping, unit, objective.tether)
-    memory, x = _Memory(data, objective), ((resume - start) / (unit * damping)).ravel()
+    memory, x = _Memory(data, objective, seed), ((resume - start) / (unit * damping)).ravel()
     if max_iter == 0:
         return Outcome(resume, np.empty(0), converged=True, inert=False)
     energy = memory.observe(loss.embedding(x))[1]
     inert = bool(np.abs(loss(x, energy)[1]).max() < 1e-12)
     history: list[float] = []
-    best, least, found_at, converged = x, np.inf, 0, inert
+    best, least, gained_at, converged = x, np.inf, 0, inert
     with counting("iterations", max_iter) as advance:
 
         def record(intermediate_result: dict[str, float]) -> None:
@@ -129,23 +149,16 @@ def maximise(
         while len(history) < max_iter and not converged:
             done, before = len(history), loss(x, energy)[0]
             steps = min(ITERATIONS_PER_ROUND, max_iter - done)
-            options = {"maxiter": steps, "maxcor": 5, "ftol": 0, "gtol": 1e-12}
-            result = minimize(
-                loss,
-                x,
-                args=(energy,),
-                jac=True,
-                method="L-BFGS-B",
-                callback=record,
-                options=options,
-            )
-            x = result.x
+            x, after = _descend(partial(loss, energy=energy), x, steps, record)
             # A round that max_iter cut short has not shown that little is left to gain.
             whole = steps == ITERATIONS_PER_ROUND or len(history) - done < steps
-            converged = len(history) == done or (whole and before - result.fun <= tol)
+            converged = len(history) == done or (whole and before - after <= tol)
             latest, energy = memory.observe(loss.embedding(x))
-            if (value := loss(x, latest)[0]) < least:
-                best, least, found_at = x, value, len(history)
-            converged = converged or len(history) - found_at >= PATIENCE
+            value = loss(x, latest)[0]
+            if value < least - tol:
+                gained_at = len(history)
+            if value < least:
+                best, least = x, value
+            converged = converged or len(history) - gained_at >= PATIENCE
     history = history or [-loss(x, energy)[0]]  # finding nothing to gain is an iteration
     return Outcome(start + loss.departure(best), np.array(history), converged, inert)
