@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 from support import blobs
 
 import similarity_learn as sl
@@ -38,6 +39,7 @@ MODELS = {
         FRAME, NAMES
     ),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
+    "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
 }
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, Event, LocalCluster, get_worker
+from sklearn import config_context
 from sklearn.base import clone
 from support import assert_close, blobs, neighbor_error
 
-from similarity_learn import CSML, IEMMetricLearner, KernelCSML
+from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
 
 X, y = blobs(sizes=(300, 150, 250))
 X, y = X[np.argsort(y)], np.sort(y)
@@ -112,3 +113,32 @@ def test_a_cluster_gives_the_same_matrix_even_if_a_worker_is_closed():
         assert len(client.nthreads()) == 1
         assert_close(model.transform(da.concatenate(blocks)).compute(), model.transform(X))
     assert_close(model.M_, CSML(**PAPER).fit(X, y).M_)
+
+
+@pytest.mark.parametrize("unknown", [np.nan, -1])
+def test_a_list_of_labels_and_one_weight_mean_what_they_do_in_memory(unknown):
+    labels = [unknown] * 9 + ["abc"[code] for code in y[9:]]
+    model, rows = CSML(unknown_label=unknown, **PAPER), da.from_array(X, (CHUNKS, -1))
+    assert_close(clone(model).fit(rows, labels, 2.0).M_, model.fit(X, labels, 2.0).M_)
+
+
+def test_a_misspelt_class_weight_is_refused():
+    with pytest.raises(ValueError, match="class_weight names 7"):
+        CSML(class_weight={7: 2}, **PAPER).fit(da.from_array(X, (100, -1)), y)
+
+
+def test_every_method_checks_the_columns_of_a_frame():
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abcdef")), npartitions=3)
+    learner = CSML(**PAPER).fit(frame, y)
+    for method in (learner.similarity, GeneralizedCorrelationClassifier().fit(frame, y).predict):
+        assert len(method(frame)) == len(X)
+        with pytest.raises(ValueError, match="same order"):
+            method(frame[list("fedcba")])
+
+
+def test_set_output_cannot_gather_a_lazy_result():
+    model, rows = CSML(**PAPER).fit(X, y), da.from_array(X, (100, -1))
+    with config_context(transform_output="pandas"), pytest.raises(ValueError, match="lazy array"):
+        model.transform(rows)
+    with pytest.raises(ValueError, match="lazy array"):
+        model.set_output(transform="polars").transform(rows)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.optimize import approx_fprime
@@ -17,7 +18,7 @@ from similarity_learn._core.dataset import Dataset
 from similarity_learn._core.neighbors import Ends, Points, nearest_edges, tree_edges
 from similarity_learn._core.optimizer import Loss, Objective, _Memory
 from similarity_learn._core.rows import Rows
-from similarity_learn._inputs import links_from_pairs
+from similarity_learn._links import links_from_pairs
 
 X, y = blobs(spread=0.8)
 DIGITS = tuple(part[:800] for part in load_digits(return_X_y=True))
@@ -268,3 +269,20 @@ def test_a_warm_start_continues_on_a_precomputed_kernel():
 def test_the_scale_of_the_weights_changes_no_force():
     fits = [learner(max_iter=0).fit(X, y, np.full(45, weight)) for weight in (1, 0.01)]
     assert_close(*(np.stack(model.forces(X + 0.1, y)) for model in fits))
+
+
+def test_a_warm_start_needs_the_same_columns():
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    model = learner(warm_start=True).fit(frame, y)
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(frame.iloc[:, ::-1], y)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("init", "junk"), ("reg", -5), ("blend", "junk"), ("cv", 1), ("n_landmarks", "all")],
+)
+def test_a_warm_start_checks_every_parameter(name, value):
+    model = learner(warm_start=True, n_landmarks=10).fit(X, y)
+    with pytest.raises(ValueError, match=name):
+        model.set_params(**{name: value}).fit(X, y)

@@ -267,3 +267,33 @@ def test_a_parameter_without_effect_is_reported(params):
 def test_bad_sample_weights(learner, weights, message):
     with pytest.raises(ValueError, match=message):
         learner.fit(X, y, weights)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("model", [CSML(cv=2), CSML(3, solver="orthogonal", reg=0.1)], ids=repr)
+def test_the_mean_is_similar_to_nothing(model, dtype):
+    rows = X.astype(dtype)
+    assert not clone(model).fit(rows, y).similarity(rows.mean(axis=0)[None], rows).any()
+    centred = rows - rows.mean(axis=0)
+    assert not model.fit(centred, y).transform(np.zeros((1, 6), dtype)).any()
+    assert_close(model.similarity(1e-3 * centred), model.similarity(centred), 1e-2)
+
+
+def test_landmarks_need_the_columns_of_the_frame():
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    with pytest.raises(ValueError, match="differ in their columns"):
+        KernelCSML(landmarks=frame.iloc[:15, ::-1]).fit(frame, y)
+
+
+def test_a_matrix_that_was_rounded_is_still_semidefinite():
+    M = CSML(2, solver="ratio_trace", reg=0.1).fit(X, y).M_
+    fits = [
+        GeneralizedCorrelationClassifier(M=given).fit(X, y)
+        for given in (M, M.astype(np.float32).tolist())
+    ]
+    assert_close(*(closeness(model, X + 1) for model in fits), 1e-3)
+
+
+def test_a_kernel_parameter_that_is_no_number():
+    with pytest.raises(ValueError, match=r"'degree'\] must be a number"):
+        KernelCSML(kernel="poly", kernel_params={"degree": "2"}).fit(X, y)

@@ -162,3 +162,16 @@ def test_an_unlabelled_batch_does_not_hide_the_kind_of_the_labels():
     model = CSML(unknown_label=np.nan, **PAPER).partial_fit(X[:9], y[:9].astype(str))
     with pytest.raises(ValueError, match="mix"):
         model.partial_fit(X[:1], [np.nan]).partial_fit(X, y)
+
+
+def test_a_setting_that_cannot_stream_is_named_at_the_solve_too():
+    model = CSML(**PAPER).partial_fit(X, y).set_params(graph="knn")
+    with pytest.raises(NotFittedError, match="graph='knn' compares all rows"):
+        model.transform(X)
+
+
+def test_a_solve_drops_the_rows_that_were_waiting():
+    model = CSML(**PAPER).fit(X[5:], y[5:]).partial_fit(X[:5], y[:5])
+    assert X[0].tobytes() in pickle.dumps(model)
+    model.transform(X)
+    assert X[0].tobytes() not in pickle.dumps(model)

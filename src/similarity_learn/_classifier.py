@@ -13,7 +13,8 @@ from ._core.arrays import Array, Matrix, descending_eigh
 from ._core.matches import most_similar, unit_gallery
 from ._core.memory import require_memory
 from ._core.rows import Rows
-from ._inputs import check_rows, encode_labels, output_dtype
+from ._inputs import check_rows, output_dtype
+from ._labels import encode_labels
 from ._learner import draft_of
 
 TIE_BREAK = 1e-6  # of a vote
@@ -173,16 +174,16 @@ def _checked_count(n_neighbors: Any, available: int) -> int:
 
 def _factor(M: Any, n_features: int) -> Array:
     """Return W with W Wᵀ = M."""
-    M = check_array(M, dtype=[np.float64, np.float32], input_name="M")
+    M = check_array(M, dtype=np.float64, input_name="M")
     if M.shape != (n_features, n_features):
         raise ValueError(
             f"M has shape {M.shape}, and X has {n_features} features. After a learner in a "
             "pipeline, leave M at None: the cosine of the learner's output is ρ already."
         )
-    tolerance = 1e-5 if M.dtype == np.float32 else 1e-8
+    tolerance = 1e-5  # M may have passed through single precision, or through text
     if np.abs(M - M.T).max() > tolerance * np.abs(M).max():
         raise ValueError("M must be symmetric. Use (M + M.T) / 2.")
-    values, vectors = descending_eigh(M.astype(np.float64))
+    values, vectors = descending_eigh(M)
     if values[0] <= 0 or values[-1] < -tolerance * values[0]:
         raise ValueError(
             "M must be positive semidefinite and not zero; its eigenvalues run from "

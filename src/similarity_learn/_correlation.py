@@ -1,6 +1,5 @@
 """What ``CSML`` and ``KernelCSML`` share: their settings, their search, and ρ."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,10 @@ from ._core.graphs import GLOBAL_BINARY
 from ._core.search import Request
 from ._core.space import Options, Settings, Space, View
 from ._learner import Learner
+from ._warnings import warn
 
 SOLVERS = ("blend", "orthogonal", "ratio_trace")
+ZERO_RADIUS = 1e-6  # of the root mean square of the training rows' outputs
 
 
 class OneDimensionWarning(UserWarning):
@@ -85,13 +86,15 @@ class CorrelationLearner(Learner):
         solution = space.solve(settings, flexible=check.is_auto(self.blend))
         self.components_, self.mean_ = space.components(solution.vectors), space.basis.mean
         self.n_components_, self.eigenvalues_ = len(self.components_), solution.eigenvalues
+        # The mean has no direction, but a cosine would find one in its rounding.
+        spread = np.sqrt(space.variance(solution.vectors) / self.n_components_)
+        self._zero_radius = float(ZERO_RADIUS * spread) if space.options.center else 0.0
         self.chosen_params_ = self._as_params(solution.settings)
         if self.n_components_ == 1 and (asked_for_one or space.basis.rank > 1):
-            warnings.warn(
+            warn(
                 "The output has one dimension, in which every correlation is ±1. Use two or more, "
                 "unless you compare the output by Euclidean distance.",
                 OneDimensionWarning,
-                stacklevel=2,
             )
 
     def _similarities(self, A: Array, B: Array, paired: bool) -> Array:

@@ -24,7 +24,7 @@ class CSML(StreamingLearner):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Output columns. A narrower blend is the leading columns of the whole one.
+        Output columns. At the same settings, a narrower blend is the leading columns of a wider.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1 and ``"ratio_trace"`` its Eq. 43.
         ``"blend"`` mixes a discriminant metric, a whitened one and the identity.

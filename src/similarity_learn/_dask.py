@@ -5,19 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.utils.validation import validate_data
 
 from ._core.arrays import Array, Matrix
 from ._core.optional import require
 from ._core.stream import Batch, Summarizer, Summary
-from ._inputs import check_rows, output_dtype
+from ._inputs import check_rows, is_dask, output_dtype
+from ._labels import label_array
 from ._supervision import supervise
 
 FAN_IN = 4
-
-
-def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__") and type(X).__module__.startswith("dask")
 
 
 def as_array(X: Any, estimator: Any, reset: bool) -> Any:
@@ -57,8 +55,12 @@ def row_blocks(X: Any, y: Any, sample_weight: Any) -> list[tuple[Any, Any, Any]]
         if values is None:
             columns.append([None] * len(columns[0]))
             continue
-        values = _values(values)
-        values = _sized(values) if is_dask(values) else np.asarray(values)
+        if is_dask(values):
+            values = _sized(_values(values))
+        elif name == "y":
+            values = label_array(values)
+        else:
+            values = np.full(len(X), values) if np.isscalar(values) else np.asarray(values)
         if values.shape != X.shape[:1]:
             raise ValueError(
                 f"X has {X.shape[0]} rows and {name} has shape {values.shape}. Give one per row."
@@ -91,6 +93,16 @@ def _summarize_block(
 ) -> Summary:
     data, labels = supervise(check_rows(X), y, sample_weight=sample_weight, **labelling)
     return summarizer.of(Batch.of(data, labels))
+
+
+def require_plain_output(estimator: Any) -> None:
+    """Refuse ``set_output``, whose data frames would gather every row on the client."""
+    own = vars(estimator).get("_sklearn_output_config", {})
+    if (container := own.get("transform", get_config()["transform_output"])) != "default":
+        raise ValueError(
+            f"Dask input gives a lazy array, but the output is set to {container!r}. Call "
+            "set_output(transform='default'), and the result's to_dask_dataframe() for a frame."
+        )
 
 
 def transform(X: Any, embed: Callable[[Matrix], Array], width: int) -> Any:

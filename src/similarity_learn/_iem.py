@@ -1,6 +1,5 @@
 """Information energy metric learning."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,8 +21,10 @@ from ._core.rows import Rows
 from ._core.search import Request
 from ._core.solvers import signs
 from ._core.space import Options, Settings, Space, too_wide
-from ._inputs import encode_labels, output_dtype
+from ._inputs import output_dtype
 from ._kernel_learner import MAX_SEARCH_ROWS, SQUARE_MATRICES, KernelLearner
+from ._labels import encode_labels
+from ._warnings import warn
 
 INITS = ("discriminant", "pca", "random")
 SPARE_DIMENSIONS = 48  # that "auto" allows beyond the classes
@@ -77,7 +78,8 @@ class IEMMetricLearner(KernelLearner):
         Stop when ten iterations gain no more than this share of the energy's range. The fit also
         stops when ten rounds in a row are no better, by as much, than the best.
     warm_start : bool, default=False
-        Continue from the fitted model, with its kernel, landmarks, start and width.
+        Continue from the fitted model, with its kernel, landmarks, start and width. The settings
+        that chose those have no further effect.
     kernel, gamma, kernel_params, landmarks, standardize
         As in ``KernelCSML``. What is ``"auto"`` is validated on the discriminant start.
     n_landmarks : int, "auto" or "all", default="auto"
@@ -168,6 +170,9 @@ class IEMMetricLearner(KernelLearner):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _continues(self) -> bool:
+        return bool(check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__())
+
     def _fit(self, data: Dataset, labels: Array) -> None:
         schedule = Schedule(
             check.integer("max_iter", self.max_iter, least=0),
@@ -183,11 +188,13 @@ class IEMMetricLearner(KernelLearner):
         features = self._kernel_map(data, Options(seed=schedule.seed))
         _require_room(len(data), min(features.n_landmarks, len(data)))
         distinct, target = data.weighted().merge()
-        warm = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        if warm:
+        request = self._request(features, distinct)
+        plan = self._plan(data, MAX_SEARCH_ROWS, schedule.seed, euclidean=True)
+        if warm := self._continues():
             start = self._warm_start(features, distinct)
         else:
-            start = self._fresh_start(features, data, distinct, target)
+            settings = self._search(request, features, data, plan)
+            start = self._fresh_start(features, settings, distinct, target)
         self.width_ = objective.width or start.width
         self._objective, self._labels = replace(objective, width=self.width_), labels
 
@@ -222,18 +229,14 @@ class IEMMetricLearner(KernelLearner):
             message = f"The energy was still rising at max_iter={self.max_iter}. Raise it, or tol."
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
 
     def _fresh_start(
-        self, features: KernelMap, data: Dataset, distinct: Dataset, target: Array
+        self, features: KernelMap, settings: Settings, distinct: Dataset, target: Array
     ) -> _Start:
-        """Choose the kernel, fit its space, and find the start that ``init`` asks for."""
-        named = isinstance(self.init, str)
-        init = check.choice("init", self.init, INITS) if named else "given"
-        count = check.integer("n_components", self.n_components, also=["auto"])
-        request = self._request(features, distinct, init, count)
-        plan = self._plan(data, MAX_SEARCH_ROWS, features.options.seed, euclidean=True)
-        settings = self._search(request, features, data, plan)._replace(n_components=count)
+        """Fit the chosen kernel's space, and find in it the start that ``init`` asks for."""
+        init, count = self._checked_start()
+        settings = settings._replace(n_components=count)
         space, landmarks = self._kernel_space(features, distinct, settings.view)
         rank, exact = space.basis.rank, landmarks is distinct.rows
         auto = min(distinct.n_present + SPARE_DIMENSIONS, MAX_AUTO_WIDTH, rank)
@@ -250,17 +253,26 @@ class IEMMetricLearner(KernelLearner):
             start = self._vectors(space, given)
         if start.shape[1] > rank:
             raise too_wide(start.shape[1], rank, "the rank of the kernel")
-        if not _variance(space, start) > 0:
+        if not space.variance(start) > 0:
             raise ValueError("init maps every row to one point. Give components that are not zero.")
         self.chosen_params_ = self._as_params(settings._replace(n_components=start.shape[1]))
-        start, d = start / np.sqrt(_variance(space, start)) if named else start, start.shape[1]
-        return _Start(space, start, start, _variance(space, start) * 0.75 * d / (d + 4), exact)
+        if init != "given":
+            start = start / np.sqrt(space.variance(start))
+        d = start.shape[1]
+        return _Start(space, start, start, space.variance(start) * 0.75 * d / (d + 4), exact)
 
     def _vectors(self, space: Space, components: Array) -> Array:
         inputs = self._inputs(space.data.rows.source).take(space.data.rows.positions)
         return space.vectors_of(components, inputs)
 
-    def _request(self, features: KernelMap, data: Dataset, init: str, count: int | None) -> Request:
+    def _checked_start(self) -> tuple[str, int | None]:
+        """Return the kind of start, and its number of columns unless that is "auto"."""
+        init = check.choice("init", self.init, INITS) if isinstance(self.init, str) else "given"
+        return init, check.integer("n_components", self.n_components, also=["auto"])
+
+    def _request(self, features: KernelMap, data: Dataset) -> Request:
+        """Read which settings of the kernel and the start are fixed and which are open."""
+        init, count = self._checked_start()
         reg, blend = check.number("reg", self.reg, also=["auto"]), check.blend(self.blend)
         if init != "discriminant" and (reg is not None or blend is not None):
             raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
@@ -278,16 +290,13 @@ class IEMMetricLearner(KernelLearner):
 
     def _as_params(self, settings: Settings) -> dict[str, Any]:
         params = super()._as_params(settings)
-        if not (isinstance(self.init, str) and self.init == "discriminant"):
+        if self._checked_start()[0] != "discriminant":
             del params["reg"], params["blend"]
         return params
 
     def _warm_start(self, features: KernelMap, data: Dataset) -> _Start:
         """Restate the fitted model in the space of its kernel and landmarks on new data."""
-        self._require_unchanged(
-            n_components=self.n_components not in ("auto", self.n_components_),
-            n_features=data.rows.width != self._n_columns,
-        )
+        self._require_unchanged(n_components=self.n_components not in ("auto", self.n_components_))
         landmarks = self._landmark_rows()
         if data.precomputed:
             landmarks = Rows(data.rows.source, self.landmark_indices_)
@@ -306,7 +315,6 @@ class IEMMetricLearner(KernelLearner):
         self.alpha_[data.weights > 0] = field.alpha[target]
         self.energies_[data.weights > 0] = row_energies(field, Y, total, self.width_)[target]
         self._gallery = Y[known], distinct.identities[known], distinct.weights[known]
-        self._n_columns = data.rows.width
 
     def forces(self, X: Any, y: Any = None) -> tuple[Array, Array]:
         """Return the information forces that the training rows exert on the rows of X.
@@ -363,10 +371,6 @@ def _require_room(n_rows: int, n_landmarks: int) -> None:
     scores = n_rows * n_landmarks / 2  # in single precision
     what = f"Holding {n_landmarks:,} features of {n_rows:,} rows"
     require_memory(scores + SQUARE_MATRICES * n_landmarks**2, what, "Use fewer landmarks or rows.")
-
-
-def _variance(space: Space, vectors: Array) -> float:
-    return float(space.basis.variances @ (vectors**2).sum(axis=1) / space.basis.weight)
 
 
 def _checked_neighbors(value: Any, data: Dataset) -> Neighbors:

@@ -1,6 +1,5 @@
-"""Checks of the data that users pass, and its conversion into the core's ``Dataset``."""
+"""Checks of the rows and the weights that users pass."""
 
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from ._core.arrays import Array, Matrix
-from ._core.dataset import UNKNOWN, Links
+from ._core.optional import require
 from ._core.rows import Rows
 
 
@@ -23,7 +22,7 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
             f"X has shape {X.shape}, not rows. For pairs of vectors, use PairVerifier."
         )
     if estimator is not None:  # the names only: scikit-learn reports bad values before the width
-        validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
+        check_names(X, estimator, reset)
     X = check_array(
         X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
     )
@@ -47,9 +46,20 @@ def check_rows(X: Any, estimator: Any = None, *, reset: bool = False) -> Matrix:
     return X
 
 
+def check_names(X: Any, estimator: Any, reset: bool) -> None:
+    """Record the names of X's columns, or compare them with those on record."""
+    validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__") and type(X).__module__.startswith("dask")
+
+
 def _named(X: Any) -> Any:
     """Return X, or a stand-in that shows its column names to a scikit-learn that misses them."""
     names, probe = getattr(X, "columns", None), BaseEstimator()
+    if names is not None and is_dask(X):
+        return require("pandas", "dask").DataFrame(columns=names)
     if isinstance(names, list):
         validate_data(probe, X, skip_check_array=True, ensure_2d=False)
         # Older releases read names by the interchange protocol, which newer polars dropped.
@@ -71,8 +81,9 @@ def _check_finite(rows: Rows) -> None:
 
 
 def transforming_part(model: Any) -> Any:
-    """Return a search's best model, and a pipeline without its final classifier."""
+    """Return a search's best model, a verifier's learner, or a pipeline less its classifier."""
     model = getattr(model, "best_estimator_", model)
+    model = getattr(model, "learner_", model)
     return (
         model[:-1] if isinstance(model, Pipeline) and not hasattr(model[-1], "transform") else model
     )
@@ -80,58 +91,6 @@ def transforming_part(model: Any) -> Any:
 
 def output_dtype(*arrays: Matrix) -> type:
     return np.float32 if all(X.dtype == np.float32 for X in arrays) else np.float64
-
-
-def encode_labels(y: Any, n_rows: int, unknown_label: Any = None) -> tuple[Array, Array]:
-    """Return the sorted labels, and each row's code among them, or UNKNOWN."""
-    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
-        y = np.array(y, dtype=object)  # NumPy would turn the numbers into strings
-    y = column_or_1d(y, warn=True)
-    if len(y) != n_rows:
-        raise ValueError(
-            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)} "
-            "labels. Give one label per row."
-        )
-    missing = missing_labels(y)
-    unknown = np.zeros(n_rows, bool)
-    if unknown_label is not None and missing_labels(np.array([unknown_label], dtype=object))[0]:
-        unknown = missing
-    elif unknown_label is not None:
-        unknown[~missing] = y[~missing] == unknown_label
-    if (missing & ~unknown).any():
-        raise ValueError(
-            "Input y contains NaN or missing labels. Drop those rows or, for a learner, "
-            "declare them with unknown_label=float('nan')."
-        )
-    try:
-        labels, known_codes = _unique(y[~unknown] if unknown.any() else y)
-    except TypeError as error:
-        raise TypeError(
-            "y mixes labels that cannot be sorted, such as strings and numbers. Use one type."
-        ) from error
-    values = np.array(labels.tolist()) if labels.dtype == object else labels
-    if values.dtype.kind == "f" and np.isinf(values).any():
-        raise ValueError("Input y contains infinity. Give each row a class label.")
-    if values.dtype.kind in "fc" and (values != np.round(values)).any():
-        raise ValueError(
-            "Unknown label type: continuous. y must hold class labels; bin a continuous target "
-            "first, for example with KBinsDiscretizer."
-        )
-    codes = np.full(n_rows, UNKNOWN)
-    codes[~unknown] = known_codes
-    return labels, codes
-
-
-def _unique(y: Array) -> tuple[Array, Array]:
-    labels = np.unique(y)  # with return_inverse, this takes several times the memory
-    return labels, np.searchsorted(labels, y)
-
-
-def missing_labels(y: Array) -> Array:
-    if y.dtype == object:  # None, NaN, or pandas' NA, whose comparisons are not booleans
-        same = (label is not None and label == label for label in y)
-        return np.array([not (isinstance(s, bool | np.bool_) and s) for s in same], dtype=bool)
-    return np.isnan(y) if y.dtype.kind == "f" else np.zeros(len(y), bool)
 
 
 def check_weights(weights: Any, count: int, name: str = "sample_weight") -> Array:
@@ -145,101 +104,3 @@ def check_weights(weights: Any, count: int, name: str = "sample_weight") -> Arra
     if (checked < 0).any():
         raise ValueError(f"Negative values in {name}. Use weights of zero or more.")
     return checked
-
-
-def weigh_classes(class_weight: Any, labels: Array, codes: Array, weights: Array) -> Array:
-    """Multiply the rows' weights by their classes' weights."""
-    if class_weight is None:
-        return weights
-    if isinstance(class_weight, Mapping):
-        factors = [class_weight.get(label, 1.0) for label in labels.tolist()]
-        per_class = check_weights(factors or None, len(labels), "class_weight")
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
-        per_class = (
-            totals.sum() / max(int(np.count_nonzero(totals)), 1) / np.where(totals, totals, 1)
-        )
-    else:
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
-    return np.asarray(weights * np.r_[per_class, 1.0][codes])
-
-
-def require_known_keys(class_weight: Any, labels: Array) -> None:
-    """Refuse weights that look misspelt: some match no class, and some class has none."""
-    if isinstance(class_weight, Mapping):
-        keys, present = set(class_weight), set(labels.tolist())
-        if keys - present and present - keys:
-            raise ValueError(
-                f"class_weight names {(keys - present).pop()!r}, which is not a label in y. "
-                f"Use labels such as {labels.tolist()[0]!r}."
-            )
-
-
-def check_pair_indices(pairs: Any, n_rows: int) -> Array:
-    checked = np.asarray(pairs)
-    if checked.ndim != 2 or checked.shape[1] != 2 or len(checked) == 0:
-        raise ValueError(
-            f"pairs must have shape (n_pairs, 2) and hold row numbers; got shape {checked.shape}. "
-            "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
-        )
-    if checked.dtype.kind not in "iuf" or (checked != np.round(checked)).any():
-        raise ValueError("pairs must hold whole row numbers, counted from 0. Convert ids first.")
-    if checked.min() < 0 or checked.max() >= n_rows:
-        culprit = checked.min() if checked.min() < 0 else checked.max()
-        raise ValueError(
-            f"A pair's index {culprit} is out of range for {n_rows} rows. Row numbers start at 0 "
-            "and do not survive cross-validation, which slices X under them: to cross-validate "
-            "over pairs, use PairVerifier."
-        )
-    return checked.astype(np.intp, copy=False)
-
-
-def check_pair_labels(labels: Any, n_pairs: int) -> Array:
-    """Return whether each pair is similar."""
-    checked = column_or_1d(labels, warn=True)
-    if len(checked) != n_pairs:
-        raise ValueError(f"There are {n_pairs} pairs and {len(checked)} labels; give one for each.")
-    values = set(checked.tolist())
-    if not (values <= {0, 1} or values <= {-1, 1}):
-        raise ValueError(
-            "Pair labels must be booleans, 0 and 1, or -1 and 1, with True or 1 for similar; "
-            f"got {sorted(map(str, values))[:5]}."
-        )
-    return np.asarray(checked == 1, dtype=bool)
-
-
-def links_from_pairs(pairs: Any, labels: Any, weights: Any, n_rows: int) -> Links:
-    """Make one edge of each pair. Its listings, repeated or contradictory, share it equally."""
-    pairs = np.sort(check_pair_indices(pairs, n_rows), axis=1)
-    same = np.ones(len(pairs), bool) if labels is None else check_pair_labels(labels, len(pairs))
-    weights = check_weights(weights, len(pairs), "pair_weight")
-    keep = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
-    pairs, same, weights = pairs[keep], same[keep], weights[keep]
-    keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
-    _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
-    weights = weights / listings[edge] / (weights.mean() if len(weights) else 1)
-    halves = (
-        sparse.csr_array((weights[kind], tuple(pairs[kind].T)), shape=(n_rows, n_rows))
-        for kind in (same, ~same)
-    )
-    return Links(*(half + half.T for half in halves))
-
-
-def links_from_graphs(graphs: Any, n_rows: int) -> Links:
-    """Symmetrise two given graphs, and drop their diagonals."""
-    if not isinstance(graphs, tuple | list) or len(graphs) != 2:
-        raise ValueError("graphs must be a pair (intrinsic, penalty); the second may be None.")
-    checked = []
-    for graph in graphs:
-        matrix = sparse.csr_array((n_rows, n_rows)) if graph is None else graph
-        matrix = check_array(matrix, accept_sparse="csr", dtype=np.float64, input_name="graphs")
-        if matrix.shape != (n_rows, n_rows) or matrix.min() < 0:
-            raise ValueError(
-                f"Each graph must have shape ({n_rows}, {n_rows}), a row and a column for each "
-                f"row of X, and no negative weight; got shape {matrix.shape}."
-            )
-        matrix = sparse.csr_array(matrix, copy=True)
-        upper = sparse.triu(matrix.maximum(matrix.T), k=1, format="csr")
-        checked.append(upper + upper.T)
-    weights = np.concatenate([graph.data for graph in checked])
-    return Links(*(graph / (weights.mean() if len(weights) else 1) for graph in checked))

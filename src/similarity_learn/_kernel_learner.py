@@ -1,9 +1,9 @@
 """What ``KernelCSML`` and ``IEMMetricLearner`` share: kernels and landmarks."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ._core.rows import Rows
 from ._core.space import Options, Space, View, scale_of
 from ._inputs import check_rows
 from ._learner import Learner
+from ._warnings import warn, warn_unused
 
 MAX_SEARCH_ROWS = 1000  # that one fold trains on
 SQUARE_MATRICES = 9  # held at the peak of a fit
@@ -56,8 +57,11 @@ class KernelLearner(Learner):
                 f"kernel_params must be a dict with keys among {allowed} for kernel={name!r}; "
                 f"got {params!r}. gamma is a parameter of its own."
             )
+        for key in allowed:
+            if not isinstance(params.get(key, 0), Real):
+                raise ValueError(f"kernel_params[{key!r}] must be a number; got {params[key]!r}.")
         if name not in WITH_GAMMA and not check.is_auto(self.gamma):
-            check.warn_unused("gamma", f"kernel={name!r} takes none")
+            warn_unused("gamma", f"kernel={name!r} takes none")
         if self._precomputed and check.flag("standardize", self.standardize, also=["auto"]):
             raise ValueError("A precomputed kernel has no features to standardize. Unset that.")
         return Kernel(name, dict(params))
@@ -76,6 +80,7 @@ class KernelLearner(Learner):
                     f"landmarks has {given.width} features and X has {data.rows.width}; "
                     "they must be rows of the same kind."
                 )
+            self._require_landmark_names()
             count = len(given)
         elif count is None:
             count = self._auto_landmarks if self.n_landmarks == "auto" else len(data)
@@ -83,6 +88,12 @@ class KernelLearner(Learner):
         cure = "Use fewer landmarks, such as n_landmarks=4000."
         require_memory(SQUARE_MATRICES * size**2, f"A kernel over {size:,} rows", cure)
         return KernelMap(options, self._checked_kernel(), count, given)
+
+    def _require_landmark_names(self) -> None:
+        names, columns = vars(self).get("feature_names_in_"), getattr(self.landmarks, "columns", [])
+        named = any(isinstance(column, str) for column in columns)
+        if names is not None and named and list(columns) != list(names):
+            raise ValueError("landmarks and X differ in their columns. Use landmarks[X.columns].")
 
     def _may_standardize(self) -> bool:
         """Whether rescaling the features is a free choice: a given gamma refers to X as it is."""
@@ -111,18 +122,16 @@ class KernelLearner(Learner):
         self, features: KernelMap, landmarks: Rows, scale: Array | None, gamma: float | None
     ) -> None:
         self._kernel, self.gamma_, self.scale_ = features.kernel, gamma, scale
-        self._asked_landmarks = features.n_landmarks
+        self._asked_landmarks = self.n_landmarks
         self.landmark_indices_ = None if landmarks is features.given else landmarks.positions
         self.landmarks_ = None if self._precomputed else landmarks.raw().copy()
 
     @staticmethod
     def _warned(space: Space) -> Space:
         if space.basis.indefinite:
-            warnings.warn(
+            warn(
                 "The kernel is indefinite: it has negative eigenvalues, and only its positive part "
                 "is used. A positive definite kernel, such as 'rbf', avoids this.",
-                UserWarning,
-                stacklevel=2,
             )
         return space
 
@@ -137,13 +146,13 @@ class KernelLearner(Learner):
 
     def _require_unchanged(self, **changes: bool) -> None:
         """Refuse to continue a fit under parameters that contradict its inputs."""
-        kept, count = self._landmark_rows(), self.n_landmarks
+        kept = self._landmark_rows()
         given = None if self.landmarks is None else check_rows(self.landmarks)
         changes |= {
             "kernel": self._checked_kernel() != self._kernel,
             "gamma": self.gamma_ is not None and self.gamma not in ("auto", self.gamma_),
             "standardize": self.standardize not in ("auto", self.scale_ is not None),
-            "n_landmarks": not isinstance(count, str) and count != self._asked_landmarks,
+            "n_landmarks": self.n_landmarks not in ("auto", self._asked_landmarks),
             "landmarks": given is not None and not same_rows(given, kept.source),
         }
         if changed := [name for name, differs in changes.items() if differs]:

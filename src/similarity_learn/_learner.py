@@ -19,7 +19,8 @@ from ._core.progress import reporting, track
 from ._core.rows import Rows
 from ._core.search import Request, choose
 from ._core.space import FeatureMap, Settings
-from ._inputs import check_rows, output_dtype, require_known_keys
+from ._inputs import check_rows, is_dask, output_dtype
+from ._labels import require_known_keys
 from ._supervision import require_learnable, supervise, with_cv
 
 
@@ -46,6 +47,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     unseen_classes: bool
     cv: Any
     verbose: bool
+    _zero_radius = 0.0  # an output within it is rounding, and becomes zero
 
     @abstractmethod
     def _fit(self, data: Dataset, labels: Array) -> None:
@@ -58,6 +60,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     @abstractmethod
     def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
         """Compare embedded rows: all with all, or row by row."""
+
+    def _continues(self) -> bool:
+        """Whether ``fit`` builds on the fitted model, and so needs the same columns."""
+        return False
 
     def _inputs(self, X: Matrix) -> Rows:
         """Return what ``components_`` acts on."""
@@ -106,13 +112,13 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         return self
 
     def _fit_from(self, X: Any, y: Any, **supervision: Any) -> None:
-        data, labels = self._dataset(X, y, reset=True, **supervision)
+        data, labels = self._dataset(X, y, reset=not self._continues(), **supervision)
         require_learnable(data)
         require_known_keys(self.class_weight, labels)
         self._fit(data, labels)
 
     def _dataset(self, X: Any, y: Any, reset: bool, **supervision: Any) -> tuple[Dataset, Array]:
-        if _dask.is_dask(X):
+        if is_dask(X):
             raise TypeError(
                 "Only the fit methods of CSML and KernelCSML take Dask input. Pass X.compute(), "
                 "or a sample of X."
@@ -160,8 +166,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         ndarray of shape (n_samples, n_components_)
             float32 for float32 input, float64 otherwise. Dask input gives a lazy Dask array.
         """
-        if _dask.is_dask(X):
+        if is_dask(X):
             check_is_fitted(self)
+            _dask.require_plain_output(self)
             X = _dask.as_array(X, self, reset=False)
             return _dask.transform(X, self._map_only()._embed, self.n_components_)
         with reporting(self.verbose):
@@ -185,8 +192,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with np.errstate(over="ignore", invalid="ignore"):
             for block in track(parts, "transform"):
                 result[block] = project(inputs.read(block, working), mean, axes) - rounding
-                if not np.isfinite(result[block]).all():
+                reach = np.abs(result[block]).max(axis=1)
+                if not np.isfinite(reach).all():
                     raise ValueError(f"The output overflows {dtype}. Rescale X as in training.")
+                result[block][reach < self._zero_radius] = 0
         return result
 
     def _compare(self, measure: Callable[..., Array], X: Any, Y: Any, paired: bool) -> Array:

@@ -12,7 +12,8 @@ from ._core.arrays import Array
 from ._core.folds import deal_groups
 from ._core.ordering import lexicographic_ranks
 from ._core.rows import Rows
-from ._inputs import encode_labels, links_from_pairs
+from ._labels import encode_labels
+from ._links import links_from_pairs
 
 
 def draw_pairs(y: Any, n_pairs: int, *, random_state: Any = 0) -> tuple[Array, Array]:

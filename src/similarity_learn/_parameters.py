@@ -1,6 +1,5 @@
 """Checks of the estimators' parameters, with errors that say what would be accepted."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -10,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from ._core.blend import Blend
 from ._core.graphs import GraphRule, GraphRules
+from ._warnings import warn_unused
 
 
 def is_auto(value: Any) -> bool:
@@ -83,10 +83,6 @@ def pca_limit(value: Any) -> Any:
     if isinstance(value, Integral):
         return integer("pca_components", value)
     return number("pca_components", value, positive=True, most=1, also=[None])
-
-
-def warn_unused(name: str, reason: str) -> None:
-    warnings.warn(f"{name} has no effect, because {reason}.", UserWarning, stacklevel=2)
 
 
 def graph_rules(graph: Any, n_neighbors: Any, radius: Any, weights: Any, width: Any) -> GraphRules:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 
 from . import _container
 from ._classifier import GeneralizedCorrelationClassifier
@@ -26,11 +27,12 @@ from ._verifier import PairVerifier
 _COMMON = ("n_features_in_", "feature_names_in_", "_sklearn_output_config")
 _MAP = (*_COMMON, "components_", "mean_", "n_components_", "chosen_params_", "search_results_")
 _KERNEL = ("_kernel", "gamma_", "scale_", "landmarks_", "landmark_indices_", "_asked_landmarks")
+_CORRELATION = ("eigenvalues_", "_zero_radius", "_summary")
 _ENERGY = ("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
-_FORCES = ("_start", "_objective", "_labels", "_gallery", "_n_columns")
+_FORCES = ("_start", "_objective", "_labels", "_gallery")
 STATE: dict[type, tuple[str, ...]] = {
-    CSML: (*_MAP, "eigenvalues_", "_summary"),
-    KernelCSML: (*_MAP, *_KERNEL, "eigenvalues_", "_summary"),
+    CSML: (*_MAP, *_CORRELATION),
+    KernelCSML: (*_MAP, *_KERNEL, *_CORRELATION),
     IEMMetricLearner: (*_MAP, *_KERNEL, *_ENERGY, *_FORCES),
     GeneralizedCorrelationClassifier: (*_COMMON, "classes_", "_codes", "_factor", "_gallery"),
     PairVerifier: ("learner_", "threshold_", "classes_"),
@@ -61,7 +63,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that ``save`` wrote. Only this library's own classes are built.
+    """Read a model that ``save`` wrote. It holds data only, and none of it is run.
 
     Parameters
     ----------
@@ -109,6 +111,8 @@ def _encode(value: Any, arrays: list[Array], name: str) -> Any:
     if kind in STATE:
         state = {key: vars(value)[key] for key in STATE[kind] if key in vars(value)}
         return {"model": [kind.__name__, named(value.get_params(deep=False)), named(state)]}
+    if kind is FrozenEstimator and type(value.estimator) in STATE:
+        return {"frozen": _encode(value.estimator, arrays, name)}
     if kind in RECORDS.values():
         return {"record": [kind.__name__, named(vars(value))]}
     if sparse.issparse(value):
@@ -122,6 +126,11 @@ def _encode(value: Any, arrays: list[Array], name: str) -> Any:
         if _container.DTYPES.fullmatch(array.dtype.str.replace(">", "<")):
             arrays.append(array)
             return {"array": len(arrays) - 1}
+    if name in ("labels", "_labels", "classes_"):
+        raise TypeError(
+            f"Cannot save class labels of the type {kind.__name__}. Convert y to strings or "
+            "numbers and fit again, or save with joblib."
+        )
     what = "a callable" if callable(value) else f"a {kind.__name__}"
     raise TypeError(
         f"Cannot save {name}: it holds {what}, and the format stores no code or foreign objects. "
@@ -139,6 +148,8 @@ def _decode(node: Any, arrays: list[Array]) -> Any:
         return arrays[body]
     if kind == "model":
         return _decode_model(body, arrays)
+    if kind == "frozen":
+        return FrozenEstimator(_decode_model(body["model"], arrays))
     if kind == "record":
         record = RECORDS[body[0]]
         return record(**{f.name: _decode(body[1][f.name], arrays) for f in fields(record)})
@@ -160,9 +171,7 @@ def _decode_model(body: Any, arrays: list[Array]) -> Any:
         raise ValueError(f"it names a class or an attribute that this library lacks, in {name!r}")
     model = MODELS[name](**{key: _decode(value, arrays) for key, value in params.items()})
     vars(model).update({key: _decode(value, arrays) for key, value in state.items()})
-    if "components_" in state and model.components_.shape != (
-        model.n_components_,
-        len(model.mean_),
-    ):
+    solved = "components_" in state
+    if solved and model.components_.shape != (model.n_components_, len(model.mean_)):
         raise ValueError("the shapes of its components and its mean disagree")
     return model

@@ -17,6 +17,8 @@ from ._core.rows import Rows
 from ._core.space import Space
 from ._core.stream import SAMPLE_ROWS, Batch, Summarizer, Summary, join
 from ._correlation import CorrelationLearner
+from ._inputs import is_dask
+from ._labels import require_known_keys, require_same_kind
 from ._learner import draft_of
 from ._supervision import require_classes, require_learnable
 
@@ -36,6 +38,13 @@ class _CannotStream(ValueError, AttributeError):
 
 
 class StreamingLearner(CorrelationLearner):
+    """A learner that is in one of three states.
+
+    *Unfitted*: it has no ``_summary``. *Pending*: ``partial_fit`` has added to the summary and
+    removed the SOLVED attributes; reading one of them, through ``__getattr__``, runs the solve.
+    *Solved*: it has both.
+    """
+
     _summary: Summary | None  # None after a fit that cannot be continued
 
     @abstractmethod
@@ -108,7 +117,7 @@ class StreamingLearner(CorrelationLearner):
             A batch that is rejected changes nothing.
         """
         with draft_of(self) as draft:
-            first = "_summary" not in vars(draft)
+            first = not draft._has_seen_rows()
             batch = Batch.of(*draft._dataset(X, y, reset=first, sample_weight=sample_weight))
             if first:
                 draft._start_stream(lambda size: batch)
@@ -120,14 +129,14 @@ class StreamingLearner(CorrelationLearner):
                     "This model was fitted on pairs, with settings that cannot stream, or on wide "
                     "data too large to keep, so it cannot be continued. Start from a clone."
                 )
-            _require_same_kind(batch.labels, summary.labels())
+            require_same_kind([batch.labels, *summary.labels()])
             draft._summary = draft._summarizer().add(summary, batch, draft._stream_inputs()[1])
             for name in SOLVED:
                 vars(draft).pop(name, None)
         return self
 
     def _fit_from(self, X: Any, y: Any, **supervision: Any) -> None:
-        if not _dask.is_dask(X):
+        if not is_dask(X):
             return super()._fit_from(X, y, **supervision)
         self._require_streamable()
         weights = supervision.pop("sample_weight")
@@ -143,13 +152,16 @@ class StreamingLearner(CorrelationLearner):
 
         self._start_stream(sample)
         self._summary = _dask.summarize(blocks, self._summarizer(), **labelling)
+        for labels in self._summary.labels():
+            require_known_keys(self.class_weight, labels)
         self._solve_stream()
         return None
 
     def _solve_stream(self) -> None:
+        self._require_streamable()
         summary = self._summary or Summary()
         if summary.moments is not None:
-            summary = self._summarizer().flushed(summary)
+            summary = self._summary = self._summarizer().flushed(summary)
         data = _rows_of(summary).dataset()
         if summary.moments is None:
             require_learnable(data)
@@ -162,13 +174,16 @@ class StreamingLearner(CorrelationLearner):
                 )
         self._solve_summary(data, summary.moments)
 
+    def _has_seen_rows(self) -> bool:
+        return "_summary" in vars(self)
+
     def _is_pending(self) -> bool:
-        return "_summary" in vars(self) and "components_" not in vars(self)
+        return self._has_seen_rows() and "components_" not in vars(self)
 
     def __getattr__(self, name: str) -> Any:
         if name == "partial_fit":
             self._require_streamable()
-        if name in SOLVED and "_summary" in vars(self):
+        if name in SOLVED and self._has_seen_rows():
             self._settle()
             return vars(self)[name]
         return super().__getattr__(name)
@@ -182,7 +197,7 @@ class StreamingLearner(CorrelationLearner):
                 raise NotFittedError(f"The rows seen so far cannot be solved. {error}") from error
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_summary" in vars(self) or super().__sklearn_is_fitted__()
+        return self._has_seen_rows() or super().__sklearn_is_fitted__()
 
     def _map_only(self) -> Self:
         self._settle()
@@ -211,9 +226,3 @@ def _rows_of(summary: Summary) -> Batch:
     if not batches:
         raise ValueError("There is no row with a positive weight. Add some.")
     return join(batches)
-
-
-def _require_same_kind(new: Array, seen: list[Array]) -> None:
-    kinds = {isinstance(labels[0], str) for labels in (new, *seen) if len(labels)}
-    if len(kinds) > 1:
-        raise ValueError("This batch and earlier ones mix string and numeric labels. Use one type.")

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import check_cv
-from sklearn.utils import column_or_1d
 
-from . import _inputs, _parameters
+from . import _parameters as check
 from ._core.arrays import Array, Matrix
 from ._core.dataset import Dataset
 from ._core.folds import Plan
 from ._core.rows import Rows
+from ._inputs import check_weights
+from ._labels import encode_labels, label_array, missing_labels, weigh_classes
+from ._links import links_from_graphs, links_from_pairs
+from ._warnings import warn_unused
 
 
 def supervise(
@@ -35,23 +38,34 @@ def supervise(
         raise ValueError(
             f"Got both {given[0]} and {given[1]}. Pass only one; labels of pairs are pair_labels."
         )
-    weights, links, labels = _inputs.check_weights(sample_weight, n), None, np.empty(0)
+    weights, links, labels = check_weights(sample_weight, n), None, np.empty(0)
     if y is not None:
-        labels, classes = _inputs.encode_labels(y, n, unknown_label)
-        weights = _inputs.weigh_classes(class_weight, labels, classes, weights)
+        labels, classes = encode_labels(y, n, unknown_label)
+        weights = weigh_classes(class_weight, labels, classes, weights)
     elif class_weight is not None or unknown_label is not None:
         raise ValueError("class_weight and unknown_label need class labels. Pass y, or unset them.")
     else:
         if pairs is not None:
-            links = _inputs.links_from_pairs(pairs, pair_labels, pair_weight, n)
+            links = links_from_pairs(pairs, pair_labels, pair_weight, n)
         else:
-            links = _inputs.links_from_graphs(graphs, n)
+            links = links_from_graphs(graphs, n)
         classes = links.chains()
-    if groups is not None:
-        groups = column_or_1d(groups)
-        if len(groups) != n or _inputs.missing_labels(groups).any():
-            raise ValueError(f"groups must name a group for each of the {n} rows. Fill the gaps.")
+    groups = None if groups is None else _checked_groups(groups, n)
     return Dataset(Rows(X), classes, weights, links, groups), labels
+
+
+def _checked_groups(groups: Any, n_rows: int) -> Array | None:
+    checked = label_array(groups)
+    if len(checked) != n_rows or missing_labels(checked).any():
+        raise ValueError(f"groups must name a group for each of the {n_rows} rows. Fill the gaps.")
+    try:
+        count = len(np.unique(checked))
+    except TypeError as error:
+        raise TypeError("groups mixes types, such as strings and numbers. Use one.") from error
+    if count < 2:
+        warn_unused("groups", "it names only one group")
+        return None
+    return checked
 
 
 def require_learnable(data: Dataset) -> None:
@@ -94,9 +108,9 @@ def with_cv(plan: Plan, cv: Any, data: Dataset) -> Plan:
             "number; or unset it, and pass groups that keep each class whole."
         )
     if plan.unseen_classes and 0 < data.n_present < 4:
-        _parameters.warn_unused("unseen_classes", "holding classes out takes at least four")
+        warn_unused("unseen_classes", "holding classes out takes at least four")
     if counted:
-        return replace(plan, n_folds=_parameters.integer("cv", cv, least=2, also=[None]))
+        return replace(plan, n_folds=check.integer("cv", cv, least=2, also=[None]))
     n = len(data)
     splits = check_cv(cv).split(np.empty((n, 1)), data.classes, data.groups)
     try:

@@ -1,14 +1,12 @@
 """Deciding whether two rows are the same."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
-from sklearn.utils import column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from . import _parameters as check
 from ._core.arrays import Array, Matrix
@@ -16,9 +14,12 @@ from ._core.memory import blocks
 from ._core.ordering import shuffle, turns
 from ._core.rows import Rows
 from ._csml import CSML
-from ._inputs import check_pair_indices, check_pair_labels, check_rows, check_weights
+from ._inputs import check_names, check_rows, check_weights
+from ._labels import encode_labels
 from ._learner import draft_of
+from ._links import check_pair_indices, check_pair_labels
 from ._pairs import check_vector_pairs, distinct_rows, identity_splits
+from ._warnings import warn
 
 
 class PairVerifier(ClassifierMixin, BaseEstimator):
@@ -76,7 +77,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the learner and the threshold.
 
         Parameters
@@ -121,12 +122,11 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
                     parts.append(_similarities(model, rows, pairs[test]))
                 scores, held = np.concatenate(parts), np.concatenate([test for _, test in splits])
             if hasattr(self.rows, "columns"):  # the learner saw an array; it gets the names here
-                fresh = draft.learner_ is not learner
-                validate_data(draft.learner_, self.rows, reset=fresh, skip_check_array=True)
+                check_names(self.rows, draft.learner_, reset=draft.learner_ is not learner)
             prior = float(np.average(same, weights=weights))
             goal = self.criterion if rate is None else rate
             draft.threshold_ = _threshold(scores, same[held], weights[held], goal, prior)
-            draft.classes_ = np.unique(column_or_1d(y))
+            draft.classes_ = encode_labels(y, len(pairs))[0]
         return self
 
     def _indexed(self, X: Any) -> tuple[Matrix, Array] | None:
@@ -230,11 +230,9 @@ def _threshold(
     else:
         best = np.flatnonzero(false <= goal)[-1]
         if 0 < float(goal) * (impostors := np.count_nonzero(~same)) < 1:
-            warnings.warn(
+            warn(
                 f"{impostors} held-out dissimilar pairs cannot show a false-accept rate of {goal}; "
                 "the threshold rejects them all. Add dissimilar pairs.",
-                UserWarning,
-                stacklevel=2,
             )
     bounds = np.r_[scores.max(), cuts[1:], scores.min() - 1e-6]
     return float((bounds[best] + bounds[best + 1]) / 2)

@@ -15,8 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from . import _parameters as check
 from ._core.arrays import Array
 from ._core.optional import require
-from ._inputs import check_pair_labels, encode_labels, transforming_part
+from ._inputs import transforming_part
+from ._labels import encode_labels
 from ._learner import Learner
+from ._links import check_pair_labels
 from ._pairs import check_vector_pairs
 from ._verifier import PairVerifier
 
@@ -40,12 +42,12 @@ def _axes(ax: Any, count: int = 1) -> Any:
     return ax if count == 1 else np.ravel(ax)
 
 
-def _require_learner(learner: Any) -> None:
-    if not isinstance(learner, Learner):
+def _require_learner(estimator: Any) -> None:
+    if not isinstance(estimator, Learner):
         raise TypeError(
             "This plot needs a learner. From a pipeline, pass its step, such as model[0]."
         )
-    check_is_fitted(learner)
+    check_is_fitted(estimator)
 
 
 def _style(index: int) -> dict[str, str]:
@@ -62,17 +64,17 @@ class EmbeddingDisplay:
 
     @classmethod
     def from_estimator(
-        cls, learner: Any, X: Any, y: Any, *, forces: bool = False, ax: Any = None
+        cls, estimator: Any, X: Any, y: Any, *, forces: bool = False, ax: Any = None
     ) -> Self:
         """Plot the rows X as a fitted learner maps them.
 
         With ``forces``, arrows show the direction of an ``IEMMetricLearner``'s net force on up to
         150 rows.
         """
-        if forces and not hasattr(learner, "forces"):
+        if forces and not hasattr(estimator, "forces"):
             raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
-        embedding = np.asarray(transforming_part(learner).transform(X))
-        return cls(embedding, y, np.add(*learner.forces(X, y)) if forces else None).plot(ax)
+        embedding = np.asarray(transforming_part(estimator).transform(X))
+        return cls(embedding, y, np.add(*estimator.forces(X, y)) if forces else None).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on one axes."""
@@ -110,11 +112,11 @@ class MetricDisplay:
 
     @classmethod
     def from_estimator(
-        cls, learner: Any, *, image_shape: tuple[int, int] | None = None, ax: Any = None
+        cls, estimator: Any, *, image_shape: tuple[int, int] | None = None, ax: Any = None
     ) -> Self:
         """Plot a fitted learner's matrix; ``image_shape`` adds up to nine components."""
-        _require_learner(learner)
-        return cls(learner.M_, learner.components_, image_shape).plot(ax)
+        _require_learner(estimator)
+        return cls(estimator.M_, estimator.components_, image_shape).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on two axes, or on three with an ``image_shape``."""
@@ -197,10 +199,10 @@ class SearchDisplay:
     setting: str = "reg"
 
     @classmethod
-    def from_estimator(cls, learner: Any, *, setting: str = "reg", ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: Any, *, setting: str = "reg", ax: Any = None) -> Self:
         """Plot a learner's search against ``"reg"``, ``"gamma"`` or ``"n_components"``."""
-        _require_learner(learner)
-        return cls(learner.search_results_, setting).plot(ax)
+        _require_learner(estimator)
+        return cls(estimator.search_results_, setting).plot(ax)
 
     def _curves(self) -> dict[str, dict[float, tuple[int, float]]]:
         setting = check.choice("setting", self.setting, ("reg", "gamma", "n_components"))

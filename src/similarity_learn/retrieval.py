@@ -20,7 +20,8 @@ from ._core.matches import most_similar, nearest, unit_gallery
 from ._core.memory import require_memory
 from ._core.rows import Rows
 from ._iem import IEMMetricLearner
-from ._inputs import check_rows, encode_labels, output_dtype, transforming_part
+from ._inputs import check_rows, output_dtype, transforming_part
+from ._labels import encode_labels
 
 __all__ = ["map_at_r", "precision_at_k", "r_precision", "recall_at_k", "retrieval_scorer", "top_k"]
 
@@ -79,7 +80,7 @@ def top_k(X: Any, gallery: Any = None, *, k: int = 10, learner: Any = None) -> t
     X : array-like or sparse matrix of shape (n_queries, n_features)
     gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
     k : int, default=10
-    learner : fitted learner or pipeline, default=None
+    learner : fitted learner, pipeline or verifier, default=None
 
     Returns
     -------

@@ -109,7 +109,9 @@ def indicator(classes: Array, weights: Array, n_classes: int) -> Matrix:
 
 def union(labels: list[Array]) -> Array:
     """Return the sorted union of label arrays; an empty one has no say in the type."""
-    return np.unique(np.concatenate([part for part in labels if len(part)] or labels))
+    parts = [part for part in labels if len(part)] or labels
+    signs_differ = {part.dtype.kind for part in parts} >= {"i", "u"}  # NumPy would take floats
+    return np.unique(np.concatenate(parts, dtype=object if signs_differ else None))
 
 
 def descending_eigh(matrix: Array) -> tuple[Array, Array]:

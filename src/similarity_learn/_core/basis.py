@@ -62,7 +62,7 @@ def _basis(mean: Array, axes: Array, variances: Array, weight: float) -> Basis:
     if len(variances) == 0:
         raise NoVarianceError(
             "The rows do not differ, so there is nothing to learn. Check X for constant "
-            "features and, with a kernel, that gamma suits the scale of X."
+            "features. With a kernel, subtract any large offset, and suit gamma to the scale of X."
         )
     return Basis(mean, axes, variances, float(variances.mean()), weight)
 

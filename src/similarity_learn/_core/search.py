@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -34,6 +35,7 @@ SMALL_FOLD = 600  # rows; up to here, factorisations are cheap
 SINGLE_PRECISION_ENTRIES = 200_000
 
 T = TypeVar("T")
+Family = Callable[[Settings], Hashable]
 Stage = tuple[str, list[Result[Settings]]]
 
 
@@ -56,6 +58,15 @@ class Request:
     @property
     def all_views(self) -> list[View]:
         return [view for views in self.views.values() for view in views]
+
+    @property
+    def has_several_gammas(self) -> bool:
+        return len(self.all_views) > len(self.views)
+
+    def views_beside(self, view: View) -> list[View]:
+        """Return the view at the same step of gamma for each scaling of the features."""
+        step = self.views[view.standardize].index(view)
+        return [views[step] for views in self.views.values()]
 
     def candidates(self, views: list[View], n_classes: int, coarse: bool = False) -> list[Settings]:
         regs = (self.reg,) if self.reg is not None else COARSE_REGS if coarse else REGS
@@ -88,29 +99,32 @@ def choose(
     """Return the best settings, and every race that led to them."""
     stages: list[Stage] = []
 
-    def run(
-        name: str, candidates: list[Settings], family: Callable[..., Hashable]
-    ) -> list[Settings]:
+    def run(name: str, candidates: list[Settings], family: Family) -> list[Settings]:
         if len(candidates) < 2 or not folds:
             return candidates
         stages.append((name, race(candidates, folds, partial(evaluate, feature_map), family)))
         return [result.candidate for result in stages[-1][1]]
 
-    views, width = request.all_views, request.n_components
-    if len(views) > len(request.views):
-        small = bool(folds) and len(folds[0].train) <= SMALL_FOLD
-        tried = views if small else next(iter(request.views.values()))
-        candidates = request.candidates(tried, n_classes, coarse=True)
-        narrow = [c for c in candidates if not _costly(c)] if (width or 0) < n_classes else []
-        best = run("gamma", narrow or _unbounded(candidates), lambda c: c.view)[0].view
-        step = request.views[best.standardize].index(best)
-        views = [same_scale[step] for same_scale in request.views.values()]
+    views = request.all_views
+    if request.has_several_gammas:
+        best = run("gamma", _gamma_candidates(request, folds, n_classes), attrgetter("view"))[0]
+        views = request.views_beside(best.view)
     candidates = request.candidates(views, n_classes)
     if costly := [candidate for candidate in candidates if _costly(candidate)]:
-        ranked = run("shortlist", _unbounded(costly), _family)
-        shortlist = [candidate._replace(n_components=width) for candidate in ranked[:SHORTLIST]]
+        # They are ranked at their full width first, where that is cheap.
+        ranked = run("shortlist", _unbounded(costly), _family)[:SHORTLIST]
+        shortlist = [candidate._replace(n_components=request.n_components) for candidate in ranked]
         candidates = shortlist + [candidate for candidate in candidates if not _costly(candidate)]
     return run("final", candidates, _family)[0], stages
+
+
+def _gamma_candidates(request: Request, folds: list[Fold], n_classes: int) -> list[Settings]:
+    """Return a coarse grid at every gamma; on large folds, for one scaling of the features."""
+    small = bool(folds) and len(folds[0].train) <= SMALL_FOLD
+    views = request.all_views if small else next(iter(request.views.values()))
+    candidates = request.candidates(views, n_classes, coarse=True)
+    cheap = [candidate for candidate in candidates if not _costly(candidate)]
+    return cheap if cheap and (request.n_components or 0) < n_classes else _unbounded(candidates)
 
 
 def _costly(candidate: Settings) -> bool:
@@ -197,7 +211,7 @@ def _score_blends(
             identity = identity or judge.products(turned)
             gain = unit * np.sqrt(space.basis.weight)
             separated = turned @ (gain * terms.vectors).astype(dtype)
-            parts = [
+            parts = [  # in the order of ``Blend.weights``
                 judge.products(separated),
                 judge.products(separated * np.sqrt(terms.shares).astype(dtype)),
                 judge.products(turned * (gain * terms.diagonal).astype(dtype)),

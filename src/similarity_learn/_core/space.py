@@ -138,6 +138,10 @@ class Space:
             dtype
         )
 
+    def variance(self, vectors: Array) -> float:
+        """Return the mean squared norm of the rows under columns of coordinates."""
+        return float(self.basis.variances @ (vectors**2).sum(axis=1) / self.basis.weight)
+
     def vectors_of(self, components: Array, inputs: Rows) -> Array:
         """Return the columns of coordinates that map the rows' inputs as ``components`` do."""
         basis = self.basis
