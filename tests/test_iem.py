@@ -155,6 +155,26 @@ def test_optimising_beats_the_start_and_running_longer_does_not_overfit(d):
     assert (np.diff(model.objective_history_[:10]) > 0).all()
 
 
+def test_the_tether_is_validated_on_few_rows_and_a_given_one_is_obeyed():
+    model = IEMMetricLearner(cv=3).fit(X, y)
+    table = pd.DataFrame(model.search_results_).query("stage == 'tether'")
+    assert [params["tether"] for params in table.params] in ([0.1, 10], [10, 0.1])
+    assert table.score.iloc[0] > table.score.iloc[1]
+    assert table.params.iloc[0] == model.chosen_params_
+    twin = clone(model).set_params(**model.chosen_params_).fit(X, y)
+    assert not twin.search_results_["stage"]
+    assert_close(twin.components_, model.components_)
+    given = model.set_params(tether=0.5).fit(X, y)
+    assert "tether" not in given.search_results_["stage"]
+    assert given.chosen_params_["tether"] == 0.5
+
+
+def test_a_firmer_tether_stays_nearer_to_the_start():
+    start = learner(max_iter=0).fit_transform(X, y)
+    moved = [np.linalg.norm(learner(tether=t).fit_transform(X, y) - start) for t in (0.1, 10)]
+    assert moved[0] > 5 * moved[1] > 0
+
+
 def test_the_correlation_classifier_works_at_the_default_dimension():
     rows, classes = DIGITS
     model = IEMMetricLearner()
@@ -175,7 +195,7 @@ def test_other_starts_learn(init, n_landmarks):
     model = IEMMetricLearner(2, init=init, gamma=0.005, n_landmarks=n_landmarks, tether=0.01)
     start = held_out_error(clone(model).set_params(max_iter=0), rows, classes)
     assert held_out_error(model, rows, classes) < start
-    assert set(model.chosen_params_) == {"n_components", "gamma", "standardize"}
+    assert set(model.chosen_params_) == {"n_components", "gamma", "standardize", "tether"}
 
 
 @pytest.mark.parametrize("n_landmarks", ["all", 20])

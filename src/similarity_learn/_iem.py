@@ -1,7 +1,7 @@
 """Information energy metric learning."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -13,33 +13,22 @@ from ._core.arrays import Array, squared_distances
 from ._core.blend import Blend
 from ._core.dataset import UNKNOWN, Dataset
 from ._core.energy import potential, row_energies, row_forces
-from ._core.kernel_map import KernelMap
+from ._core.folds import make_folds
+from ._core.kernel_map import KernelMap, is_exact
 from ._core.memory import require_memory
 from ._core.neighborhoods import Neighbors, query_field, training_field
-from ._core.optimizer import Objective, Outcome, Schedule, maximise
+from ._core.optimizer import Objective, Outcome, Schedule
 from ._core.rows import Rows
 from ._core.search import Request
 from ._core.solvers import signs
 from ._core.space import Options, Settings, Space, too_wide
+from ._core.starts import MAX_AUTO_COLUMNS, TETHERS, Start, race_tethers, unlabelled_columns
 from ._inputs import output_dtype
 from ._kernel_learner import MAX_SEARCH_ROWS, SQUARE_MATRICES, KernelLearner
 from ._labels import encode_labels
 from ._warnings import warn
 
 INITS = ("discriminant", "pca", "random")
-SPARE_DIMENSIONS = 48  # that "auto" allows beyond the classes
-MAX_AUTO_WIDTH = 256
-SINGLE_PRECISION_ENTRIES = 2_000_000
-
-
-class _Start(NamedTuple):
-    """Where the optimiser begins, as columns of coordinates in a space."""
-
-    space: Space
-    anchor: Array  # of the tether
-    resume: Array  # the anchor too, unless an earlier fit is continued
-    width: float  # of the potential, unless the user sets one
-    exact: bool = False  # the landmarks are the distinct training rows
 
 
 class IEMMetricLearner(KernelLearner):
@@ -52,8 +41,8 @@ class IEMMetricLearner(KernelLearner):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Output columns. ``"auto"`` takes those of the start, up to 48 more than there are
-        classes and at most 256.
+        Output columns. ``"auto"`` takes those of the discriminant start, or for the other named
+        starts 48 more than there are classes; at most 256.
     n_neighbors : (int, int), int or "all", default=(3, 3)
         A pair counts the similar and the dissimilar neighbours. One number takes that many
         nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
@@ -64,8 +53,10 @@ class IEMMetricLearner(KernelLearner):
     width : float, default=None
         The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance,
         which is 1 for a named ``init``.
-    tether : float, default=0.1
+    tether : float or "auto", default="auto"
         Penalty on moving away from the start, which prevents overfitting. The paper has none.
+        ``"auto"`` is 0.1. It validates 10 too if the blend is searched on at most 1,000 rows and
+        ``n_components`` is not below the number of classes.
     init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
         The start: the blend of ``KernelCSML``, kernel PCA, random directions, or components
         of shape (n_components, n_landmarks).
@@ -117,6 +108,7 @@ class IEMMetricLearner(KernelLearner):
 
     _auto_landmarks = 2000
     _start: Array
+    _objective: Objective
     width_: float
 
     def __init__(
@@ -126,7 +118,7 @@ class IEMMetricLearner(KernelLearner):
         n_neighbors: Any = (3, 3),
         mu: float = 0.4,
         width: float | None = None,
-        tether: float = 0.1,
+        tether: float | str = "auto",
         init: Any = "discriminant",
         reg: float | str = "auto",
         blend: Any = "auto",
@@ -179,11 +171,11 @@ class IEMMetricLearner(KernelLearner):
             check.number("tol", self.tol),
             check.seed(self.random_state),
         )
-        objective = Objective(
+        objective = Objective(  # a width or a tether of None is settled below
             _checked_neighbors(self.n_neighbors, data),
             check.number("mu", self.mu, most=1),
-            check.number("width", self.width, positive=True, also=[None]),  # None: set below
-            check.number("tether", self.tether),
+            check.number("width", self.width, positive=True, also=[None]),
+            check.number("tether", self.tether, also=["auto"]),
         )
         features = self._kernel_map(data, Options(seed=schedule.seed))
         _require_room(len(data), min(features.n_landmarks, len(data)))
@@ -191,33 +183,46 @@ class IEMMetricLearner(KernelLearner):
         request = self._request(features, distinct)
         plan = self._plan(data, MAX_SEARCH_ROWS, schedule.seed, euclidean=True)
         if warm := self._continues():
-            start = self._warm_start(features, distinct)
+            start, tether = self._warm_start(features, distinct), self._objective.tether
         else:
             settings = self._search(request, features, data, plan)
-            start = self._fresh_start(features, settings, distinct, target)
-        self.width_ = objective.width or start.width
-        self._objective, self._labels = replace(objective, width=self.width_), labels
+            start, settings = self._fresh_start(features, settings, distinct, target)
+            self.chosen_params_ = self._as_params(settings)
+            folds = make_folds(data, plan) if self._validates_tether(distinct) else []
+            ranked = race_tethers(features, folds, settings, objective, schedule) if folds else []
+            self._record("tether", ranked, lambda value: self.chosen_params_ | {"tether": value})
+            tether = ranked[0].candidate if ranked else TETHERS[0]
+        tether = tether if objective.tether is None else objective.tether
+        self.width_, self._labels = objective.width or start.width, labels
+        self._objective = replace(objective, width=self.width_, tether=tether)
+        self.chosen_params_ = self.chosen_params_ | {"tether": tether}
 
-        basis = start.space.basis
-        large = len(distinct) * basis.rank > SINGLE_PRECISION_ENTRIES
-        scores = start.space.scores(np.float32 if large else np.float64)
-        outcome = maximise(
-            scores, basis, distinct, start.anchor, start.resume, self._objective, schedule
-        )
-        vectors = outcome.vectors
-        if warm:  # what the new rows do not span stays as it was
-            self.components_ = self.components_ + basis.directions(vectors - start.resume).T
-        else:
-            flips = signs(basis.directions(vectors).T)
-            vectors, self._start = vectors * flips, basis.directions(start.anchor * flips).T
-            self.components_ = np.ascontiguousarray(basis.directions(vectors).T)
-        self.mean_, self.n_components_ = basis.mean, len(self.components_)
-        self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
-        embedding = (scores @ vectors.astype(scores.dtype)).astype(np.float64)
-        self._describe_rows(embedding, data, distinct, target, schedule.seed)
-        if start.exact:
+        outcome, embedding = start.optimise(self._objective, schedule)
+        flips = self._set_map(start, outcome, warm)
+        self._describe_rows(embedding * flips, data, distinct, target, schedule.seed)
+        if is_exact(start.space):
             self._list_every_row(data.weighted(), target, ("components_", "_start"))
         self._report(outcome)
+
+    def _validates_tether(self, distinct: Dataset) -> bool:
+        """Whether optimising may overfit: the rows are few, and the start has room to part them."""
+        init, count = self._checked_start()
+        is_open = check.is_auto(self.tether) and check.is_auto(self.blend) and self.max_iter > 0
+        roomy = init == "discriminant" and (count is None or count >= distinct.n_present)
+        return is_open and roomy and len(distinct) <= MAX_SEARCH_ROWS
+
+    def _set_map(self, start: Start, outcome: Outcome, warm: bool) -> Array:
+        """Store the outcome over the inputs, and return the sign that each column was given."""
+        basis, flips = start.space.basis, np.ones(outcome.vectors.shape[1])
+        if warm:  # what the new rows do not span stays as it was
+            self.components_ = self.components_ + basis.directions(outcome.vectors - start.resume).T
+        else:
+            flips = signs(basis.directions(outcome.vectors).T)
+            self._start = basis.directions(start.anchor * flips).T
+            self.components_ = np.ascontiguousarray(basis.directions(outcome.vectors * flips).T)
+        self.mean_, self.n_components_ = basis.mean, len(self.components_)
+        self.objective_history_, self.n_iter_ = outcome.history, len(outcome.history)
+        return flips
 
     def _report(self, outcome: Outcome) -> None:
         if outcome.inert and self.width is not None:
@@ -233,33 +238,26 @@ class IEMMetricLearner(KernelLearner):
 
     def _fresh_start(
         self, features: KernelMap, settings: Settings, distinct: Dataset, target: Array
-    ) -> _Start:
-        """Fit the chosen kernel's space, and find in it the start that ``init`` asks for."""
+    ) -> tuple[Start, Settings]:
+        """Return the start that ``init`` asks for, under the chosen kernel, and its settings."""
         init, count = self._checked_start()
-        settings = settings._replace(n_components=count)
-        space, landmarks = self._kernel_space(features, distinct, settings.view)
-        rank, exact = space.basis.rank, landmarks is distinct.rows
-        auto = min(distinct.n_present + SPARE_DIMENSIONS, MAX_AUTO_WIDTH, rank)
+        space = self._kernel_space(features, distinct, settings.view)
+        rank, columns = space.basis.rank, count or unlabelled_columns(space)
         if init == "discriminant":
-            _, start, settings = space.solve(settings, flexible=check.is_auto(self.blend))
-            start = start[:, : count or auto]
+            solution = space.solve(settings._replace(n_components=count), check.is_auto(self.blend))
+            vectors, settings = solution.vectors[:, : count or MAX_AUTO_COLUMNS], solution.settings
         elif init == "pca":
-            start = np.eye(rank, count or auto)
+            vectors = np.eye(rank, columns)
         elif init == "random":
             rng = np.random.RandomState(features.options.seed)
-            start = self._vectors(space, rng.standard_normal((count or auto, len(landmarks))))
+            vectors = self._vectors(space, rng.standard_normal((columns, len(space.basis.mean))))
         else:
-            given = _given_start(self.init, count, target if exact else None, space)
-            start = self._vectors(space, given)
-        if start.shape[1] > rank:
-            raise too_wide(start.shape[1], rank, "the rank of the kernel")
-        if not space.variance(start) > 0:
-            raise ValueError("init maps every row to one point. Give components that are not zero.")
-        self.chosen_params_ = self._as_params(settings._replace(n_components=start.shape[1]))
-        if init != "given":
-            start = start / np.sqrt(space.variance(start))
-        d = start.shape[1]
-        return _Start(space, start, start, space.variance(start) * 0.75 * d / (d + 4), exact)
+            given = _given_start(self.init, count, target if is_exact(space) else None, space)
+            vectors = self._vectors(space, given)
+        if vectors.shape[1] > rank:
+            raise too_wide(vectors.shape[1], rank, "the rank of the kernel")
+        start = Start.at(space, vectors, rescale=init != "given")
+        return start, settings._replace(n_components=vectors.shape[1])
 
     def _vectors(self, space: Space, components: Array) -> Array:
         inputs = self._inputs(space.data.rows.source).take(space.data.rows.positions)
@@ -294,7 +292,7 @@ class IEMMetricLearner(KernelLearner):
             del params["reg"], params["blend"]
         return params
 
-    def _warm_start(self, features: KernelMap, data: Dataset) -> _Start:
+    def _warm_start(self, features: KernelMap, data: Dataset) -> Start:
         """Restate the fitted model in the space of its kernel and landmarks on new data."""
         self._require_unchanged(n_components=self.n_components not in ("auto", self.n_components_))
         landmarks = self._landmark_rows()
@@ -302,7 +300,7 @@ class IEMMetricLearner(KernelLearner):
             landmarks = Rows(data.rows.source, self.landmark_indices_)
         space = features.space(data, landmarks, self.scale_, self.gamma_)
         anchor, resume = (self._vectors(space, L) for L in (self._start, self.components_))
-        return _Start(space, anchor, resume, self.width_)
+        return Start(space, anchor, resume, self.width_)
 
     def _describe_rows(
         self, Y: Array, data: Dataset, distinct: Dataset, target: Array, seed: int

@@ -7,7 +7,7 @@ from typing import Any
 from . import _parameters as check
 from ._core.arrays import Array, Matrix
 from ._core.dataset import Dataset
-from ._core.kernel_map import KernelMap
+from ._core.kernel_map import KernelMap, is_exact
 from ._core.moments import Moments
 from ._core.rows import Rows
 from ._core.search import Request
@@ -145,9 +145,9 @@ class KernelCSML(KernelLearner, StreamingLearner):
         settings = self._choose(
             features, self._open_request(features, distinct), data, len(distinct)
         )
-        space, landmarks = self._kernel_space(features, distinct, settings.view)
+        space = self._kernel_space(features, distinct, settings.view)
         self._solve(space, settings)
-        if landmarks is distinct.rows:
+        if is_exact(space):
             self._list_every_row(data.weighted(), target, ["components_"])
         self._keep(data, labels, space)
 

@@ -112,11 +112,11 @@ class KernelLearner(Learner):
             for scaling in scalings
         }
 
-    def _kernel_space(self, features: KernelMap, data: Dataset, view: View) -> tuple[Space, Rows]:
+    def _kernel_space(self, features: KernelMap, data: Dataset, view: View) -> Space:
         """Fit the space on canonical data, and set the attributes that define the inputs."""
         landmarks, scale = features.landmarks(data), scale_of(data, view.standardize)
         self._set_inputs(features, landmarks, scale, view.gamma)
-        return self._warned(features.space(data, landmarks, scale, view.gamma)), landmarks
+        return self._warned(features.space(data, landmarks, scale, view.gamma))
 
     def _set_inputs(
         self, features: KernelMap, landmarks: Rows, scale: Array | None, gamma: float | None

@@ -16,6 +16,7 @@ from ._core.dataset import Dataset
 from ._core.folds import Plan, make_folds
 from ._core.memory import blocks, require_memory
 from ._core.progress import reporting, track
+from ._core.race import Result
 from ._core.rows import Rows
 from ._core.search import Request, choose
 from ._core.space import FeatureMap, Settings
@@ -138,14 +139,26 @@ class Learner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     ) -> Settings:
         folds = make_folds(data, plan) if request.is_open else []
         settings, stages = choose(request, features, folds, data.n_present)
-        rows = [(name, result) for name, results in stages for result in results]
-        self.search_results_ = {
-            "stage": [name for name, _ in rows],
-            "params": [self._as_params(result.candidate) for _, result in rows],
-            "score": [result.score for _, result in rows],
-            "n_folds": [result.n_folds for _, result in rows],
+        self.search_results_: dict[str, list[Any]] = {
+            column: [] for column in ("stage", "params", "score", "n_folds")
         }
+        for stage, results in stages:
+            self._record(stage, results, self._as_params)
         return settings
+
+    def _record(
+        self, stage: str, results: list[Result[Any]], as_params: Callable[[Any], dict[str, Any]]
+    ) -> None:
+        """Add a race to the table that ``_search`` has just begun."""
+        for candidate, score, n_folds in results:
+            row = {
+                "stage": stage,
+                "params": as_params(candidate),
+                "score": score,
+                "n_folds": n_folds,
+            }
+            for column, value in row.items():
+                self.search_results_[column].append(value)
 
     def _as_params(self, settings: Settings) -> dict[str, Any]:
         """Return the values of this learner's parameters that stand for the settings."""

@@ -104,6 +104,11 @@ class KernelMap:
         return Space.from_moments(data, options, scale, basis, values, moments)
 
 
+def is_exact(space: Space) -> bool:
+    """Whether a kernel's space has its own rows as the landmarks."""
+    return space.moments is None
+
+
 def _symmetric(gram: Array) -> Array:
     probe = np.cos(np.arange(len(gram)))  # any fixed vector without structure
     if np.abs(gram @ probe - probe @ gram).max() > 1e-4 * np.abs(gram).max() * np.sqrt(len(gram)):
