@@ -1,4 +1,4 @@
-"""Rings that no linear similarity can part: an exact kernel, and a few landmarks."""
+"""Rings that no linear similarity can part: a few landmarks do as well as the exact kernel."""
 
 import matplotlib.pyplot as plt
 from sklearn.datasets import make_gaussian_quantiles

@@ -14,7 +14,7 @@ X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, train_size=600, random_state=0)
 linear, kernel = CSML(n_components=16).fit(X_train, y_train), KernelCSML().fit(X_train, y_train)
 
-print(f"{'':12}{'P@10':>8}{'MAP@R':>8}{'k-means':>9}")
+print(f"{'':12}{'P@10':>8}{'MAP@R':>8}{'k-means ARI':>13}")
 for name, Z in {
     "Pixels": X_test,
     "CSML": linear.transform(X_test),
@@ -23,7 +23,7 @@ for name, Z in {
     # On unit-length rows, Euclidean tools such as k-means honour the learned correlation.
     clusters = KMeans(10, n_init=5, random_state=0).fit_predict(normalize(Z))
     scores = precision_at_k(Z, y_test, k=10), map_at_r(Z, y_test)
-    print(f"{name:12}{scores[0]:8.2f}{scores[1]:8.2f}{adjusted_rand_score(y_test, clusters):9.2f}")
+    print(f"{name:12}{scores[0]:8.2f}{scores[1]:8.2f}{adjusted_rand_score(y_test, clusters):13.2f}")
 
 matrix, offset = linear.components_.T, -linear.mean_ @ linear.components_.T
 store, query = normalize(X_train @ matrix + offset), X_test[0] @ matrix + offset
