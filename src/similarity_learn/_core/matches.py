@@ -32,8 +32,8 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
     surplus = keep.sum(axis=1) - k
     for row in np.flatnonzero(surplus):
         keep[row, np.flatnonzero(values[row] == bound[row])[-surplus[row] :]] = False
-    columns = (np.flatnonzero(keep) % values.shape[1]).reshape(-1, k)
-    found = values[keep].reshape(-1, k)
+    entries = np.flatnonzero(keep).reshape(-1, k)
+    columns, found = entries - values.shape[1] * rows[:, None], values.take(entries)
     order = np.argsort(found, axis=1, kind="stable")
     return np.take_along_axis(columns, order, 1), np.take_along_axis(found, order, 1)
 
