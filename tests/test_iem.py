@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn import config_context
@@ -13,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from support import assert_close, blobs, every_pair, held_out_error
 
 from similarity_learn import GeneralizedCorrelationClassifier, IEMMetricLearner
-from similarity_learn._core import neighborhoods
+from similarity_learn._core import neighborhoods, optimizer
 from similarity_learn._core.dataset import Dataset
 from similarity_learn._core.neighbors import Ends, Points, nearest_edges, tree_edges
 from similarity_learn._core.optimizer import Loss, Objective, _Memory
@@ -270,6 +271,33 @@ def test_sampled_neighbours_learn_and_ignore_the_order_of_rows(monkeypatch):
     assert held_out_error(model, *DIGITS) < 0.8 * start
     rows, classes = (part[::2][::-1] for part in DIGITS)
     assert_close(clone(model).fit(rows, classes).similarity(rows), model.similarity(rows))
+
+
+def test_thinning_keeps_strong_edges_and_is_unbiased():
+    edges = np.array([[40.0, -30.0, *np.linspace(-1, 1, 98)]])
+    draws = [sparse.csr_array(edges) for _ in range(2000)]
+    for seed, draw in enumerate(draws):
+        optimizer.thin(draw, 50, seed)
+    assert max(draw.nnz for draw in draws) <= 50
+    thinned = sparse.vstack(draws).toarray()
+    assert (thinned[:, :2] == edges[:, :2]).all()
+    assert np.abs(thinned.mean(axis=0) - edges).max() < 0.1
+
+
+def test_the_edges_of_past_rounds_stay_bounded_and_keep_their_energy(monkeypatch):
+    Y, classes = blobs(sizes=(200, 200), width=2)
+
+    def remembered():
+        data, rng = Dataset(Rows(Y), classes, np.ones(400)), np.random.RandomState(0)
+        memory = _Memory(data, Objective((3, 3), 0.4, 100.0, 0), 0)
+        energies = [memory.observe(rng.randn(*Y.shape))[1] for _ in range(30)]
+        return memory.total.nnz, energies[-1](Y)[0]
+
+    whole = remembered()
+    monkeypatch.setattr(optimizer, "REMEMBERED_EDGES", 0)
+    thinned = remembered()
+    assert thinned[0] <= optimizer.REMEMBERED_ROUNDS * 6 * 400 < whole[0] / 3
+    assert thinned[1] == pytest.approx(whole[1], abs=0.03)
 
 
 def test_a_weighted_row_counts_as_that_many_rows_in_the_energies():

@@ -27,6 +27,9 @@ from .progress import counting
 
 ITERATIONS_PER_ROUND = 10
 PATIENCE = 100  # iterations without a clearly better round, where rounds only trade neighbours
+# The mean is thinned to this many edges, or to this many rounds' edges if that is more.
+REMEMBERED_EDGES = 2_000_000
+REMEMBERED_ROUNDS = 4
 
 Energy = Callable[[Array], tuple[float, Array]]
 
@@ -84,7 +87,19 @@ class _Memory:
         coefficients = shares[field.source] * field.coefficients(mu)
         latest = sparse.csr_array((coefficients, ends), shape=self.total.shape)
         self.total, self.rounds = self.total + latest, self.rounds + 1
+        thin(self.total, max(REMEMBERED_EDGES, REMEMBERED_ROUNDS * latest.nnz), seed)
         return _energy_of(latest, width), _energy_of(self.total / self.rounds, width)
+
+
+def thin(edges: Matrix, size: int, seed: int) -> None:
+    """Drop edges at random to leave about ``size``. The rest grow, so sums stay unbiased."""
+    if edges.nnz <= size:
+        return
+    strengths = np.abs(edges.data)
+    floor = strengths.sum() / size
+    kept = floor * np.random.default_rng(seed).random(edges.nnz) < strengths
+    edges.data = kept * np.copysign(np.maximum(strengths, floor), edges.data)
+    edges.eliminate_zeros()
 
 
 def _energy_of(coefficients: Matrix, width: float) -> Energy:
