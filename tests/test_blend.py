@@ -61,6 +61,13 @@ def test_the_discriminant_alone_states_its_limit():
         CSML(4, reg=0.1, blend={"discriminant": 1}).fit(*blobs())
 
 
+@pytest.mark.parametrize("n_components", [1, "auto"])
+def test_an_empty_discriminant_asks_for_another_share(n_components):
+    xor = [[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1]
+    with pytest.raises(ValueError, match=r"No direction parts .* whitened or identity share"):
+        CSML(n_components, reg=0.1, blend={"discriminant": 1}).fit(*xor)
+
+
 @pytest.mark.parametrize("solver", ["orthogonal", "ratio_trace"])
 def test_blend_settings_are_an_error_with_the_papers_solvers(solver):
     with pytest.raises(ValueError, match="blend does not apply"):

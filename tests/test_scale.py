@@ -11,8 +11,14 @@ from sklearn import config_context
 from sklearn.base import clone
 from support import assert_close, blobs, largest_allocation, neighbor_error
 
-from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
-from similarity_learn._core import linear, optional
+from similarity_learn import (
+    CSML,
+    GeneralizedCorrelationClassifier,
+    IEMMetricLearner,
+    KernelCSML,
+    draw_pairs,
+)
+from similarity_learn._core import linear, memory, optional
 
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
 START = {"reg": 0.1, "blend": {"whitened": 1}}
@@ -107,6 +113,38 @@ def test_what_cannot_fit_is_refused_with_its_size_and_the_way_out():
     wide = CSML(**PAPER).fit(*documents(40, 400_000))
     with pytest.raises(ValueError, match=r"1,280.0 GB.*components_"):
         _ = wide.M_
+
+
+@pytest.mark.parametrize(
+    ("model", "supervision"),
+    [
+        (CSML(graph="knn", n_neighbors=10**6), "y"),
+        (CSML(graph="knn", n_neighbors=(3, 10**6)), "y"),
+        (KernelCSML(graph="knn", n_neighbors=10**6, n_landmarks=20), "y"),
+        (CSML(reg=1, blend={"n_neighbors": 10**6}), "y"),
+        (IEMMetricLearner(n_neighbors=10**6, n_landmarks=20), "y"),
+        (IEMMetricLearner(n_neighbors=(10**6, 3), n_landmarks=20), "y"),
+        (IEMMetricLearner(n_neighbors=(3, 10**6), n_landmarks=20), "pairs"),
+    ],
+)
+def test_more_neighbours_than_can_be_held_are_refused(monkeypatch, model, supervision):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e8)
+    X = np.random.RandomState(0).rand(3000, 2)
+    given = {"y": np.arange(3000) % 2, "pairs": np.arange(3000).reshape(-1, 2)}
+    with pytest.raises(ValueError, match=r"3,000 rows to 1,000,000 .* GB.*Lower n_neighbors"):
+        model.fit(X, **{supervision: given[supervision]})
+
+
+def test_only_the_neighbours_that_exist_count_against_the_memory(monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e8)
+    X, y = np.random.RandomState(0).rand(3000, 3), np.arange(3000) % 600
+    many, four = (CSML(graph="knn", n_neighbors=(k, 3), **START) for k in (10**6, 4))
+    assert_close(many.fit(X, y).M_, four.fit(X, y).M_)
+
+
+def test_more_pairs_than_can_be_held_are_refused():
+    with pytest.raises(ValueError, match=r"GB.*Lower n_pairs"):
+        draw_pairs([0, 0, 1], 10**13)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")

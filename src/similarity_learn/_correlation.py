@@ -9,6 +9,7 @@ from . import _parameters as check
 from ._core.arrays import Array, unit_rows
 from ._core.dataset import Dataset
 from ._core.graphs import GLOBAL_BINARY
+from ._core.neighbors import require_edge_memory
 from ._core.search import Request
 from ._core.space import Options, Settings, Space, View
 from ._learner import Learner
@@ -45,6 +46,9 @@ class CorrelationLearner(Learner):
             raise ValueError(
                 "The pairs or graphs given to fit are the edges. Leave graph='global'."
             )
+        for rule, same in zip(rules, (True, False), strict=True):
+            if rule.n_neighbors:
+                require_edge_memory(data.classes, rule.n_neighbors, same)
         limit, center = check.pca_limit(self.pca_components), check.flag("center", self.center)
         return Options(rules, center, limit, seed=check.seed(self.random_state))
 

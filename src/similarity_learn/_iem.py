@@ -16,7 +16,7 @@ from ._core.energy import potential, row_energies, row_forces
 from ._core.folds import make_folds
 from ._core.kernel_map import KernelMap, is_exact
 from ._core.memory import require_memory
-from ._core.neighborhoods import Neighbors, query_field, training_field
+from ._core.neighborhoods import Neighbors, query_field, require_field_memory, training_field
 from ._core.optimizer import Objective, Outcome, Schedule
 from ._core.rows import Rows
 from ._core.search import Request
@@ -180,6 +180,7 @@ class IEMMetricLearner(KernelLearner):
         features = self._kernel_map(data, Options(seed=schedule.seed))
         _require_room(len(data), min(features.n_landmarks, len(data)))
         distinct, target = data.weighted().merge()
+        require_field_memory(distinct, objective.neighbors)
         request = self._request(features, distinct)
         plan = self._plan(data, MAX_SEARCH_ROWS, schedule.seed, euclidean=True)
         if warm := self._continues():

@@ -10,6 +10,7 @@ from sklearn.utils import check_array, check_random_state
 from . import _parameters as check
 from ._core.arrays import Array
 from ._core.folds import deal_groups
+from ._core.memory import require_memory
 from ._core.ordering import lexicographic_ranks
 from ._core.rows import Rows
 from ._labels import encode_labels
@@ -42,7 +43,9 @@ def draw_pairs(y: Any, n_pairs: int, *, random_state: Any = 0) -> tuple[Array, A
     [True, False, True, False]
     """
     codes, rng = encode_labels(y, len(y))[1], check_random_state(random_state)
-    same = np.arange(check.integer("n_pairs", n_pairs)) % 2 == 0
+    n_pairs = check.integer("n_pairs", n_pairs)
+    require_memory(12 * n_pairs, f"Drawing {n_pairs:,} pairs", "Lower n_pairs.")
+    same = np.arange(n_pairs) % 2 == 0
     sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
     if len(sizes) < 2 or sizes.max() < 2:
         raise ValueError("y needs two classes, and two rows in one of them. Add rows.")

@@ -14,11 +14,10 @@ from scipy import sparse
 from .arrays import Array, Matrix, indicator
 from .dataset import Dataset
 from .memory import blocks, working_bytes
-from .neighbors import Edges, Points, class_tiles, join_edges, nearest_edges
+from .neighbors import EDGE_BYTES, Edges, Points, class_tiles, join_edges, nearest_edges
 from .rows import Rows
 
 DEFAULT_NEIGHBORS = 5
-EDGE_BYTES = 128  # while a sparse graph is being assembled
 
 Products = Iterator[tuple[slice | Array, Array]]
 

@@ -8,7 +8,15 @@ from scipy import sparse
 from .arrays import Array, Matrix
 from .dataset import Dataset
 from .energy import Field, GlobalField, LocalField, class_alpha, edge_squares
-from .neighbors import Edges, Ends, Points, join_edges, nearest_edges, tree_edges
+from .neighbors import (
+    Edges,
+    Ends,
+    Points,
+    join_edges,
+    nearest_edges,
+    require_edge_memory,
+    tree_edges,
+)
 from .ordering import proportional_sample, shuffle, turns
 from .rows import Rows
 
@@ -25,6 +33,17 @@ Neighbors = tuple[int, int] | int | None
 Gallery = tuple[Array, Array, Array]
 
 
+def require_field_memory(data: Dataset, neighbors: Neighbors) -> None:
+    """Refuse more neighbours than can be held. Judged pairs bound their own number."""
+    if neighbors is None:
+        return
+    if data.links is None:
+        for k, same in _kinds(neighbors):
+            require_edge_memory(data.classes, k, same)
+    elif data.links.dissimilar.nnz == 0:
+        require_edge_memory(_chains(data), _kinds(neighbors)[-1][0], same=False)
+
+
 def training_field(Y: Array, data: Dataset, neighbors: Neighbors, seed: int) -> Field:
     """Find the neighbours of the training rows among each other, or in a seeded sample."""
     if neighbors is None:
@@ -37,10 +56,7 @@ def training_field(Y: Array, data: Dataset, neighbors: Neighbors, seed: int) -> 
     # A row's neighbours are the nearest of the rows that it was paired with.
     similar, dissimilar = data.links
     if dissimilar.nnz == 0:
-        k = neighbors if isinstance(neighbors, int) else neighbors[1]
-        alone = data.n_classes + np.arange(len(data))
-        chains = np.where(data.classes >= 0, data.classes, alone)
-        others = _sampled_nearest(Y, chains, k, False, seed)
+        others = _sampled_nearest(Y, _chains(data), _kinds(neighbors)[-1][0], False, seed)
         shape = similar.shape
         dissimilar = sparse.csr_array((np.ones(len(others.source)), others[:2]), shape=shape)
     if isinstance(neighbors, int):
@@ -83,6 +99,11 @@ def query_field(
     edges = Edges(source[keep], target[keep], squared[keep])
     own_weights = np.where(is_twin, weights[twins], np.median(weights))
     return _field(edges, classes, gallery_classes, own_weights, weights)
+
+
+def _chains(data: Dataset) -> Array:
+    """Return the groups that similar pairs join; a row in no pair is a group of its own."""
+    return np.where(data.classes >= 0, data.classes, data.n_classes + np.arange(len(data)))
 
 
 def _kinds(k: tuple[int, int] | int) -> list[tuple[int, bool | None]]:

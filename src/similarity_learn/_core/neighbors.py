@@ -9,8 +9,10 @@ from sklearn.utils.extmath import row_norms
 
 from .arrays import Array, dense, inner, origin_near, squared_distances, subtract
 from .matches import smallest
-from .memory import blocks
+from .memory import blocks, require_memory
 from .rows import Rows
+
+EDGE_BYTES = 128  # while a sparse graph is being assembled
 
 
 class Edges(NamedTuple):
@@ -106,6 +108,15 @@ def _class_batches(classes: Array, known: Array) -> list[Array]:
     starts = np.flatnonzero(np.diff(classes[order], prepend=-1))
     cuts = starts[np.flatnonzero(np.diff(starts // 128, prepend=-1))]
     return [np.sort(batch) for batch in np.split(order, cuts[1:])]
+
+
+def require_edge_memory(classes: Array, k: int, same: bool | None) -> None:
+    """Refuse to join each row to k permitted rows if the edges cannot be held."""
+    sizes = np.bincount(classes[classes >= 0]).astype(np.float64)
+    permitted = {True: sizes - 1, False: sizes.sum() - sizes, None: sizes.sum() - 1}[same]
+    count = float(np.sum(sizes * np.minimum(permitted, min(k, len(classes)))))
+    what = f"Joining {sizes.sum():,.0f} rows to {k:,} neighbours each"
+    require_memory(count * EDGE_BYTES / 8, what, "Lower n_neighbors.")
 
 
 def nearest_edges(

@@ -14,7 +14,7 @@ from .blend import Blend, Frame
 from .dataset import Dataset
 from .graphs import GLOBAL_BINARY, GraphRule, GraphRules, build_graphs, require_edges, sparse_graph
 from .moments import Moments, feature_scale, moments_of
-from .neighbors import Points, nearest_edges
+from .neighbors import Points, nearest_edges, require_edge_memory
 from .rows import Rows
 from .scatters import ClassScatters, Features, GraphScatters, Scatters
 from .solvers import SOLVERS, signs
@@ -163,6 +163,7 @@ class Space:
         chosen = data.sample(LOCAL_ROWS, self.options.seed)
         chosen = chosen[np.argsort(data.classes[chosen], kind="stable")]
         data = data.take(chosen)
+        require_edge_memory(data.classes, n_neighbors, same=True)
         points = Points(data.rows.scaled(self.scale), data.precomputed)
         edges = nearest_edges(points, data.classes, n_neighbors, same=True)
         del points
@@ -200,6 +201,11 @@ class Space:
         terms = frame.terms(settings.reg)
         separating = len(terms.shares)
         if not blend.full_rank and separating < (width or min(2 if flexible else 1, rank)):
+            if not flexible and separating == 0:
+                raise ValueError(
+                    "No direction parts the classes, so the discriminant alone is empty. Give "
+                    "blend a whitened or identity share, or leave blend='auto'."
+                )
             if not flexible:
                 reason = "the rank of the discriminant alone, without a whitened or identity share"
                 raise too_wide(width or 1, separating, reason)
