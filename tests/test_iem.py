@@ -95,6 +95,26 @@ def test_the_optimised_objective_is_equation_9(neighbors):
     )
 
 
+@pytest.mark.parametrize("supervision", ["labels", "pairs", "all"])
+def test_each_term_of_the_objective_carries_the_weights_of_both_rows_and_their_pair(supervision):
+    rng, same = np.random.RandomState(0), y[:, None] == y
+    weights, Z = rng.uniform(0.5, 4, 45), rng.randn(45, 2)
+    links, strength = None, np.ones((45, 45)) if supervision == "all" else 1 - np.eye(45)
+    if supervision == "pairs":
+        i, j = np.triu_indices(45, 1)
+        strength[i, j] = strength[j, i] = rng.uniform(0.2, 3, len(i))
+        links = links_from_pairs(np.c_[i, j], same[i, j], strength[i, j], 45)
+    shares = np.bincount(y, weights) / weights.sum()
+    alpha = (1 - 2 * shares[y] + shares @ shares)[:, None]
+    alpha = alpha if supervision == "all" else np.minimum(alpha, 1)
+    terms = np.where(same, 0.6 * alpha, -0.4 * (1 - alpha)) * strength * np.outer(weights, weights)
+    expected = np.sum(terms * np.exp(-cdist(Z, Z, "sqeuclidean") / 1.7)) / np.abs(terms).sum()
+
+    objective = Objective(None if supervision == "all" else (50, 50), 0.4, 1.7, 0)
+    energy = _Memory(Dataset(Rows(X), y, weights, links), objective, 0).observe(Z)[0]
+    assert energy(Z)[0] == pytest.approx(expected)
+
+
 def test_alpha_is_clipped_for_a_row_alone_in_its_class():
     rows, classes = blobs(sizes=(30, 1))
     assert learner(n_neighbors=8).fit(rows, classes).alpha_[classes == 1] == 1

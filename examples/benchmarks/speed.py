@@ -66,7 +66,7 @@ def fixed(arguments):
 
     X, y, _ = load("pie", arguments)
     train = per_class_split(y, 30, 0)[0]
-    X, y = X[train] / 255, y[train]
+    X, y = X[train].astype(np.float64) / 255, y[train]
     setup = seconds(lambda: printed_algorithm(X, y, 0))
     step = (seconds(lambda: printed_algorithm(X, y, PRINTED_STEPS)) - setup) / PRINTED_STEPS
     printed = {f"printed algorithm, extrapolated from {PRINTED_STEPS} steps": setup + 192 * step}
