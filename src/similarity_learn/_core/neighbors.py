@@ -113,7 +113,8 @@ def _class_batches(classes: Array, known: Array) -> list[Array]:
 def require_edge_memory(classes: Array, k: int, same: bool | None) -> None:
     """Refuse to join each row to k permitted rows if the edges cannot be held."""
     sizes = np.bincount(classes[classes >= 0]).astype(np.float64)
-    permitted = {True: sizes - 1, False: sizes.sum() - sizes, None: sizes.sum() - 1}[same]
+    mates, others = sizes - 1, sizes.sum() - sizes
+    permitted = mates + others if same is None else mates if same else others
     count = float(np.sum(sizes * np.minimum(permitted, min(k, len(classes)))))
     what = f"Joining {sizes.sum():,.0f} rows to {k:,} neighbours each"
     require_memory(count * EDGE_BYTES / 8, what, "Lower n_neighbors.")
