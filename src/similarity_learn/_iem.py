@@ -1,6 +1,5 @@
 """Information energy metric learning."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -193,10 +192,9 @@ class IEMMetricLearner(KernelLearner):
             ranked = race_tethers(features, folds, settings, objective, schedule) if folds else []
             self._record("tether", ranked, lambda value: self.chosen_params_ | {"tether": value})
             tether = ranked[0].candidate if ranked else TETHERS[0]
-        tether = tether if objective.tether is None else objective.tether
-        self.width_, self._labels = objective.width or start.width, labels
-        self._objective = replace(objective, width=self.width_, tether=tether)
-        self.chosen_params_ = self.chosen_params_ | {"tether": tether}
+        self._objective = start.settle(objective, tether)
+        self.width_, self._labels = self._objective.width, labels
+        self.chosen_params_ = self.chosen_params_ | {"tether": self._objective.tether}
 
         outcome, embedding = start.optimise(self._objective, schedule)
         flips = self._set_map(start, outcome, warm)

@@ -121,15 +121,13 @@ def require_known_keys(class_weight: Any, labels: Array) -> None:
 
 def require_same_kind(parts: list[Array]) -> None:
     """Refuse sets of labels that could not be sorted together."""
-    firsts = [labels[0] for labels in parts if len(labels)]
-    kinds = {
-        "numeric"
-        if isinstance(label, Number | np.bool_)
-        else "string"
-        if isinstance(label, str)
-        else type(label).__name__
-        for label in firsts
-    }
+    kinds = {_kind(labels[0]) for labels in parts if len(labels)}
     if len(kinds) > 1:
         mixture = " and ".join(sorted(kinds, reverse=True))
         raise ValueError(f"This batch and earlier ones mix {mixture} labels. Use one type.")
+
+
+def _kind(label: Any) -> str:
+    if isinstance(label, Number | np.bool_):
+        return "numeric"
+    return "string" if isinstance(label, str) else type(label).__name__

@@ -40,12 +40,16 @@ class Start(NamedTuple):
             vectors, variance = vectors / np.sqrt(variance), 1.0
         return cls(space, vectors, vectors, variance * 0.75 * d / (d + 4))
 
+    def settle(self, objective: Objective, tether: float) -> Objective:
+        """Fill in the width and the tether where the user left them open."""
+        tether = tether if objective.tether is None else objective.tether
+        return replace(objective, width=objective.width or self.width, tether=tether)
+
     def optimise(self, objective: Objective, schedule: Schedule) -> tuple[Outcome, Array]:
         """Return the outcome, and its embedding of the space's rows."""
         basis, data = self.space.basis, self.space.data
         large = len(data) * basis.rank > SINGLE_PRECISION_ENTRIES
         scores = self.space.scores(np.float32 if large else np.float64)
-        objective = replace(objective, width=objective.width or self.width)
         outcome = maximise(scores, basis, data, self.anchor, self.resume, objective, schedule)
         return outcome, (scores @ outcome.vectors.astype(scores.dtype)).astype(np.float64)
 
@@ -67,7 +71,7 @@ def race_tethers(
             whole = space.solve(settings._replace(n_components=None), flexible=True).vectors
             start = Start.at(space, whole[:, : settings.n_components])
             for tether in tethers:
-                outcome, _ = start.optimise(replace(objective, tether=tether), schedule)
+                outcome, _ = start.optimise(start.settle(objective, tether), schedule)
                 scores[tether] = score_embedding(fold.judge, probe @ outcome.vectors)
         return scores
 
