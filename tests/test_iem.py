@@ -190,6 +190,19 @@ def test_the_tether_is_validated_on_few_rows_and_a_given_one_is_obeyed():
     assert given.chosen_params_["tether"] == 0.5
 
 
+def test_the_best_round_is_kept_and_not_the_last():
+    def energy(max_iter):
+        """Eq. 9 over its range, by the neighbours that the result itself has."""
+        model = learner(tether=0, tol=0, max_iter=max_iter).fit(X, y)
+        pull, push = 0.6 * model.alpha_, 0.4 * (1 - model.alpha_)
+        return np.sum(np.c_[pull, -push] * model.energies_) / np.sum(pull + push)
+
+    with pytest.warns(ConvergenceWarning):
+        gains = np.diff([energy(max_iter) for max_iter in range(10, 130, 10)])
+    assert gains.min() == 0  # a round was worse than an earlier one, and changed nothing
+    assert gains.max() > 0
+
+
 def test_a_firmer_tether_stays_nearer_to_the_start():
     start = learner(max_iter=0).fit_transform(X, y)
     moved = [np.linalg.norm(learner(tether=t).fit_transform(X, y) - start) for t in (0.1, 10)]

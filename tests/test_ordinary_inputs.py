@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 from support import assert_close, blobs, neighbor_error
 
@@ -58,18 +60,40 @@ def awkward_data():
     yield "classes smaller than k", *blobs(sizes=(2, 3, 2, 20), spread=4)
 
 
-@pytest.mark.parametrize(
-    ("rows", "labels"), [pytest.param(*c[1:], id=c[0]) for c in awkward_data()]
-)
-def test_awkward_data_works(estimator, rows, labels):
+AWKWARD = [pytest.param(rows, labels, id=name) for name, rows, labels in awkward_data()]
+
+
+@pytest.mark.parametrize(("rows", "labels"), AWKWARD)
+def test_the_classifier_takes_awkward_data(rows, labels):
     queries = rows + 0.05 * rows.std(0) * np.random.RandomState(1).randn(*rows.shape)
-    estimator.fit(rows, labels)
-    if hasattr(estimator, "predict"):
-        assert estimator.score(queries, labels) > 0.9
-    else:
-        assert estimator.transform(rows).dtype == np.float64
-        assert np.isfinite(estimator.M_).all()
-        assert neighbor_error(estimator.similarity(queries, rows), labels, labels) < 0.1
+    nearest = labels[cosine_similarity(queries, rows).round(12).argmax(1)]
+    predicted = GeneralizedCorrelationClassifier().fit(rows, labels).predict(queries)
+    assert np.mean(predicted == nearest) > 0.9
+
+
+@pytest.mark.parametrize(("rows", "labels"), AWKWARD)
+def test_awkward_data_is_learned_through_a_nuisance(learner, rows, labels):
+    def disturbed(seed):
+        """Add a column that hides the classes from any map that has not learned."""
+        rng = np.random.RandomState(seed)
+        noise = 0.05 * rows.std(0) * rng.randn(*rows.shape)
+        reach = 4 * np.sqrt(rows.var(0).sum())
+        return np.c_[rows + seed * noise, reach * np.resize(rng.randn(45), len(rows))]  # copies agree
+
+    queries = rows + 0.05 * rows.std(0) * np.random.RandomState(1).randn(*rows.shape)
+    assert learner.fit_transform(rows, labels).dtype == np.float64
+    assert np.isfinite(learner.M_).all()
+    assert neighbor_error(learner.similarity(queries, rows), labels, labels) < 0.1
+
+    gallery, queries = disturbed(0), disturbed(1)
+    same = (labels[:, None] == labels).ravel()
+
+    def parting(embed):
+        """How well the leading output column tells pairs of one class from the rest."""
+        return roc_auc_score(same, -np.abs(embed(queries)[:, :1] - embed(gallery)[:, 0]).ravel())
+
+    unlearned = PCA(1).fit(gallery).transform
+    assert parting(unlearned) < 0.65 < 0.75 < parting(learner.fit(gallery, labels).transform)
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,15 @@ def test_held_out_pairs_share_no_row_with_the_training_pairs(data):
     assert not any(set(fold.train.rows.positions) & set(fold.probe.positions) for fold in folds)
 
 
+def test_short_chains_of_similar_pairs_are_held_out_whole():
+    rows, names = people()
+    pairs = np.flatnonzero(names[1:] == names[:-1])[:, None] + [0, 1]
+    for fold in pair_folds(rows, pairs, None)[:4]:
+        trained, held = fold.train.rows.positions, fold.probe.positions
+        assert not set(names[trained]) & set(names[held])
+        assert np.isin(pairs, trained).all(axis=1).sum() == 0.75 * len(pairs)
+
+
 def test_a_star_of_pairs_is_validated_on_pairs_that_share_its_hub():
     pairs = np.c_[np.zeros(44, int), np.arange(1, 45)]
     folds = pair_folds(X, pairs, y[1:] == y[0])

@@ -1,11 +1,13 @@
 """What must hold for any data."""
 
 import numpy as np
+import reference
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.metrics.pairwise import rbf_kernel
 from support import assert_close, blobs
 
 from similarity_learn import CSML, IEMMetricLearner, KernelCSML
@@ -31,11 +33,20 @@ def assert_same_similarities(model, X, y, *other_fit, queries=None):
 
 
 @given(models, datasets)
-def test_m_is_positive_semidefinite_and_similarities_are_bounded(model, data):
-    M = model.fit(*data).M_
-    assert_close(M, M.T, 1e-14)
-    assert np.linalg.eigvalsh(M).min() >= -1e-12 * np.abs(M).max()
-    assert np.abs(model.similarity(data[0], -3 * data[0])).max() <= 1
+def test_the_similarity_is_the_formula_of_m(model, data):
+    X, y = data
+    queries = X[:5] + X.std(axis=0) * np.random.RandomState(0).randn(5, X.shape[1])
+    inputs = queries
+    if hasattr(model.fit(X, y), "landmarks_"):
+        scale = 1 if model.scale_ is None else model.scale_
+        inputs = rbf_kernel(queries * scale, model.landmarks_ * scale, model.gamma_)
+    inputs = inputs - model.mean_
+    if isinstance(model, IEMMetricLearner):
+        gaps = inputs[:, None] - inputs
+        expected = np.exp(-np.sum(gaps @ model.M_ * gaps, axis=2) / model.width_)
+    else:
+        expected = reference.correlation(inputs, inputs, model.M_)
+    assert_close(model.similarity(queries), expected)
 
 
 @given(models, datasets, seeds)

@@ -1,6 +1,7 @@
 """What is left at "auto"."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit
@@ -58,6 +59,16 @@ def test_the_report_starts_with_the_winner_and_covers_every_solver():
     assert table["params"][0]["reg"] == model.chosen_params_["reg"]
     finished = np.array(table["n_folds"]) == max(table["n_folds"])
     assert table["score"][0] >= np.array(table["score"])[finished].max() - 1e-6
+
+
+def test_the_best_blends_at_full_width_are_the_ones_validated_narrow():
+    table = pd.DataFrame(CSML(3).fit(*blobs(spread=0.6)).search_results_)
+    wide = table[table.stage == "shortlist"]
+    assert wide.score.iloc[2] > wide.score.iloc[-3]
+    blends = [p for p in table.params[table.stage == "final"] if p["solver"] == "blend"]
+    narrowed = [p for p in blends if p["blend"]["whitened"] or p["blend"]["identity"]]
+    assert len(narrowed) == 3
+    assert all(params | {"n_components": 3} in narrowed for params in wide.params[:3])
 
 
 @pytest.mark.parametrize("solver", ["auto", "ratio_trace", "orthogonal"])
