@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from support import blobs
 
 import similarity_learn as sl
-from similarity_learn._container import FORMAT
+from similarity_learn._storage.schema import FORMAT
 
 X, y = blobs(sizes=(8, 6, 10), width=4)
 LONG = blobs(sizes=(150, 150), width=4)

@@ -7,24 +7,25 @@ Each takes rows already reduced by PCA, and returns a matrix with d columns.
 import numpy as np
 from scipy.optimize import minimize
 
-from similarity_learn._core.dataset import Dataset
-from similarity_learn._core.graphs import GraphRule, build_graphs, degrees
-from similarity_learn._core.rows import Rows
-from similarity_learn._core.scatters import Features, Symmetric
-from similarity_learn._core.solvers import ratio_trace
+from similarity_learn._closed_form.eigensolvers import ratio_trace
+from similarity_learn._closed_form.scatter import Symmetric, laplacian_scatter, quadratic_form
+from similarity_learn._graphs.edges import Distances
+from similarity_learn._graphs.graphs import GraphRule, degrees
+from similarity_learn._supervision.classes import ClassLabels
+from similarity_learn._utils.rows import Rows
 
 LOCAL = (GraphRule("knn", 5), GraphRule("knn", 20))
 
 
 def graphs_of(X, y, rules):
-    return build_graphs(Dataset(Rows(X), y, np.ones(len(y))), rules, None)
+    return ClassLabels.of(np.unique(y), y).graphs(rules, lambda: Distances(Rows(X)))
 
 
 def leading(numerator, denominator, d):
     """Solve the generalised eigenproblem, with a small ridge against singularity."""
     values, axes = np.linalg.eigh(denominator)
     return (
-        axes @ ratio_trace(Symmetric(numerator).rotated(axes), values + 1e-3 * values.mean(), d)[1]
+        axes @ ratio_trace(Symmetric(numerator).rotated(axes), values, d, 1e-3 * values.mean())[1]
     )
 
 
@@ -32,14 +33,15 @@ def lpp(X, y, d):
     """Locality preserving projections, on the same-class graph with heat weights."""
     graph, ones = graphs_of(X, y, (GraphRule(weights="gaussian"), GraphRule()))[0], np.ones(len(y))
     return leading(
-        Features(Rows(X), None).form(graph, ones, 0 * ones), (X.T * degrees(graph, ones)) @ X, d
+        quadratic_form(Rows(X), None, graph, ones, 0 * ones), (X.T * degrees(graph, ones)) @ X, d
     )
 
 
 def mfa(X, y, d):
     """Marginal Fisher analysis: the penalty graph's Laplacian against the intrinsic one's."""
-    features = Features(Rows(X), None)
-    near, far = (features.laplacian(graph, np.ones(len(y))) for graph in graphs_of(X, y, LOCAL))
+    near, far = (
+        laplacian_scatter(Rows(X), None, graph, np.ones(len(y))) for graph in graphs_of(X, y, LOCAL)
+    )
     return leading(far, near, d)
 
 

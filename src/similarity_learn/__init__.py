@@ -2,10 +2,11 @@
 
 from . import plot, retrieval
 from ._classifier import GeneralizedCorrelationClassifier
-from ._correlation import OneDimensionWarning
-from ._csml import CSML
-from ._iem import IEMMetricLearner
-from ._kernel_csml import KernelCSML
+from ._learners.base import BaseLearner
+from ._learners.closed_form import OneDimensionWarning
+from ._learners.csml import CSML
+from ._learners.iem import IEMMetricLearner
+from ._learners.kernel_csml import KernelCSML
 from ._pairs import IdentityKFold, draw_pairs
 from ._storage import load, save
 from ._verifier import PairVerifier
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CSML",
+    "BaseLearner",
     "GeneralizedCorrelationClassifier",
     "IEMMetricLearner",
     "IdentityKFold",

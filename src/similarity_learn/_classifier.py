@@ -1,21 +1,23 @@
 """Nearest neighbours by generalised correlation."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Literal, Self, overload
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_array
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from . import _parameters as check
-from ._core.arrays import Array, Matrix, descending_eigh
-from ._core.matches import most_similar, unit_gallery
-from ._core.memory import require_memory
-from ._core.rows import Rows
-from ._inputs import check_rows, output_dtype
-from ._labels import encode_labels
-from ._learner import draft_of
+from ._learners.drafts import draft_of
+from ._sklearn import BaseEstimator, ClassifierMixin
+from ._typing import Labels, MatrixLike
+from ._utils.arrays import Array, Matrix, descending_eigh
+from ._utils.matches import most_similar, unit_gallery
+from ._utils.memory import require_memory
+from ._utils.rows import Rows
+from ._validation import params as check
+from ._validation.inputs import check_rows, output_dtype
+from ._validation.labels import encode_labels
 
 TIE_BREAK = 1e-6  # of a vote
 
@@ -49,11 +51,16 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     ['east']
     """
 
-    def __init__(self, n_neighbors: int = 1, M: Any = None) -> None:
+    classes_: Array
+    _codes: Array  # of the gallery's rows, into classes_
+    _factor: Array | None  # W with W Wᵀ = M
+    _gallery: Matrix  # of unit rows
+
+    def __init__(self, n_neighbors: int = 1, M: ArrayLike | None = None) -> None:
         self.n_neighbors = n_neighbors
         self.M = M
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: MatrixLike, y: Labels) -> Self:
         """Keep the rows as the gallery.
 
         Parameters
@@ -68,24 +75,49 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise ValueError("This classifier requires y to be passed, but the target y is None.")
         with draft_of(self) as draft:
-            X = check_rows(X, draft, reset=True)
-            draft.classes_, draft._codes = encode_labels(y, X.shape[0])
-            _checked_count(self.n_neighbors, X.shape[0])
-            draft._factor = None if self.M is None else _factor(self.M, X.shape[1])
-            draft._gallery = unit_gallery(draft._mapped(X), output_dtype(X))
+            rows = check_rows(X, draft, reset=True)
+            draft.classes_, draft._codes = encode_labels(y, rows.shape[0])
+            _checked_count(self.n_neighbors, rows.shape[0])
+            draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
+            draft._gallery = unit_gallery(draft._mapped(rows), output_dtype(rows))
         return self
 
     def _mapped(self, X: Matrix) -> Rows:
         factor = self._factor
         return Rows(X) if factor is None else Rows(X).mapped(lambda A: A @ factor, factor.shape[1])
 
-    def _queries(self, X: Any) -> Rows:
+    def _queries(self, X: MatrixLike) -> Rows:
         check_is_fitted(self)
         return self._mapped(check_rows(X, self))
 
+    @overload
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        *,
+        return_distance: Literal[False],
+    ) -> Array: ...
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array: ...
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array:
         """Find each row's most similar training rows, and their *distances* √(2 - 2ρ).
 
         Parameters
@@ -115,7 +147,8 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
         k = _checked_count(self.n_neighbors, len(self._codes))
         for block, _, indices in most_similar(queries, self._gallery, k):
-            voters, rows = self._codes[indices], np.arange(len(indices))
+            voters = self._codes[indices]
+            rows = np.arange(len(indices))
             votes = np.zeros((len(indices), len(self.classes_)))
             np.add.at(votes, (rows[:, None], voters), 1)
             if k > 1:
@@ -124,7 +157,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
                 votes[rows, voters[rows, nearest]] += TIE_BREAK * (leading.sum(axis=1) > 1)
             yield block, votes
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: MatrixLike) -> Array:
         """Return the class with the most votes.
 
         Parameters
@@ -138,7 +171,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         winners = [votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))]
         return np.asarray(self.classes_[np.concatenate(winners)])
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: MatrixLike) -> Array:
         """Return each class's share of the votes; the winner of a tie has a millionth more.
 
         Parameters
@@ -157,13 +190,13 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             shares[block] = votes / votes.sum(axis=1, keepdims=True)
         return shares
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-def _checked_count(n_neighbors: Any, available: int) -> int:
+def _checked_count(n_neighbors: object, available: int) -> int:
     k = int(check.integer("n_neighbors", n_neighbors))
     if k > available:
         raise ValueError(
@@ -172,9 +205,9 @@ def _checked_count(n_neighbors: Any, available: int) -> int:
     return k
 
 
-def _factor(M: Any, n_features: int) -> Array:
+def _factor(M: ArrayLike, n_features: int) -> Array:
     """Return W with W Wᵀ = M."""
-    M = check_array(M, dtype=np.float64, input_name="M")
+    M = np.asarray(check_array(M, dtype=np.float64, input_name="M"))
     if M.shape != (n_features, n_features):
         raise ValueError(
             f"M has shape {M.shape}, and X has {n_features} features. After a learner in a "

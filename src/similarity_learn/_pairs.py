@@ -1,23 +1,25 @@
 """Drawing pairs from labels, and splitting pairs by identity."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 
-from . import _parameters as check
-from ._core.arrays import Array
-from ._core.folds import deal_groups
-from ._core.memory import require_memory
-from ._core.ordering import lexicographic_ranks
-from ._core.rows import Rows
-from ._labels import encode_labels
-from ._links import links_from_pairs
+from ._typing import Labels, RandomStateLike
+from ._utils.arrays import Array
+from ._utils.memory import require_memory
+from ._utils.rows import Rows
+from ._utils.sampling import assign_groups, lexicographic_ranks
+from ._validation import params as check
+from ._validation.labels import encode_labels, label_array
+from ._validation.pairs import check_pairs, check_vector_pairs
 
 
-def draw_pairs(y: Any, n_pairs: int, *, random_state: Any = 0) -> tuple[Array, Array]:
+def draw_pairs(
+    y: Labels, n_pairs: int, *, random_state: RandomStateLike = 0
+) -> tuple[Array, Array]:
     """Draw random pairs of distinct rows, alternately of one class and of two.
 
     A pair may be drawn more than once.
@@ -42,40 +44,36 @@ def draw_pairs(y: Any, n_pairs: int, *, random_state: Any = 0) -> tuple[Array, A
     >>> same.tolist()
     [True, False, True, False]
     """
-    codes, rng = encode_labels(y, len(y))[1], check_random_state(random_state)
+    y = label_array(y)
+    codes = encode_labels(y, len(y))[1]
+    rng = check_random_state(random_state)
     n_pairs = check.integer("n_pairs", n_pairs)
     require_memory(12 * n_pairs, f"Drawing {n_pairs:,} pairs", "Lower n_pairs.")
     same = np.arange(n_pairs) % 2 == 0
-    sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
+    sizes = np.bincount(codes)
+    order = np.argsort(codes, kind="stable")
     if len(sizes) < 2 or sizes.max() < 2:
         raise ValueError("y needs two classes, and two rows in one of them. Add rows.")
-    size, start = sizes[codes[order]], (np.cumsum(sizes) - sizes)[codes[order]]
+    # With the rows sorted by class: the size of each row's class, and where that starts
+    size = sizes[codes[order]]
+    start = (np.cumsum(sizes) - sizes)[codes[order]]
     first = rng.randint(len(codes), size=len(same))
     first[same] = rng.choice(np.flatnonzero(size > 1), same.sum())
-    size, start = size[first], start[first]
+    size = size[first]
+    start = start[first]
     step = rng.randint(np.where(same, size - 1, len(codes) - size))
     inside = start + (first - start + 1 + step) % size
     outside = (start + size + step) % len(codes)
     return order[np.column_stack([first, np.where(same, inside, outside)])], same
 
 
-def distinct_rows(vector_pairs: Any) -> tuple[Array, Array]:
+def distinct_rows(vector_pairs: ArrayLike) -> tuple[Array, Array]:
     """Turn pairs of vectors into their distinct rows, and pairs of row numbers."""
     X = check_vector_pairs(vector_pairs)
     X = X.reshape(-1, X.shape[2])
     ranks = lexicographic_ranks(Rows(X))
     _, first, numbers = np.unique(ranks, return_index=True, return_inverse=True)
     return X[first], numbers.reshape(-1, 2)
-
-
-def check_vector_pairs(X: Any) -> Array:
-    checked: Array = check_array(X, allow_nd=True, input_name="X")
-    if checked.ndim != 3 or checked.shape[1] != 2:
-        raise ValueError(
-            f"Pairs of vectors must have shape (n_pairs, 2, n_features); got {checked.shape}. "
-            "For pairs of row numbers, give the rows as PairVerifier(rows=...)."
-        )
-    return checked
 
 
 class IdentityKFold(BaseCrossValidator):
@@ -93,15 +91,17 @@ class IdentityKFold(BaseCrossValidator):
 
     __metadata_request__split = {"groups": True}  # noqa: RUF012
 
-    def __init__(self, n_splits: int = 3, *, random_state: Any = 0) -> None:
+    def __init__(self, n_splits: int = 3, *, random_state: RandomStateLike = 0) -> None:
         self.n_splits = n_splits
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: object = None, y: object = None, groups: object = None) -> int:
         """Return the number of splits."""
-        return int(check.integer("n_splits", self.n_splits, least=2))
+        return check.integer("n_splits", self.n_splits, least=2)
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+    def split(
+        self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Iterator[tuple[Array, Array]]:
         """Yield the numbers of the training pairs and of the test pairs.
 
         Parameters
@@ -113,7 +113,7 @@ class IdentityKFold(BaseCrossValidator):
             as one identity, which cannot know a person whose pairs do not connect.
         """
         splits = identity_splits(X, y, groups, self.get_n_splits(), check.seed(self.random_state))
-        kinds = np.zeros(len(X)) if y is None else np.asarray(y)
+        kinds = np.zeros(np.shape(X)[0]) if y is None else np.asarray(y)
         sides = [side for split in splits for side in split]
         if any(len(np.unique(kinds[side])) < len(np.unique(kinds)) for side in sides):
             raise ValueError(
@@ -124,19 +124,21 @@ class IdentityKFold(BaseCrossValidator):
 
 
 def identity_splits(
-    X: Any, y: Any, groups: Any, count: int, seed: int
+    X: ArrayLike, y: ArrayLike | None, groups: ArrayLike | None, count: int, seed: int
 ) -> list[tuple[Array, Array]]:
+    """Return the training and the test pairs of each fold; either may be empty."""
+    n_pairs = np.shape(X)[0]
     if groups is None:
         if y is None:
             raise ValueError("Identities come from groups, or from the pair labels y. Pass one.")
         pairs = distinct_rows(X)[1] if np.ndim(X) == 3 else np.asarray(X)
-        groups = links_from_pairs(pairs, y, None, int(pairs.max()) + 1).chains()[pairs]
-    if np.shape(groups) != (len(X), 2):
+        groups = check_pairs(pairs, y, None, int(pairs.max()) + 1).strata[pairs]
+    if np.shape(groups) != (n_pairs, 2):
         raise ValueError(
-            f"groups must hold the two identities of each pair, in shape ({len(X)}, 2); got "
+            f"groups must hold the two identities of each pair, in shape ({n_pairs}, 2); got "
             f"{np.shape(groups)}. For labels y and index pairs, that is np.asarray(y)[pairs]."
         )
-    parts = deal_groups(np.ravel(groups), count, seed).reshape(-1, 2)
+    parts = assign_groups(np.ravel(groups), count, seed).reshape(-1, 2)
     return [
         (np.flatnonzero((parts != k).all(axis=1)), np.flatnonzero((parts == k).all(axis=1)))
         for k in range(count)

@@ -1,25 +1,31 @@
 """Deciding whether two rows are the same."""
 
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from . import _parameters as check
-from ._core.arrays import Array, Matrix
-from ._core.memory import blocks
-from ._core.ordering import shuffle, turns
-from ._core.rows import Rows
-from ._csml import CSML
-from ._inputs import check_names, check_rows, check_weights
-from ._labels import encode_labels
-from ._learner import draft_of
-from ._links import check_pair_indices, check_pair_labels
-from ._pairs import check_vector_pairs, distinct_rows, identity_splits
-from ._warnings import warn
+from ._learners.base import BaseLearner
+from ._learners.csml import CSML
+from ._learners.drafts import draft_of
+from ._pairs import distinct_rows, identity_splits
+from ._search.folds import splits_of
+from ._sklearn import BaseEstimator, ClassifierMixin
+from ._typing import MatrixLike, RandomStateLike
+from ._utils.arrays import Array, Matrix
+from ._utils.memory import blocks
+from ._utils.reporting import warn
+from ._utils.rows import Rows
+from ._utils.sampling import rank_within_class, shuffle
+from ._validation import params as check
+from ._validation.inputs import check_names, check_rows, check_weights
+from ._validation.labels import encode_labels
+from ._validation.pairs import check_pair_indices, check_pair_labels, check_vector_pairs
 
 
 class PairVerifier(ClassifierMixin, BaseEstimator):
@@ -62,14 +68,18 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
     [True, False]
     """
 
+    learner_: BaseLearner
+    threshold_: float
+    classes_: Array
+
     def __init__(
         self,
-        learner: Any = None,
+        learner: BaseLearner | FrozenEstimator | None = None,
         *,
-        rows: Any = None,
-        criterion: str | float = "accuracy",
+        rows: MatrixLike | None = None,
+        criterion: Literal["accuracy", "equal_error"] | float = "accuracy",
         cv: int = 3,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.learner = learner
         self.rows = rows
@@ -77,7 +87,14 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the learner and the threshold.
 
         Parameters
@@ -111,16 +128,19 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             raise ValueError("A threshold needs both similar and dissimilar pairs. Add the others.")
         with draft_of(self) as draft:
             if isinstance(learner, FrozenEstimator):
-                draft.learner_, held = learner, np.arange(len(pairs))
+                draft.learner_ = learner
+                held = np.arange(len(pairs))
                 scores = _similarities(learner, rows, pairs)
             else:
                 splits = self._splits(pairs, same, weights, groups)
                 draft.learner_ = _fitted(learner, rows, pairs, same, weights)
-                twin, parts = _twin(learner, draft.learner_), []
+                twin = _twin(learner, draft.learner_)
+                parts = []
                 for train, test in splits:
                     model = _fitted(twin, rows, pairs[train], same[train], weights[train])
                     parts.append(_similarities(model, rows, pairs[test]))
-                scores, held = np.concatenate(parts), np.concatenate([test for _, test in splits])
+                scores = np.concatenate(parts)
+                held = np.concatenate([test for _, test in splits])
             if hasattr(self.rows, "columns"):  # the learner saw an array; it gets the names here
                 check_names(self.rows, draft.learner_, reset=draft.learner_ is not learner)
             prior = float(np.average(same, weights=weights))
@@ -129,19 +149,20 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             draft.classes_ = encode_labels(y, len(pairs))[0]
         return self
 
-    def _indexed(self, X: Any) -> tuple[Matrix, Array] | None:
+    def _indexed(self, X: ArrayLike) -> tuple[Matrix, Array] | None:
         if self.rows is None or np.ndim(X) == 3:
             return None
         rows = check_rows(self.rows)
         return rows, check_pair_indices(X, rows.shape[0])
 
     def _splits(
-        self, pairs: Array, same: Array, weights: Array, groups: Any
+        self, pairs: Array, same: Array, weights: Array, groups: ArrayLike | None
     ) -> list[tuple[Array, Array]]:
-        count, seed = check.integer("cv", self.cv, least=2), check.seed(self.random_state)
+        """Split by identity or, where that leaves a side without both kinds, by pair."""
+        count = check.integer("cv", self.cv, least=2)
+        seed = check.seed(self.random_state)
         usable = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
-        parts = turns(same, shuffle(len(same), seed)) % count
-        by_pair = [(np.flatnonzero(parts != k), np.flatnonzero(parts == k)) for k in range(count)]
+        by_pair = splits_of(rank_within_class(same, shuffle(len(same), seed)) % count, count)
         for splits in (identity_splits(pairs, same, groups, count, seed), by_pair):
             if all(_has_both_kinds(same[side][usable[side]]) for split in splits for side in split):
                 return splits
@@ -149,7 +170,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             f"cv={count} needs {count} similar and {count} dissimilar pairs. Add some."
         )
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: ArrayLike) -> Array:
         """Return each pair's similarity less the threshold: positive means same.
 
         Parameters
@@ -169,7 +190,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             )
         return np.asarray(scores.astype(np.float64) - self.threshold_)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """Return, for each pair, the label for same or for different.
 
         Parameters
@@ -183,7 +204,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         accepted = self.decision_function(X) > 0
         return np.asarray(self.classes_[accepted.astype(int)])
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = self.rows is not None
         tags.input_tags.three_d_array = True
@@ -195,21 +216,28 @@ def _has_both_kinds(same: Array) -> bool:
     return bool(same.any() and not same.all())
 
 
-def _twin(learner: Any, fitted: Any) -> Any:
+def _twin(learner: BaseLearner, fitted: BaseLearner) -> BaseLearner:
     """Fix what the final fit chose, which puts every fold's similarities on its scale."""
-    settled = fitted.chosen_params_ | {"n_components": learner.n_components}
+    settled = dict(fitted.chosen_params_)
+    settled["n_components"] = learner.n_components
     if blend := settled.get("blend"):  # a fold has fewer classes, and so a narrower discriminant
         settled["blend"] = blend | {"whitened": max(blend["whitened"], 1e-4)}
-    return clone(learner).set_params(**settled)
+    twin: BaseLearner = clone(learner)
+    return twin.set_params(**settled)
 
 
-def _fitted(learner: Any, rows: Matrix, pairs: Array, same: Array, weights: Array) -> Any:
+def _fitted(
+    learner: BaseLearner, rows: Matrix, pairs: Array, same: Array, weights: Array
+) -> BaseLearner:
+    """Fit a clone on the pairs, and on no row outside them."""
     used, numbers = np.unique(pairs.ravel(), return_inverse=True)
     pairs = numbers.reshape(-1, 2)
-    return clone(learner).fit(rows[used], pairs=pairs, pair_labels=same, pair_weight=weights)
+    model: BaseLearner = clone(learner)
+    return model.fit(rows[used], pairs=pairs, pair_labels=same, pair_weight=weights)
 
 
-def _similarities(learner: Any, rows: Matrix, pairs: Array) -> Array:
+def _similarities(learner: BaseLearner, rows: Matrix, pairs: Array) -> Array:
+    """Return the similarity of each pair of row numbers, in blocks."""
     learner = learner._map_only()
     parts = [pairs[block] for block in blocks(len(pairs), Rows(rows).row_bytes, at_least=1024)]
     return np.concatenate(

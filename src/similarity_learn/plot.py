@@ -4,23 +4,32 @@ Each display has ``from_estimator``, which computes and draws, and ``plot``, whi
 Both take ``ax=`` and return the display, with the attributes ``ax_`` and ``figure_``.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from . import _parameters as check
-from ._core.arrays import Array
-from ._core.optional import require
-from ._inputs import transforming_part
-from ._labels import encode_labels
-from ._learner import Learner
-from ._links import check_pair_labels
-from ._pairs import check_vector_pairs
+from ._learners.base import BaseLearner
+from ._typing import Labels, MatrixLike
+from ._utils.arrays import Array
+from ._utils.optional import require
+from ._validation import params as check
+from ._validation.labels import encode_labels
+from ._validation.pairs import check_pair_labels, check_vector_pairs
 from ._verifier import PairVerifier
+from ._wrappers import transforming_part
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Setting: TypeAlias = Literal["reg", "gamma", "n_components"]
 
 __all__ = ["EmbeddingDisplay", "MetricDisplay", "SearchDisplay", "SimilarityDisplay"]
 
@@ -31,19 +40,19 @@ MAX_LEGEND = 20
 MAX_ARROWS = 150
 
 
-def _axes(ax: Any, count: int = 1) -> Any:
+def _axes(ax: Axes | Sequence[Axes] | Array | None, count: int = 1) -> Any:
     """Return the given axes, or new ones side by side."""
     if ax is None:
         pyplot = require("matplotlib.pyplot", "plot")
         size = (6.4, 4.8) if count == 1 else (4.4 * count, 4)
         return pyplot.subplots(1, count, figsize=size, layout="constrained")[1]
-    if np.size(ax) != count:
-        raise ValueError(f"This plot needs {count} axes in ax; got {np.size(ax)}.")
-    return ax if count == 1 else np.ravel(ax)
+    if np.size(axes := np.array(ax, dtype=object)) != count:
+        raise ValueError(f"This plot needs {count} axes in ax; got {axes.size}.")
+    return ax if count == 1 else axes.ravel()
 
 
-def _require_learner(estimator: Any) -> None:
-    if not isinstance(estimator, Learner):
+def _require_learner(estimator: object) -> None:
+    if not isinstance(estimator, BaseLearner):
         raise TypeError(
             "This plot needs a learner. From a pipeline, pass its step, such as model[0]."
         )
@@ -59,12 +68,18 @@ class EmbeddingDisplay:
     """The first two columns of an embedding, by class, with information forces as an option."""
 
     embedding: Array
-    labels: Any
+    labels: Labels
     forces: Array | None = None
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, forces: bool = False, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Labels,
+        *,
+        forces: bool = False,
+        ax: Axes | None = None,
     ) -> Self:
         """Plot the rows X as a fitted learner maps them.
 
@@ -76,29 +91,36 @@ class EmbeddingDisplay:
         embedding = np.asarray(transforming_part(estimator).transform(X))
         return cls(embedding, y, np.add(*estimator.forces(X, y)) if forces else None).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on one axes."""
         if self.embedding.shape[1] < 2:
             raise ValueError("The embedding has one column. Fit with n_components=2.")
         names, codes = encode_labels(self.labels, len(self.embedding))
-        self.ax_ = ax = _axes(ax)
-        self.figure_, points = ax.figure, self.embedding[:, :2]
+        self.ax_ = _axes(ax)
+        self.figure_ = self.ax_.figure
+        points = self.embedding[:, :2]
         for code, name in enumerate(names):
-            ax.scatter(
+            self.ax_.scatter(
                 *points[codes == code].T, s=14, alpha=0.7, lw=0, label=str(name), **_style(code)
             )
         if self.forces is not None:
             lengths = np.linalg.norm(self.forces[:, :2], axis=1)
             shown = np.flatnonzero(lengths > 0)[:: 1 + (len(points) - 1) // MAX_ARROWS]
             arrows = self.forces[shown, :2] / lengths[shown, None]
-            ax.quiver(*points[shown].T, *arrows.T, angles="xy", scale=28, width=0.003, color="0.2")
-        ax.set(xlabel="Component 1", ylabel="Component 2")
-        ax.set_aspect("equal", adjustable="datalim")
+            self.ax_.quiver(
+                *points[shown].T, *arrows.T, angles="xy", scale=28, width=0.003, color="0.2"
+            )
+        self.ax_.set(xlabel="Component 1", ylabel="Component 2")
+        self.ax_.set_aspect("equal", adjustable="datalim")
         if len(names) <= MAX_LEGEND:
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "lw": 0}
             for code, name in enumerate(names):
-                ax.text(*np.median(points[codes == code], axis=0), name, ha="center", bbox=box)
-            ax.legend(title="Class", markerscale=2, loc="center left", bbox_to_anchor=(1, 0.5))
+                self.ax_.text(
+                    *np.median(points[codes == code], axis=0), name, ha="center", bbox=box
+                )
+            self.ax_.legend(
+                title="Class", markerscale=2, loc="center left", bbox_to_anchor=(1, 0.5)
+            )
         return self
 
 
@@ -112,30 +134,36 @@ class MetricDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, image_shape: tuple[int, int] | None = None, ax: Any = None
+        cls,
+        estimator: BaseLearner,
+        *,
+        image_shape: tuple[int, int] | None = None,
+        ax: Sequence[Axes] | Array | None = None,
     ) -> Self:
         """Plot a fitted learner's matrix; ``image_shape`` adds up to nine components."""
         _require_learner(estimator)
         return cls(estimator.M_, estimator.components_, image_shape).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Sequence[Axes] | Array | None = None) -> Self:
         """Draw on two axes, or on three with an ``image_shape``."""
         if self.image_shape is not None and np.prod(self.image_shape) != len(self.M):
             raise ValueError(f"image_shape={self.image_shape} must have {len(self.M)} pixels.")
-        self.ax_ = ax = _axes(ax, 2 if self.image_shape is None else 3)
-        self.figure_ = ax[0].figure
+        self.ax_ = _axes(ax, 2 if self.image_shape is None else 3)
+        self.figure_ = self.ax_[0].figure
         reach = np.quantile(np.abs(self.M), 0.995) or np.abs(self.M).max()
-        image = ax[0].imshow(self.M, cmap="RdBu_r", vmin=-reach, vmax=reach)
-        ax[0].set(title="M", xlabel="Input", ylabel="Input")
-        self.figure_.colorbar(image, ax=ax[0], shrink=0.8, extend="both")
+        image = self.ax_[0].imshow(self.M, cmap="RdBu_r", vmin=-reach, vmax=reach)
+        self.ax_[0].set(title="M", xlabel="Input", ylabel="Input")
+        self.figure_.colorbar(image, ax=self.ax_[0], shrink=0.8, extend="both")
         spectrum = np.linalg.svd(self.components, compute_uv=False) ** 2
-        ax[1].semilogy(1 + np.arange(len(spectrum)), spectrum, ".-", color=COLORS[0])
-        ax[1].set(title="Spectrum of M", xlabel="Rank", ylabel="Eigenvalue")
+        self.ax_[1].semilogy(1 + np.arange(len(spectrum)), spectrum, ".-", color=COLORS[0])
+        self.ax_[1].set(title="Spectrum of M", xlabel="Rank", ylabel="Eigenvalue")
         if self.image_shape is not None:
-            ax[2].imshow(
+            self.ax_[2].imshow(
                 _mosaic(self.components[:9], *self.image_shape), cmap="RdBu_r", vmin=-1, vmax=1
             )
-            ax[2].set(title="Leading components, row by row", facecolor="0.4", xticks=[], yticks=[])
+            self.ax_[2].set(
+                title="Leading components, row by row", facecolor="0.4", xticks=[], yticks=[]
+            )
         return self
 
 
@@ -155,24 +183,28 @@ class SimilarityDisplay:
     threshold: float | None = None
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
+    def from_estimator(
+        cls,
+        estimator: PairVerifier | BaseLearner,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        ax: Axes | None = None,
+    ) -> Self:
         """Plot labelled pairs under a ``PairVerifier``, or pairs of vectors under a learner."""
         if isinstance(estimator, PairVerifier):
-            scores, threshold = (
-                estimator.decision_function(X) + estimator.threshold_,
-                estimator.threshold_,
-            )
+            threshold = estimator.threshold_
+            scores = estimator.decision_function(X) + threshold
         else:
-            scores, threshold = (
-                estimator.pair_similarity(*check_vector_pairs(X).swapaxes(0, 1)),
-                None,
-            )
+            threshold = None
+            scores = estimator.pair_similarity(*check_vector_pairs(X).swapaxes(0, 1))
         return cls(scores, check_pair_labels(y, len(scores)), threshold).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on one axes."""
-        self.ax_ = ax = _axes(ax)
-        self.figure_, bins = ax.figure, np.histogram_bin_edges(self.similarities, 40)
+        self.ax_ = _axes(ax)
+        self.figure_ = self.ax_.figure
+        bins = np.histogram_bin_edges(self.similarities, 40)
         for kind, name, hatch in ((True, "Same", None), (False, "Different", "//")):
             look = {
                 "color": COLORS[not kind],
@@ -180,11 +212,13 @@ class SimilarityDisplay:
                 "alpha": 0.6,
                 "histtype": "stepfilled",
             }
-            ax.hist(self.similarities[self.same == kind], bins, label=name, **look)
+            self.ax_.hist(self.similarities[self.same == kind], bins, label=name, **look)
         if self.threshold is not None:
-            ax.axvline(self.threshold, color="k", ls="--", label=f"Threshold {self.threshold:.2f}")
-        ax.set(xlabel="Similarity", ylabel="Pairs")
-        ax.legend()
+            self.ax_.axvline(
+                self.threshold, color="k", ls="--", label=f"Threshold {self.threshold:.2f}"
+            )
+        self.ax_.set(xlabel="Similarity", ylabel="Pairs")
+        self.ax_.legend()
         return self
 
 
@@ -196,10 +230,12 @@ class SearchDisplay:
     """
 
     results: dict[str, list[Any]]
-    setting: str = "reg"
+    setting: Setting = "reg"
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, setting: str = "reg", ax: Any = None) -> Self:
+    def from_estimator(
+        cls, estimator: BaseLearner, *, setting: Setting = "reg", ax: Axes | None = None
+    ) -> Self:
         """Plot a learner's search against ``"reg"``, ``"gamma"`` or ``"n_components"``."""
         _require_learner(estimator)
         return cls(estimator.search_results_, setting).plot(ax)
@@ -219,16 +255,16 @@ class SearchDisplay:
             raise ValueError(f"The search did not try {setting}. Fit with it at 'auto'.")
         return curves
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on one axes."""
         curves = self._curves()
-        self.ax_ = ax = _axes(ax)
-        self.figure_ = ax.figure
+        self.ax_ = _axes(ax)
+        self.figure_ = self.ax_.figure
         most = max(n_folds for curve in curves.values() for n_folds, _ in curve.values())
         for index, (kind, curve) in enumerate(sorted(curves.items())):
             values, n_folds, scores = np.array([(v, *curve[v]) for v in sorted(curve)]).T
-            ax.plot(values, scores, label=kind, mfc="white", **_style(index))
-            ax.plot(values[n_folds == most], scores[n_folds == most], ls="", **_style(index))
-        ax.set(xlabel=self.setting, ylabel="Validation score", xscale="log")
-        ax.legend(title="Hollow: scored on fewer folds")
+            self.ax_.plot(values, scores, label=kind, mfc="white", **_style(index))
+            self.ax_.plot(values[n_folds == most], scores[n_folds == most], ls="", **_style(index))
+        self.ax_.set(xlabel=self.setting, ylabel="Validation score", xscale="log")
+        self.ax_.legend(title="Hollow: scored on fewer folds")
         return self

@@ -5,74 +5,66 @@ none. Without a ``gallery``, each row queries all the others. The metrics count 
 relevant if it has the query's label, and leave out queries that have no relevant row.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator
 
-from . import _parameters as check
-from ._core.arrays import Array
-from ._core.energy import potential
-from ._core.matches import most_similar, nearest, unit_gallery
-from ._core.memory import require_memory
-from ._core.rows import Rows
-from ._iem import IEMMetricLearner
-from ._inputs import check_rows, output_dtype, transforming_part
-from ._labels import encode_labels
+from ._learners.base import BaseLearner
+from ._typing import Labels, MatrixLike
+from ._utils.arrays import Array
+from ._utils.matches import Matches, best_cosines
+from ._utils.memory import require_memory
+from ._utils.rows import Rows
+from ._validation import params as check
+from ._validation.inputs import check_rows
+from ._validation.labels import encode_labels
+from ._wrappers import last_step, transforming_part
 
 __all__ = ["map_at_r", "precision_at_k", "r_precision", "recall_at_k", "retrieval_scorer", "top_k"]
 
 
-class _Search:
-    """Queries and a gallery, as the learner maps them."""
-
-    def __init__(self, X: Any, gallery: Any, learner: Any) -> None:
-        if learner is None and hasattr(X, "columns") and hasattr(gallery, "columns"):
-            _require_same_columns(X, gallery)
-        learner = transforming_part(learner)
-        last = _last_step(learner)
-
-        def embed(rows: Any) -> Rows:
-            return Rows(check_rows(rows if learner is None else learner.transform(rows)))
-
-        self.width = last.width_ if isinstance(last, IEMMetricLearner) else None
-        self.skip_self = gallery is None
-        self.queries = embed(X)
-        self.gallery = self.queries if gallery is None else embed(gallery)
-        if self.queries.width != self.gallery.width:
-            raise ValueError(
-                f"X has {self.queries.width} features and the gallery has {self.gallery.width}. "
-                "Embed both in the same way."
-            )
-
-    def matches(self, k: Any) -> Iterator[tuple[slice, Array, Array]]:
-        available = len(self.gallery) - self.skip_self
-        if (k := check.integer("k", k)) > available:
-            raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
-        if self.width is None:
-            unit = unit_gallery(self.gallery, output_dtype(self.gallery.source))
-            return most_similar(self.queries, unit, k, self.skip_self)
-        found, width = nearest(self.queries, self.gallery.read(), k, self.skip_self), self.width
-        return ((block, potential(squared, width), rows) for block, squared, rows in found)
-
-
-def _last_step(model: Any) -> Any:
-    """Look through pipelines and wrappers for the step whose similarity counts."""
-    if isinstance(model, FrozenEstimator):
-        return _last_step(model.estimator)
-    model = transforming_part(model)
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def _require_same_columns(X: Any, gallery: Any) -> None:
-    if list(X.columns) != list(gallery.columns):
+def _embed(
+    X: MatrixLike, gallery: MatrixLike | None, learner: BaseEstimator | None
+) -> tuple[Rows, Rows]:
+    """Return the queries and the gallery as the learner maps them; one object if they are one."""
+    have_columns = hasattr(X, "columns") and hasattr(gallery, "columns")
+    if learner is None and have_columns and list(X.columns) != list(gallery.columns):  # type: ignore[union-attr]
         raise ValueError("X and the gallery differ in their columns. Use gallery[X.columns].")
+    transformer = transforming_part(learner)
+
+    def embed(rows: MatrixLike) -> Rows:
+        return Rows(check_rows(rows if learner is None else transformer.transform(rows)))
+
+    queries = embed(X)
+    items = queries if gallery is None else embed(gallery)
+    if queries.n_features != items.n_features:
+        raise ValueError(
+            f"X has {queries.n_features} features and the gallery has {items.n_features}. "
+            "Embed both in the same way."
+        )
+    return queries, items
 
 
-def top_k(X: Any, gallery: Any = None, *, k: int = 10, learner: Any = None) -> tuple[Array, Array]:
+def _best_matches(queries: Rows, items: Rows, k: int, learner: BaseEstimator | None) -> Matches:
+    """Search by the learner's own similarity, or by the cosine."""
+    skip_self = items is queries
+    available = len(items) - skip_self
+    if k > available:
+        raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
+    step = last_step(learner)
+    search = step._best_matches if isinstance(step, BaseLearner) else best_cosines
+    return search(queries, items, k, skip_self)
+
+
+def top_k(
+    X: MatrixLike,
+    gallery: MatrixLike | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+) -> tuple[Array, Array]:
     """Find the k most similar gallery rows for each row of X; ties go to the earlier row.
 
     Parameters
@@ -94,34 +86,40 @@ def top_k(X: Any, gallery: Any = None, *, k: int = 10, learner: Any = None) -> t
     >>> top_k([[1, 0]], [[0, 1], [3, 4], [2, 0]], k=2)
     (array([[1. , 0.6]]), array([[2, 1]]))
     """
-    search = _Search(X, gallery, learner)
-    matches = search.matches(k)
-    require_memory(4 * len(search.queries) * k, f"Listing {k:,} matches", "Query in batches.")
+    queries, items = _embed(X, gallery, learner)
+    matches = _best_matches(queries, items, check.integer("k", k), learner)
+    require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
     _, similarities, indices = zip(*matches, strict=True)
     return np.concatenate(similarities), np.concatenate(indices)
 
 
 def _mean_over_queries(
-    per_query: Callable[[Array, Array], Array], X: Any, y: Any, gallery: Any, gallery_labels: Any,
-    learner: Any, k: int | None = None,
-) -> float:  # fmt: skip
+    per_query: Callable[[Array, Array], Array],
+    X: MatrixLike,
+    y: Labels,
+    gallery: MatrixLike | None,
+    gallery_labels: Labels | None,
+    learner: BaseEstimator | None,
+    k: int | None = None,
+) -> float:
     """Average per_query(hits, number of relevant rows); without k, look as far as that number."""
     if (gallery is None) != (gallery_labels is None):
         raise ValueError("gallery and gallery_labels go together. Pass both, or neither.")
-    search = _Search(X, gallery, learner)
-    names, own = encode_labels(y, len(search.queries))
+    queries, items = _embed(X, gallery, learner)
+    names, own = encode_labels(y, len(queries))
     classes = own
-    if gallery is not None:
-        gallery_names, classes = encode_labels(gallery_labels, len(search.gallery))
+    if gallery_labels is not None:
+        gallery_names, classes = encode_labels(gallery_labels, len(items))
         codes = {name: code for code, name in enumerate(gallery_names.tolist())}
         own = np.array([codes.get(name, -1) for name in names.tolist()])[own]
-    relevant = np.r_[np.bincount(classes), 0][own] - search.skip_self
+    relevant = np.r_[np.bincount(classes), 0][own] - (gallery is None)
     if not relevant.any():
         raise ValueError("No query has a relevant row. Check that the gallery shares their labels.")
     total = 0.0
-    for block, _, rows in search.matches(relevant.max() if k is None else k):
+    for block, _, rows in _best_matches(queries, items, k or int(relevant.max()), learner):
         counted = relevant[block] > 0
-        hits, count = (classes[rows] == own[block, None])[counted], relevant[block][counted]
+        hits = (classes[rows] == own[block, None])[counted]
+        count = relevant[block][counted]
         if k is None:
             hits &= np.arange(hits.shape[1]) < count[:, None]
         total += float(per_query(hits, count).sum())
@@ -138,9 +136,14 @@ def _average_precision(hits: Array, relevant: Array) -> Array:
 
 
 def precision_at_k(
-    X: Any, y: Any, gallery: Any = None, gallery_labels: Any = None, *, k: int = 1,
-    learner: Any = None,
-) -> float:  # fmt: skip
+    X: MatrixLike,
+    y: Labels,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 1,
+    learner: BaseEstimator | None = None,
+) -> float:
     """Return the mean share of a query's top k rows that are relevant.
 
     Parameters
@@ -159,9 +162,14 @@ def precision_at_k(
 
 
 def recall_at_k(
-    X: Any, y: Any, gallery: Any = None, gallery_labels: Any = None, *, k: int = 1,
-    learner: Any = None,
-) -> float:  # fmt: skip
+    X: MatrixLike,
+    y: Labels,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 1,
+    learner: BaseEstimator | None = None,
+) -> float:
     """Return the mean share of a query's relevant rows that are in its top k.
 
     Papers on deep metric learning often give this name to the share of queries with any hit;
@@ -172,7 +180,12 @@ def recall_at_k(
 
 
 def r_precision(
-    X: Any, y: Any, gallery: Any = None, gallery_labels: Any = None, *, learner: Any = None
+    X: MatrixLike,
+    y: Labels,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    learner: BaseEstimator | None = None,
 ) -> float:
     """Return the mean precision at R, each query's number of relevant rows.
 
@@ -182,7 +195,12 @@ def r_precision(
 
 
 def map_at_r(
-    X: Any, y: Any, gallery: Any = None, gallery_labels: Any = None, *, learner: Any = None
+    X: MatrixLike,
+    y: Labels,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    learner: BaseEstimator | None = None,
 ) -> float:
     """Return MAP@R: the precision at each hit in the top R, summed, over R, and averaged.
 
@@ -192,7 +210,7 @@ def map_at_r(
 
 
 def retrieval_scorer(
-    metric: Callable[..., float] = map_at_r, **params: Any
+    metric: Callable[..., float] = map_at_r, **params: object
 ) -> Callable[..., float]:
     """Make a ``scoring=`` argument in which the held-out rows query each other.
 
@@ -208,5 +226,7 @@ def retrieval_scorer(
     return partial(_score, partial(metric, **params))
 
 
-def _score(metric: Callable[..., float], estimator: Any, X: Any, y: Any) -> float:
+def _score(
+    metric: Callable[..., float], estimator: BaseEstimator, X: MatrixLike, y: Labels
+) -> float:
     return metric(X, y, learner=estimator)

@@ -1,0 +1,1 @@
+"""CSML's closed forms: scatter matrices in a PCA basis, and the solvers that use them."""

@@ -1,0 +1,180 @@
+"""From a feature space and one choice of settings to the directions W."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._features.space import FeatureParams, Space
+from .._graphs.edges import nearest_edges, require_edge_memory
+from .._graphs.graphs import GraphRule, require_edges, sparse_graph
+from .._utils.arrays import Array, descending_eigh
+from .blend import Blend, BlendFactorization
+from .eigensolvers import algorithm_1, ratio_trace
+from .scatter import ClassScatters, GraphScatters, Scatters, within_scatter
+
+LOCAL_ROWS = 20_000  # the blend's local scatter, whose time is quadratic, sees at most this many
+# n_components="auto" stops at this many columns, and at this many entries of the components.
+MAX_AUTO_COMPONENTS = 1024
+MAX_AUTO_ENTRIES = 2**23
+# The whitened share that gives a blend full rank while the discriminant still leads.
+WIDENING_SHARE = 0.1
+
+
+class Candidate(NamedTuple):
+    """One choice of the closed form's settings."""
+
+    features: FeatureParams
+    solver: str
+    reg: float
+    n_components: int | None = None  # None keeps as many as the solution has, within bounds
+    blend: Blend | None = None  # None for the paper's solvers
+
+    def as_params(self) -> dict[str, object]:
+        """Return the settings as a learner's parameters."""
+        params: dict[str, object] = {
+            "solver": self.solver,
+            "reg": self.reg,
+            "n_components": self.n_components or "auto",
+        }
+        features = self.features._asdict()
+        params |= {name: value for name, value in features.items() if value is not None}
+        return params if self.blend is None else params | {"blend": self.blend._asdict()}
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A linear map of the coordinates in a space."""
+
+    W: Array  # (rank, n_components)
+    eigenvalues: Array  # (n_components,)
+    candidate: Candidate  # with nothing left open
+    anchor: Array | None = None  # what a refinement is tethered to, if not W itself
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A feature space with the scatters of its graphs, which all candidates share."""
+
+    space: Space
+    on_fold: bool = False  # a fold has fewer rows, so its rank may cut n_components
+
+    @cached_property
+    def scatters(self) -> Scatters:
+        """Algorithm 1, steps 1 to 3."""
+        space = self.space
+        data = space.data
+        if space.fixed.has_default_graph(data):
+            return ClassScatters.of(space)
+        distances = cache(partial(data.distances, space.feature_scale))
+        graphs = data.supervision.graphs(space.fixed.rules, distances)
+        return GraphScatters(space.centered.cached(), space.axes, *graphs, data.sample_weight)
+
+    def require_edges(self) -> None:
+        """Refuse a radius or a width that leaves a graph empty."""
+        if isinstance(self.scatters, ClassScatters):
+            return
+        data = self.space.data
+        rules = self.space.fixed.rules
+        distances = partial(data.distances, self.space.feature_scale)
+        require_edges(self.scatters.intrinsic, data.strata, True, rules[0], distances)
+        # Under one rule for both graphs, an empty penalty graph only means well-separated classes.
+        if rules[1] != rules[0]:
+            require_edges(self.scatters.penalty, data.strata, False, rules[1], distances)
+
+    def solve_paper(self, solver: str, reg: float, n_components: int) -> tuple[Array, Array]:
+        """Return λ (d,) and W (rank, d) by Algorithm 1 or by Eq. 43."""
+        basis = self.space.basis
+        mu = self.space.fixed.coef_reg
+        S_sum = self.scatters.S_sum
+        S_e = basis.S_e
+        ridge: Array | float = reg * basis.mean_eigenvalue
+        rotation = None
+        if mu and self.space.exact_over is not None:  # Eq. 41's μ‖α‖² is μ Σ w_k² / S_e[k]
+            ridge = ridge + mu / S_e
+        elif mu:  # over landmarks, ‖α‖² is not diagonal in the basis
+            S_e, rotation = descending_eigh(np.diag(S_e + ridge) + mu * (basis.axes.T @ basis.axes))
+            S_sum = S_sum.rotated(rotation)
+            ridge = 0.0
+        if solver == "orthogonal":
+            eigenvalues, W = algorithm_1(S_sum, S_e, n_components, ridge)
+        else:
+            eigenvalues, W = ratio_trace(S_sum, S_e, n_components, ridge)
+            W = W * np.sqrt(basis.weight)  # outputs of about unit variance
+        return eigenvalues, W if rotation is None else rotation @ W
+
+    def factorize(self, n_neighbors: int | None) -> BlendFactorization:
+        """Factorise for the blends that whiten along the intrinsic graph, or along a local one."""
+        S_w = None if n_neighbors is None else self._local_scatter(n_neighbors)
+        return BlendFactorization.of(self.space.basis, self.scatters, S_w)
+
+    def _local_scatter(self, n_neighbors: int) -> Array:
+        """Return the scatter (rank, rank) along the edges to each row's nearest classmates."""
+        space = self.space
+        data = space.data.deduplicate()
+        F = space.centered
+        if not space.data.is_deduplicated:  # then F is a lazy view of the same source
+            F = replace(F, index=data.rows.index)
+        chosen = data.supervision.sample(LOCAL_ROWS, space.fixed.seed)
+        chosen = chosen[np.argsort(data.strata[chosen], kind="stable")]
+        data = data.take(chosen)
+        require_edge_memory(data.strata, n_neighbors, same=True)
+        edges = nearest_edges(data.distances(space.feature_scale), data.strata, n_neighbors, True)
+        graph = sparse_graph(edges, len(data), GraphRule())
+        S_w = within_scatter(F.take(chosen).cached(), space.axes, graph, data.sample_weight)
+        return np.asarray(S_w * space.basis.weight / data.sample_weight.sum())
+
+
+def solve(problem: Problem, candidate: Candidate) -> Solution:
+    """Solve the closed form that a candidate names."""
+    problem.require_edges()
+    rank = problem.space.basis.rank
+    if candidate.n_components is not None and candidate.n_components > rank:
+        if not (problem.on_fold or problem.space.fixed.auto_components):
+            raise too_many(candidate.n_components, rank, "the rank of the features after PCA")
+        candidate = candidate._replace(n_components=rank)
+    if candidate.blend is not None:
+        return _solve_blend(problem, candidate, candidate.blend)
+    n_components = candidate.n_components or rank
+    eigenvalues, W = problem.solve_paper(candidate.solver, candidate.reg, n_components)
+    return Solution(W, eigenvalues, candidate._replace(n_components=n_components))
+
+
+def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Solution:
+    """Solve a blend, widened if it may be and has too few directions."""
+    basis = problem.space.basis
+    may_widen = problem.space.fixed.auto_blend
+    factorization = problem.factorize(blend.n_neighbors)
+    terms = factorization.terms(candidate.reg)
+    # In one dimension every cosine is ±1, so a blend that may be widened gets two.
+    needed = candidate.n_components or min(2 if may_widen else 1, basis.rank)
+    if not blend.full_rank and terms.n_separating < needed:
+        if not may_widen:
+            raise _too_narrow(needed, terms.n_separating)
+        blend = blend._replace(whitened=WIDENING_SHARE)
+    variances, W = factorization.solve(terms, blend)
+    d = candidate.n_components
+    if d is None:
+        bound = min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // len(basis.mean))
+        d = min(len(variances), max(bound, terms.n_separating, 2))
+    return Solution(W[:, :d], variances[:d], candidate._replace(n_components=d, blend=blend))
+
+
+def _too_narrow(n_components: int, n_separating: int) -> ValueError:
+    """Return the error for a discriminant alone that has too few directions."""
+    if n_separating == 0:
+        return ValueError(
+            "No direction parts the classes, so the discriminant alone is empty. Give "
+            "blend a whitened or identity share, or leave blend='auto'."
+        )
+    reason = "the rank of the discriminant alone, without a whitened or identity share"
+    return too_many(n_components, n_separating, reason)
+
+
+def too_many(n_components: int, limit: int, reason: str) -> ValueError:
+    """Return the error for more components than there can be."""
+    return ValueError(
+        f"n_components={n_components} is too many: the largest possible here is {limit}, {reason}. "
+        f"Ask for at most {limit}, or leave n_components='auto'."
+    )

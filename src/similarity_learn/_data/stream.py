@@ -1,0 +1,175 @@
+"""What a stream keeps of the rows that it has seen: moments that merge, and a bounded sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._supervision.base import UNKNOWN
+from .._supervision.classes import ClassLabels, require_classes
+from .._utils.arrays import Array, Matrix, stack, union
+from .._utils.memory import MIB
+from .._utils.rows import Rows
+from .._utils.sampling import class_sample
+from .dataset import Dataset
+from .moments import Moments, merge_moments, moments_of
+
+SAMPLE_ROWS = 3000  # as many as a fold's gallery and queries use
+MIN_FLUSH_ROWS = 256  # smaller batches wait: summing their moments one by one would be slow
+MAX_KEPT_BYTES = 256 * MIB  # of wide rows that fit keeps for partial_fit
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Labelled rows, as plain arrays that can be stored and sent to other machines."""
+
+    X: Matrix
+    labels: Array  # sorted
+    codes: Array  # into the labels, or UNKNOWN
+    sample_weight: Array
+
+    @classmethod
+    def of(cls, data: Dataset) -> Batch:
+        """Wrap a whole labelled data set, without a copy."""
+        classes = _class_labels(data)
+        return cls(data.rows.source, classes.labels, classes.codes, data.sample_weight)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, which: Array) -> Batch:
+        """Copy some rows."""
+        return Batch(self.X[which], self.labels, self.codes[which], self.sample_weight[which])
+
+    def copy(self) -> Batch:
+        """Copy the rows that have weight: the caller may reuse its arrays."""
+        return self.take(np.flatnonzero(self.sample_weight))
+
+    def dataset(self) -> Dataset:
+        """Wrap the rows for a fit."""
+        return Dataset(Rows(self.X), ClassLabels.of(self.labels, self.codes), self.sample_weight)
+
+
+def _class_labels(data: Dataset) -> ClassLabels:
+    assert isinstance(data.supervision, ClassLabels), "only class labels can stream"
+    return data.supervision
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    """Stack batches, under the union of their labels."""
+    if len(batches) == 1:
+        return batches[0]
+    labels = union([batch.labels for batch in batches])
+    codes = []
+    for batch in batches:
+        places = np.searchsorted(labels, batch.labels) if len(batch.labels) else np.empty(0, int)
+        codes.append(np.r_[places, UNKNOWN][batch.codes])
+    sample_weight = np.concatenate([batch.sample_weight for batch in batches])
+    X = stack([batch.X for batch in batches])
+    return Batch(X, labels, np.concatenate(codes), sample_weight)
+
+
+def sample_of(batch: Batch, size: int) -> Batch:
+    """Keep the rows of least hash in each class, so that the order of arrival does not matter."""
+    if size == 0:
+        return batch.take(np.arange(0))
+    if len(batch) <= size:
+        return batch.copy()
+    rows = Rows(batch.X)
+    direction = np.random.RandomState(0).standard_normal(rows.n_features)
+    keys = np.concatenate([rows.read(block) @ direction for block in rows.blocks()])
+    # The last bits of a product depend on the row's place in its block, so they are dropped.
+    hashes = (keys.view(np.uint64) >> np.uint64(18)) * np.uint64(0x9E3779B97F4A7C15)
+    present = np.flatnonzero(batch.sample_weight)
+    return batch.take(present[class_sample(batch.codes[present], hashes[present], size)])
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that is left of the rows seen so far."""
+
+    moments: Moments | None = None
+    sample: Batch | None = None  # of the rows in the moments
+    pending: tuple[Batch, ...] = ()  # rows that take less room than their moments would
+
+    def labels(self) -> list[Array]:
+        """Return the labels of each part."""
+        return [part.labels for part in (self.moments, *self.pending) if part is not None]
+
+    def dataset(self) -> Dataset:
+        """Return the sample with the moments behind it or, before there are any, all rows."""
+        batches = self.pending if self.sample is None else (self.sample,)
+        if not batches:
+            raise ValueError("There is no row with a positive weight. Add some.")
+        return replace(join(batches).dataset(), stream_moments=self.moments)
+
+
+@dataclass(frozen=True)
+class Summarizer:
+    """Makes and merges summaries."""
+
+    inputs: Callable[[Rows], Rows] | None  # maps rows to what the moments sum; None sums nothing
+    sample_size: int
+
+    def of(self, batch: Batch) -> Summary:
+        """Summarise one batch."""
+        if not batch.sample_weight.any():
+            return Summary()
+        moments = None
+        if self.inputs is not None:
+            moments = moments_of(self.inputs(Rows(batch.X)), batch.codes, batch.sample_weight)
+            moments = replace(moments, labels=batch.labels[moments.labels])
+        return Summary(moments, sample_of(batch, self.sample_size))
+
+    def of_fit(self, data: Dataset, summed: Dataset, moments: Moments | None) -> Summary | None:
+        """Summarise the data of a fit, or return None if that would take too much room.
+
+        The fit may have summed ``moments`` already, by the strata of ``summed``.
+        """
+        batch = Batch.of(data)
+        if moments is None:
+            small = len(data) * data.rows.row_bytes <= MAX_KEPT_BYTES
+            return Summary(pending=(batch.copy(),)) if small else None
+        classes = _class_labels(summed)
+        code_of_stratum = np.empty(summed.n_codes + 1, np.intp)  # the last entry takes UNKNOWN
+        code_of_stratum[classes.strata] = classes.codes
+        codes = code_of_stratum[moments.labels]
+        order = np.argsort(codes)
+        moments = replace(
+            moments,
+            labels=batch.labels[codes[order]],
+            class_weights=moments.class_weights[order],
+            class_means=moments.class_means[order],
+        )
+        return Summary(moments, sample_of(batch, self.sample_size))
+
+    def merge(self, *parts: Summary) -> Summary:
+        """Merge the moments and the samples of summaries. Pending rows are left out."""
+        moments = None
+        for part in parts:
+            moments = merge_moments(moments, part.moments)
+        samples = [part.sample for part in parts if part.sample is not None]
+        return Summary(moments, sample_of(join(samples), self.sample_size) if samples else None)
+
+    def add(self, summary: Summary, batch: Batch, n_inputs: int) -> Summary:
+        """Add a batch; small ones wait until they outgrow the moments of ``n_inputs`` inputs."""
+        if not batch.sample_weight.any():
+            return summary
+        if len(batch) + sum(map(len, summary.pending)) <= max(n_inputs, MIN_FLUSH_ROWS):
+            return replace(summary, pending=(*summary.pending, batch.copy()))
+        return self.merge(self.flush(summary), self.of(batch))
+
+    def flush(self, summary: Summary) -> Summary:
+        """Move the pending rows into the moments and the sample."""
+        return self.merge(summary, self.of(join(summary.pending))) if summary.pending else summary
+
+    def require_learnable(self, moments: Moments, sample: Dataset) -> None:
+        """Refuse a stream without two classes, or without the sample that the settings need."""
+        require_classes(moments.n_labeled, moments.class_weights)
+        if self.sample_size and len(sample) == 0:
+            raise ValueError(
+                "The settings were fixed when these rows were streamed, so no sample of them "
+                "was kept for 'auto' or a local blend. Set them again, or stream anew."
+            )

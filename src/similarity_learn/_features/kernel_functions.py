@@ -1,0 +1,148 @@
+"""Kernel functions, each split into a *base* that is free of gamma and a cheap function of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics.pairwise import additive_chi2_kernel, manhattan_distances
+from sklearn.utils.extmath import row_norms
+
+from .._utils.arrays import (
+    Array,
+    Matrix,
+    dense,
+    inner,
+    origin_near,
+    scale_columns,
+    squared_distances,
+    subtract,
+    unit_rows,
+)
+from .._utils.rows import Rows
+
+EXPONENTIAL = ("rbf", "laplacian", "chi2")
+# Each kernel's own parameters, with scikit-learn's defaults.
+PARAMETERS: dict[str, dict[str, float]] = {
+    "poly": {"degree": 3, "coef0": 1},
+    "polynomial": {"degree": 3, "coef0": 1},
+    "sigmoid": {"coef0": 1},
+}
+WITH_GAMMA = (*EXPONENTIAL, *PARAMETERS)
+NAMES = (*WITH_GAMMA, "linear", "cosine", "additive_chi2", "precomputed")
+MIN_EXPONENT = -150  # keeps products of kernel values clear of slow, subnormal numbers
+
+# From rows (n, n_features) to their values against the landmarks (n, n_landmarks)
+Measure = Callable[[Matrix], Array]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel function, less its gamma."""
+
+    name: str | Callable[..., ArrayLike]
+    params: Mapping[str, object] = field(default_factory=dict)
+
+    def base(self, landmarks: Rows, feature_scale: Array | None) -> Measure:
+        """Return the function from rows to their base values: distances or inner products."""
+        if self.name == "precomputed":
+            columns = landmarks.positions
+            return lambda X: dense(X[:, columns])
+        measure = self._measure(landmarks.scaled(feature_scale).read())
+        return lambda X: measure(scale_columns(X, feature_scale))
+
+    def _measure(self, landmarks: Matrix) -> Measure:
+        """Prepare the landmarks once, and return the base function against them."""
+        if callable(self.name):
+            return _from_callable(self.name, dense(landmarks), self.params)
+        if self.name == "rbf":
+            return _squared_distances_to(landmarks)
+        if self.name == "laplacian":
+            Y = dense(landmarks)
+            return lambda X: np.asarray(manhattan_distances(dense(X), Y))
+        if self.name in ("chi2", "additive_chi2"):
+            sign = -1 if self.name == "chi2" else 1
+            Y = dense(landmarks).copy()  # scikit-learn's routine refuses read-only arrays
+            return lambda X: sign * additive_chi2_kernel(dense(X).copy(), Y)
+        if self.name == "cosine":
+            unit = unit_rows(landmarks)
+            return lambda X: inner(unit_rows(X), unit)
+        return lambda X: inner(X, landmarks)
+
+    def values(self, base: Array, gamma: float | None) -> Array:
+        """Return the kernel values for base values, which stay as they are."""
+        with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+            values = base if gamma is None else self._profile(base, gamma)
+        if not np.isfinite(values).all():
+            raise ValueError(
+                "The kernel gave NaN or infinity. Rescale X, or change gamma or kernel_params."
+            )
+        return values
+
+    def _profile(self, base: Array, gamma: float) -> Array:
+        """Return exp(-γ base), (γ base + coef0) ** degree, or tanh(γ base + coef0)."""
+        if self.name in EXPONENTIAL:
+            exponent = base * -gamma
+            np.maximum(exponent, MIN_EXPONENT, out=exponent)
+            return np.asarray(np.exp(exponent, out=exponent))
+        params = {**PARAMETERS[str(self.name)], **self.params}
+        argument = gamma * base + np.asarray(params["coef0"])
+        if self.name == "sigmoid":
+            return np.asarray(np.tanh(argument))
+        return np.asarray(argument ** params["degree"])
+
+    def transform(
+        self, rows: Rows, landmarks: Rows, feature_scale: Array | None, gamma: float | None
+    ) -> Rows:
+        """Return a lazy view of the rows' kernel values, (n, n_landmarks)."""
+        base = self.base(landmarks, feature_scale)
+        return rows.mapped(lambda X: self.values(base(X), gamma), len(landmarks))
+
+
+@dataclass(frozen=True)
+class FittedKernel:
+    """All that it takes to turn a row into its kernel values."""
+
+    kernel: Kernel
+    landmarks: Matrix | None  # (n_landmarks, n_features); None for a precomputed kernel
+    landmark_indices: Array | None  # their row numbers in the training data, where known
+    feature_scale: Array | None
+    gamma: float | None
+    n_landmarks_param: int | str  # as the user wrote it; a continued fit must not change it
+
+    @property
+    def landmark_rows(self) -> Rows:
+        """The landmarks. Of those of a precomputed kernel, only the numbers are known."""
+        if self.landmarks is None:
+            return Rows(np.empty((0, 0)), self.landmark_indices)
+        return Rows(self.landmarks)
+
+    def transform(self, rows: Rows) -> Rows:
+        """Return a lazy view of the rows' kernel values, (n, n_landmarks)."""
+        return self.kernel.transform(rows, self.landmark_rows, self.feature_scale, self.gamma)
+
+
+def _squared_distances_to(landmarks: Matrix) -> Measure:
+    """Measure ‖x - landmark‖², about a point among the landmarks so that no digits are lost."""
+    origin = origin_near(landmarks)
+    Y = subtract(landmarks, origin)
+    norms = row_norms(Y, squared=True)
+
+    def measure(X: Matrix) -> Array:
+        X = subtract(X, origin)
+        return squared_distances(inner(X, Y), row_norms(X, squared=True), norms)
+
+    return measure
+
+
+def _from_callable(
+    function: Callable[..., ArrayLike], Y: Array, params: Mapping[str, object]
+) -> Measure:
+    """Accept both conventions of scikit-learn: two matrices (SVC), or two rows (KernelPCA)."""
+    with suppress(ValueError, TypeError, IndexError):
+        if np.shape(function(Y[[0, -1]], Y[[0, -1, 0]], **params)) == (2, 3):
+            return lambda X: np.asarray(function(dense(X), Y, **params), dtype=np.float64)
+    return lambda X: np.array([[function(x, y, **params) for y in Y] for x in dense(X)], float)

@@ -1,0 +1,70 @@
+"""The feature space of the rows as given."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from .._data.dataset import Dataset
+from .._data.moments import Moments
+from .._utils.arrays import Array
+from .._utils.rows import Rows
+from .pca import NoVarianceError, basis_from_moments
+from .pca_wide import wide_basis
+from .scaling import within_class_scale
+from .space import FeatureParams, FixedParams, Space
+
+# Beyond this many rows and features alike, a full eigendecomposition takes minutes.
+MAX_EXACT_SIDE = 6000
+
+
+@dataclass(frozen=True)
+class LinearMap:
+    """PCA by the cheapest route: the scatter matrix, the Gram matrix, or an approximation."""
+
+    fixed: FixedParams
+    approximate: bool = False  # decided on all rows, so that folds take the same route
+
+    @classmethod
+    def for_data(cls, data: Dataset, fixed: FixedParams) -> Self:
+        """Choose the route. A stream has its scatter matrix already."""
+        large = min(len(data), data.rows.n_features) > MAX_EXACT_SIDE
+        return cls(fixed, approximate=large and data.stream_moments is None)
+
+    @property
+    def may_standardize(self) -> bool:
+        return not self.approximate
+
+    def candidates(self, data: Dataset, standardize: bool) -> list[FeatureParams]:
+        return [FeatureParams(standardize)]
+
+    def fit(self, data: Dataset, features: FeatureParams) -> Space:
+        return self._space(data, features, data.stream_moments)
+
+    def fit_fold(
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+    ) -> Iterator[tuple[FeatureParams, Space, Array]]:
+        moments = None  # every scaling shares them
+        for features in candidates:
+            with suppress(NoVarianceError):
+                space = self._space(train, features, moments)
+                moments = space.moments
+                yield features, space, space.basis.project(X_val)
+
+    def _space(self, data: Dataset, features: FeatureParams, moments: Moments | None) -> Space:
+        """Fit the space; the rows' full moments may be known already."""
+        fixed = self.fixed
+        present = data.without_zero_weights()
+        few_rows = len(present) < data.rows.n_features
+        wide = moments is None and (self.approximate or few_rows)
+        # Class sums do not depend on the order of the rows, and sorting them would be slow.
+        data = present if fixed.has_default_graph(data) and not wide else data.deduplicate()
+        moments = moments or data.moments(diagonal=wide)
+        scale = within_class_scale(moments) if features.standardize else None
+        if wide:
+            basis, coordinates = wide_basis(
+                data, moments, scale, fixed.center, self.approximate, fixed.seed
+            )
+            return Space.from_coordinates(data, fixed, scale, basis, coordinates)
+        basis = basis_from_moments(moments, fixed.center, scale)
+        return Space.from_moments(data, fixed, scale, basis, data.rows, moments)

@@ -1,0 +1,1 @@
+"""Which rows are joined: CSML's two graphs, and IEM's neighbourhoods."""

@@ -1,0 +1,1 @@
+"""The three learners: their parameters, their one fit, and their fitted attributes."""

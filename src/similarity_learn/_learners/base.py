@@ -1,0 +1,437 @@
+"""What all three learners share: one ``fit``, and the uses of a fitted map."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._closed_form.problem import Candidate, Problem, Solution
+from .._data.dataset import Dataset
+from .._features.kernel_functions import FittedKernel
+from .._features.space import Space
+from .._refine.lbfgs import refine
+from .._search.folds import CVConfig
+from .._search.search import Config, Stages, search
+from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from .._typing import Auto, ClassWeight, CVLike, Labels, MatrixLike
+from .._utils.arrays import Array, Matrix, dense, project
+from .._utils.matches import Matches
+from .._utils.memory import blocks, require_memory
+from .._utils.reporting import progress_bars, track
+from .._utils.rows import Rows
+from .._validation import params as check
+from .._validation.inputs import check_rows, is_dask, output_dtype
+from .._validation.supervision import check_cv_config, make_dataset, require_learnable
+from . import dask
+from .drafts import draft_of
+
+# Compares embedded rows A and B: each with each, or row by row if the flag is set
+Measure = Callable[[Array, Array, bool], Array]
+
+
+class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+    """Any of ``CSML``, ``KernelCSML`` and ``IEMMetricLearner``, for annotations and ``isinstance``.
+
+    A learner fits the map ``(inputs - mean_) @ components_.T``, and compares its outputs.
+    """
+
+    n_components: int | Auto
+    class_weight: ClassWeight
+    unknown_label: Hashable
+    unseen_classes: bool
+    cv: CVLike
+    verbose: bool
+
+    components_: Array
+    mean_: Array
+    n_components_: int
+    chosen_params_: dict[str, Any]
+    search_results_: dict[str, list[Any]]
+
+    # "pending" is a stream that has rows which the fitted attributes do not yet reflect.
+    _state: Literal["unfitted", "pending", "solved"] = "unfitted"
+    _kernel: FittedKernel | None = None  # that turns rows into inputs
+    _zero_radius = 0.0  # an output within it is rounding, and becomes zero
+    _is_on_display = False
+    _COMPUTED_ON_ACCESS: ClassVar[tuple[str, ...]] = ("M", "M_")
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: Labels | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: Labels | None = None,
+        pairs: ArrayLike | None = None,
+        pair_labels: ArrayLike | None = None,
+        pair_weight: ArrayLike | None = None,
+        graphs: Sequence[MatrixLike | None] | None = None,
+    ) -> Self:
+        """Learn from exactly one of ``y``, ``pairs`` and ``graphs``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Training rows. A memory map is read in blocks. ``CSML`` and ``KernelCSML`` also take
+            a Dask array or data frame.
+        y : array-like of shape (n_samples,), default=None
+            Class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of 2 equals a repeated row, and 0 an absent one.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group stay on one side of each validation split.
+        pairs : array-like of shape (n_pairs, 2), default=None
+            Row numbers. A pair that is listed several times, in either order, is one edge,
+            shared equally among its listings.
+        pair_labels : array-like of shape (n_pairs,), default=None
+            True or 1 for similar; False, 0 or -1 for dissimilar. None means all similar.
+            Without dissimilar pairs, all pairs that are not listed take their place,
+            with unit weights.
+        pair_weight : array-like of shape (n_pairs,), default=None
+            The weight of each pair's edge. These, and those of ``graphs``, are scaled to mean 1.
+        graphs : pair of sparse matrices of shape (n_samples, n_samples), default=None
+            The intrinsic and the penalty graph; the second may be None. An edge takes the
+            larger of its two entries, and the diagonal is ignored.
+
+        Returns
+        -------
+        self
+            If ``fit`` fails or is interrupted, the model stays as it was.
+        """
+        others = {
+            "groups": groups,
+            "pairs": pairs,
+            "pair_labels": pair_labels,
+            "pair_weight": pair_weight,
+            "graphs": graphs,
+        }
+        given = {name: value for name, value in others.items() if value is not None}
+        with draft_of(self) as draft:
+            if is_dask(X):
+                draft._fit_dask(X, y, sample_weight, given)
+            else:
+                continues = draft._starts_warm()
+                data = draft._check_data(X, y, sample_weight, given, reset=not continues)
+                require_learnable(data, self.class_weight)
+                draft._fit(data, continues)
+        return self
+
+    def _fit(self, data: Dataset, continues: bool) -> None:
+        """The one fit. If it ``continues`` a stream or a warm start, the kernel stays as it is."""
+        config = self._check_params(data, continues)
+        best, loss, stages = search(config, data)
+        space = config.feature_map.fit(data, best.features)
+        solution = config.solve(Problem(space), best)
+        if loss is not None:
+            solution = refine(space, solution, loss, config.stop)
+        self._publish(data, space, solution, stages, continues)
+
+    @abstractmethod
+    def _check_params(self, data: Dataset, continues: bool) -> Config:
+        """Parse the parameters."""
+
+    @abstractmethod
+    def _publish(
+        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+    ) -> None:
+        """Write the fitted attributes."""
+
+    def _starts_warm(self) -> bool:
+        """Whether ``fit`` builds on the fitted model."""
+        return False
+
+    def _fit_dask(
+        self,
+        X: MatrixLike,
+        y: Labels | None,
+        sample_weight: ArrayLike | None,
+        others: dict[str, Any],
+    ) -> None:
+        """Fit on a Dask collection, which only the closed forms can do."""
+        raise dask.refusal()
+
+    def _check_data(
+        self,
+        X: MatrixLike,
+        y: Labels | None,
+        sample_weight: ArrayLike | None,
+        others: dict[str, Any],
+        reset: bool,
+    ) -> Dataset:
+        """Check the arguments of a fit. With ``reset``, record the columns of X."""
+        data = make_dataset(
+            check_rows(X, self, reset=reset),
+            y,
+            sample_weight,
+            class_weight=self.class_weight,
+            unknown_label=self.unknown_label,
+            **others,
+        )
+        if self._is_precomputed() and len(data) != data.rows.n_features:
+            raise ValueError(
+                "A precomputed kernel must be a square matrix of the training rows against "
+                f"themselves; got shape {data.rows.source.shape}."
+            )
+        return replace(data, precomputed=self._is_precomputed())
+
+    def _is_precomputed(self) -> bool:
+        """Whether X holds kernel values instead of features."""
+        kernel = getattr(self, "kernel", None)
+        return isinstance(kernel, str) and kernel == "precomputed"
+
+    def _check_cv(
+        self, data: Dataset, max_train: int, seed: int, euclidean: bool = False
+    ) -> CVConfig:
+        """Parse ``cv`` and ``unseen_classes``."""
+        unseen_classes = check.flag("unseen_classes", self.unseen_classes)
+        config = CVConfig(max_train, unseen_classes=unseen_classes, euclidean=euclidean, seed=seed)
+        return check_cv_config(config, self.cv, data)
+
+    def _as_params(self, candidate: Candidate) -> dict[str, object]:
+        """Return the values of this learner's parameters that stand for a candidate."""
+        return {name: value for name, value in candidate.as_params().items() if hasattr(self, name)}
+
+    def _search_table(self, stages: Stages, solved: Candidate) -> dict[str, list[Any]]:
+        """Return ``search_results_``. A loss is listed with the closed form that it refined."""
+        table: dict[str, list[Any]] = {"stage": [], "params": [], "score": [], "n_folds": []}
+        for stage, results in stages.items():
+            for candidate, score, n_folds in results:
+                if isinstance(candidate, Candidate):
+                    params = self._as_params(candidate)
+                else:
+                    params = self._as_params(solved) | candidate.as_params()
+                table["stage"].append(stage)
+                table["params"].append(params)
+                table["score"].append(score)
+                table["n_folds"].append(n_folds)
+        return table
+
+    # The fitted map
+
+    def transform(self, X: MatrixLike) -> Array:
+        """Map rows to ``(inputs - mean_) @ components_.T``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components_)
+            float32 for float32 input, float64 otherwise. Dask input gives a lazy Dask array.
+        """
+        if is_dask(X):
+            check_is_fitted(self)
+            dask.require_plain_output(self)
+            rows = dask.as_array(X, self, reset=False)
+            lazy: Array = dask.transform(rows, self._map_only()._embed, self.n_components_)
+            return lazy
+        with progress_bars(self.verbose):
+            return self._embed(self._check_queries(X))
+
+    def _check_queries(self, X: MatrixLike) -> Matrix:
+        """Check rows that are given to a fitted model."""
+        check_is_fitted(self)
+        return check_rows(X, self)
+
+    def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
+        """Map checked rows, in blocks."""
+        dtype = np.dtype(dtype or output_dtype(X))
+        inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
+        shape = (len(inputs), self.n_components_)
+        cure = "Transform the rows in batches, or lower n_components."
+        require_memory(shape[0] * shape[1] * dtype.itemsize / 8, f"An output of {shape}", cure)
+        working = dtype if self._kernel is None else np.float64
+        axes = self.components_.T.astype(working, copy=False)
+        mean = self.mean_.astype(working, copy=False)
+        rounding = ((self.mean_ - mean) @ self.components_.T).astype(working)
+        result = np.empty(shape, dtype)
+        parts = blocks(len(inputs), max(inputs.row_bytes, 8 * shape[1]), at_least=512)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in track(parts, "transform"):
+                result[block] = project(inputs.read(block, working), mean, axes) - rounding
+                reach = np.abs(result[block]).max(axis=1)
+                if not np.isfinite(reach).all():
+                    raise ValueError(f"The output overflows {dtype}. Rescale X as in training.")
+                result[block][reach < self._zero_radius] = 0
+        return result
+
+    def _map_only(self) -> Self:
+        """Return a copy that transforms unnamed rows, and holds as little else as it can."""
+        model = copy.copy(self)
+        vars(model).pop("feature_names_in_", None)
+        model.verbose = False
+        return model
+
+    @property
+    def M_(self) -> Array:
+        """``components_.T @ components_``, built on each access."""
+        check_is_fitted(self)
+        size = self.components_.shape[1]
+        cure = "Use components_, of which it is components_.T @ components_, or similarity()."
+        require_memory(size**2, f"M_, a matrix of {size:,} x {size:,},", cure)
+        return self.components_.T @ self.components_
+
+    @property
+    def M(self) -> Array:
+        """``M_``, under the papers' name."""
+        return self.M_
+
+    # Comparing rows
+
+    @abstractmethod
+    def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
+        """Compare embedded rows: each with each, or row by row."""
+
+    @abstractmethod
+    def _squared_distances(self, A: Array, B: Array, paired: bool) -> Array:
+        """Return the squares of ``distance`` between embedded rows."""
+
+    @abstractmethod
+    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
+        """Find each embedded query's k most similar embedded gallery rows."""
+
+    def similarity(self, X: MatrixLike, Y: MatrixLike | None = None) -> Array:
+        """Return the learned similarity of every row of X to every row of Y.
+
+        It is ρ, the cosine of the transformed rows, for the CSML learners, where a row that maps
+        to zero has similarity 0 to everything. It is the potential G for ``IEMMetricLearner``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        Y : array-like or sparse matrix of shape (m, n_features), default=None
+            None compares X with itself.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+        """
+        return self._compare_all(self._similarities, X, Y)
+
+    def pair_similarity(self, X: MatrixLike, Y: MatrixLike) -> Array:
+        """Return the learned similarity of each row of X to the same row of Y.
+
+        Parameters
+        ----------
+        X, Y : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._compare_pairs(self._similarities, X, Y)
+
+    def distance(
+        self, X: MatrixLike, Y: MatrixLike | None = None, *, squared: bool = False
+    ) -> Array:
+        """Return distances that rank pairs as ``similarity`` does and obey the triangle inequality.
+
+        They are √(2 - 2ρ) for the CSML learners, and √(1 - G) for ``IEMMetricLearner``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        Y : array-like or sparse matrix of shape (m, n_features), default=None
+            None compares X with itself, which gives a symmetric matrix with a zero diagonal.
+        squared : bool, default=False
+            Return the squares, which do not obey the triangle inequality. For
+            ``IEMMetricLearner`` that is the paper's 1 - G.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+        """
+        squares = self._compare_all(self._squared_distances, X, Y)
+        if Y is None or Y is X:
+            np.fill_diagonal(squares, 0)
+            for part in blocks(len(squares), 8 * len(squares)):
+                squares[part] = np.minimum(squares[part], squares[:, part].T)
+        return squares if squared else np.sqrt(squares, out=squares)
+
+    def get_metric(self) -> Callable[[MatrixLike, MatrixLike], float]:
+        """Return ``distance`` as a picklable function of two rows, for a ``metric=`` argument.
+
+        Later fits do not change it. Transforming the rows once is much faster.
+        """
+        check_is_fitted(self)
+        return partial(_distance_of_two_rows, self._map_only())
+
+    def _compare_all(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
+        """Measure every row of X against every row of Y, in blocks."""
+        left = self._check_queries(X)
+        right = left if Y is None or Y is X else self._check_queries(Y)
+        n = left.shape[0]
+        m = right.shape[0]
+        dtype = np.dtype(output_dtype(left, right))
+        cure = "Compare in batches, or find the best matches with top_k."
+        require_memory(n * m * dtype.itemsize / 8, f"A matrix of {n:,} x {m:,}", cure)
+        A = self._embed(left, np.float64)
+        B = A if right is left else self._embed(right, np.float64)
+        result = np.empty((n, m), dtype)
+        for part in blocks(n, 8 * m, at_least=1024):
+            result[part] = measure(A[part], B, False)
+        return result
+
+    def _compare_pairs(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
+        """Measure each row of X against the same row of Y, in blocks."""
+        left = self._check_queries(X)
+        right = left if Y is None or Y is X else self._check_queries(Y)
+        n = left.shape[0]
+        if n != right.shape[0]:
+            raise ValueError(
+                f"X has {n} rows and Y has {right.shape[0]}; pairs need the same number."
+            )
+        result: Array = np.empty(n, output_dtype(left, right))
+        for part in blocks(n, max(Rows(left).row_bytes, 8 * self.n_components_), at_least=1024):
+            A = self._embed(left[part], np.float64)
+            B = self._embed(right[part], np.float64)
+            result[part] = measure(A, B, True)
+        return result
+
+    # scikit-learn's protocols
+
+    def __dir__(self) -> list[str]:
+        """List the attributes without computing any. scikit-learn's version evaluates each."""
+        names = set(object.__dir__(self))
+        computed = names.intersection(self._COMPUTED_ON_ACCESS).difference(vars(self))
+        listed = [name for name in names - computed if hasattr(self, name)]
+        if self._state == "unfitted" or self._is_on_display:
+            return listed
+        return [*listed, *computed]
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> object:
+        """Hide what is computed on access from the notebook display, which reads all of dir()."""
+        shown = copy.copy(self)
+        shown._is_on_display = True
+        return super(BaseLearner, shown)._get_fitted_attr_html(doc_link)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state != "unfitted"
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self._is_precomputed()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _distance_of_two_rows(model: BaseLearner, u: MatrixLike, v: MatrixLike) -> float:
+    """What ``get_metric`` returns."""
+    u = dense(u).reshape(1, -1)
+    v = dense(v).reshape(1, -1)
+    squared = model._compare_pairs(model._squared_distances, u, v)[0]
+    return 0.0 if np.array_equal(u, v) else float(np.sqrt(squared))

@@ -1,0 +1,335 @@
+"""What ``CSML`` and ``KernelCSML`` share: their parameters, the correlation ρ, and streams."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from .._closed_form.problem import Solution
+from .._data.dataset import Dataset
+from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
+from .._features.linear import LinearMap
+from .._features.space import FeatureMap, FixedParams, Space
+from .._graphs.edges import require_edge_memory
+from .._search.candidates import SearchSpace, csml_search_space
+from .._search.search import Stages
+from .._typing import (
+    Auto,
+    BlendLike,
+    EdgeWeights,
+    ForEachGraph,
+    GraphKind,
+    Labels,
+    MatrixLike,
+    RandomStateLike,
+    Solver,
+)
+from .._utils.arrays import Array, signs, unit_rows
+from .._utils.matches import Matches, best_cosines
+from .._utils.reporting import warn
+from .._utils.rows import Rows
+from .._validation import params as check
+from .._validation.inputs import is_dask
+from .._validation.labels import require_known_keys, require_same_kind
+from .._validation.supervision import require_learnable
+from . import dask
+from .base import BaseLearner
+from .descriptors import CannotStream, if_streamable, solved_on_access
+from .drafts import draft_of
+
+SOLVERS = ("blend", "orthogonal", "ratio_trace")
+SOLVED = (
+    "components_",
+    "mean_",
+    "n_components_",
+    "eigenvalues_",
+    "chosen_params_",
+    "search_results_",
+)
+# The mean has no direction, but a cosine would find one in its rounding. So an output within this
+# share of the training outputs' root mean square is zero.
+ZERO_RADIUS = 1e-6
+
+
+class OneDimensionWarning(UserWarning):
+    """A correlation learner has one output dimension, in which every cosine is ±1."""
+
+
+class ClosedFormLearner(BaseLearner):
+    """A learner of the generalised correlation ρ. Its statistics merge, so it can stream.
+
+    ``partial_fit`` adds to ``_summary``, removes the SOLVED attributes and leaves the state
+    "pending". Reading one of them runs the one fit on the summary, and the state is "solved".
+    """
+
+    solver: Solver
+    reg: float | Auto
+    blend: BlendLike
+    standardize: bool | Auto
+    graph: ForEachGraph[GraphKind]
+    n_neighbors: ForEachGraph[int | None]
+    radius: ForEachGraph[float | None]
+    weights: ForEachGraph[EdgeWeights]
+    width: ForEachGraph[float | None]
+    pca_components: float | None
+    center: bool
+    random_state: RandomStateLike
+
+    components_: Array = solved_on_access("components_")
+    mean_: Array = solved_on_access("mean_")
+    n_components_: int = solved_on_access("n_components_")
+    eigenvalues_: Array = solved_on_access("eigenvalues_")
+    chosen_params_: dict[str, Any] = solved_on_access("chosen_params_")
+    search_results_: dict[str, list[Any]] = solved_on_access("search_results_")
+
+    _summary: Summary | None = None  # None if there is nothing that partial_fit could continue
+    _COMPUTED_ON_ACCESS = (*BaseLearner._COMPUTED_ON_ACCESS, *SOLVED)
+
+    def _check_fixed_params(self, data: Dataset) -> FixedParams:
+        """Parse the parameters that are never searched."""
+        rules = check.graph_rules(
+            self.graph, self.n_neighbors, self.radius, self.weights, self.width
+        )
+        is_local = any(rule.kind != "global" for rule in rules)
+        if is_local and not data.supervision.judges_all_pairs:
+            raise ValueError(
+                "The pairs or graphs given to fit are the edges. Leave graph='global'."
+            )
+        for rule, same in zip(rules, (True, False), strict=True):
+            if rule.n_neighbors:
+                require_edge_memory(data.strata, rule.n_neighbors, same)
+        return FixedParams(
+            rules,
+            center=check.flag("center", self.center),
+            pca_components=check.pca_limit(self.pca_components),
+            seed=check.seed(self.random_state),
+            auto_components=check.is_auto(self.n_components),
+            auto_blend=check.is_auto(self.blend),
+        )
+
+    def _check_search_space(
+        self, data: Dataset, feature_map: FeatureMap, fixed: FixedParams
+    ) -> SearchSpace:
+        """Parse the parameters that may be left at "auto"."""
+        solver = check.choice("solver", self.solver, ("auto", *SOLVERS))
+        solvers: tuple[str, ...] = SOLVERS if solver == "auto" else (solver,)
+        blend = check.blend(self.blend)
+        if blend is not None:
+            if "blend" not in solvers:
+                raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")
+            solvers = ("blend",)
+        if fixed.coef_reg:
+            solvers = tuple(name for name in solvers if name != "blend")
+            if not solvers:
+                raise ValueError(
+                    "coef_reg does not apply to the blend. Use reg, or another solver."
+                )
+        return csml_search_space(
+            data,
+            feature_map,
+            fixed,
+            solvers=solvers,
+            reg=check.number("reg", self.reg, also=["auto"]),
+            n_components=check.integer("n_components", self.n_components, also=["auto"]),
+            blend=blend,
+            standardize=check.flag("standardize", self.standardize, also=["auto"]),
+        )
+
+    def _publish(
+        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+    ) -> None:
+        components = np.ascontiguousarray(space.basis.directions(solution.W).T)
+        components *= signs(components)[:, None]
+        self.components_ = space.over_model_inputs(components)
+        self.mean_ = space.mean
+        self.n_components_ = len(components)
+        self.eigenvalues_ = solution.eigenvalues
+        self.chosen_params_ = self._as_params(solution.candidate)
+        self.search_results_ = self._search_table(stages, solution.candidate)
+        spread = np.sqrt(space.basis.variance(solution.W) / len(components))
+        self._zero_radius = float(ZERO_RADIUS * spread) if space.fixed.center else 0.0
+        self._state = "solved"
+        if not continues:
+            self._summary = self._summary_of_fit(data, space)
+        if len(components) == 1 and (self.n_components == 1 or space.basis.rank > 1):
+            warn(
+                "The output has one dimension, in which every correlation is ±1. Use two or more, "
+                "unless you compare the output by Euclidean distance.",
+                OneDimensionWarning,
+            )
+
+    # The correlation
+
+    def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
+        A = unit_rows(A)
+        B = unit_rows(B)
+        return np.asarray(np.clip(np.einsum("ij,ij->i", A, B) if paired else A @ B.T, -1, 1))
+
+    def _squared_distances(self, A: Array, B: Array, paired: bool) -> Array:
+        squared = 2 - 2 * self._similarities(A, B, paired)
+        return np.where(squared < 1e-14, 0, squared)  # rounding would part a row from its copy
+
+    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
+        return best_cosines(queries, gallery, k, skip_self)
+
+    # Streams
+
+    @if_streamable
+    def partial_fit(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> Self:
+        """Add a batch of labelled rows to those seen so far, by ``fit`` too.
+
+        Batches may have any size and order, and bring new classes. The solve waits until the
+        model is next used, and then validates what is ``"auto"`` on a sample of 3,000 rows.
+        Only the default graph and weights can stream.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+            A batch that is rejected changes nothing.
+        """
+        if is_dask(X):
+            raise dask.refusal()
+        with draft_of(self) as draft:
+            is_first = draft._state == "unfitted"
+            data = draft._check_data(X, y, sample_weight, {}, reset=is_first)
+            if is_first:
+                draft._begin_stream(lambda size: data)
+            else:
+                draft._require_same_inputs()
+            summary = Summary() if is_first else draft._summary
+            if summary is None:
+                raise ValueError(
+                    "This model was fitted on pairs, with settings that cannot stream, or on wide "
+                    "data too large to keep, so it cannot be continued. Start from a clone."
+                )
+            batch = Batch.of(data)
+            require_same_kind([batch.labels, *summary.labels()])
+            kernel = draft._kernel
+            n_inputs = draft.n_features_in_ if kernel is None else len(kernel.landmark_rows)
+            draft._summary = draft._summarizer().add(summary, batch, n_inputs)
+            draft._state = "pending"
+            for name in SOLVED:
+                vars(draft).pop(name, None)
+        return self
+
+    def _fit_dask(
+        self,
+        X: MatrixLike,
+        y: Labels | None,
+        sample_weight: ArrayLike | None,
+        others: dict[str, Any],
+    ) -> None:
+        """Fit as a stream whose batches are the blocks."""
+        self._require_streamable()
+        if y is None or others:
+            raise ValueError(
+                "Dask input goes with y only. For pairs, graphs or groups, compute X first."
+            )
+        blocks = dask.row_blocks(dask.as_array(X, self, reset=True), y, sample_weight)
+
+        def summarize(summarizer: Summarizer) -> Summary:
+            return dask.summarize(blocks, summarizer, self.class_weight, self.unknown_label)
+
+        self._begin_stream(lambda size: summarize(Summarizer(None, size)).dataset())
+        self._summary = summarize(self._summarizer())
+        for labels in self._summary.labels():
+            require_known_keys(self.class_weight, labels)
+        self._solve_stream()
+
+    def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
+        """Fix what the inputs depend on. ``first_rows(size)`` gives early rows, or a sample."""
+
+    def _require_same_inputs(self) -> None:
+        """Refuse to go on with a stream under parameters that contradict its inputs."""
+
+    def _solve_if_pending(self) -> None:
+        """Bring the fitted attributes up to date with the stream."""
+        if self._state != "pending":
+            return
+        try:
+            with draft_of(self) as draft:
+                draft._solve_stream()
+        except ValueError as error:
+            raise NotFittedError(f"The rows seen so far cannot be solved. {error}") from error
+
+    def _solve_stream(self) -> None:
+        """Run the one fit on the summary: on its moments and sample, or on its few rows."""
+        self._require_streamable()
+        summary = self._summary or Summary()
+        if summary.moments is not None:
+            summary = self._summarizer().flush(summary)
+        data = summary.dataset()
+        if summary.moments is None:
+            require_learnable(data)
+        else:
+            self._summarizer().require_learnable(summary.moments, data)
+        self._fit(data, continues=True)
+        self._summary = summary
+
+    def _why_not_streamable(self) -> str | None:
+        """Name the setting that needs all rows at once, if there is one."""
+        if self._is_precomputed():
+            return "a precomputed kernel has a column for every row; name a kernel"
+        for name, default in (("graph", "global"), ("weights", "binary")):
+            value = getattr(self, name)
+            sides = value if isinstance(value, tuple | list) else [value]
+            if any(side != default for side in sides):
+                return f"{name}={value!r} compares all rows with each other; use {name}={default!r}"
+        if isinstance(self.class_weight, str):
+            return "class_weight='balanced' needs the classes' sizes in advance; give a dict"
+        if not (self.cv is None or isinstance(self.cv, int | np.integer)):
+            return "a stream has no row numbers for cv to split; give a number of folds"
+        return None
+
+    def _require_streamable(self) -> None:
+        """Refuse settings that need all rows at once."""
+        if reason := self._why_not_streamable():
+            raise CannotStream(f"These settings cannot stream: {reason}, or fit in memory.")
+
+    def _summarizer(self) -> Summarizer:
+        """Check the settings, and keep a sample only if they need one."""
+        no_rows = Batch(np.empty((0, 0)), np.empty(0), np.empty(0, int), np.empty(0)).dataset()
+        fixed = self._check_fixed_params(no_rows)
+        needs_rows = self._check_search_space(no_rows, LinearMap(fixed), fixed).needs_rows
+        inputs = _as_given if self._kernel is None else self._kernel.transform
+        return Summarizer(inputs, SAMPLE_ROWS if needs_rows else 0)
+
+    def _summary_of_fit(self, data: Dataset, space: Space) -> Summary | None:
+        """Return what ``partial_fit`` needs to continue from ``fit``, if it can."""
+        if not data.supervision.can_stream or self._why_not_streamable():
+            return None
+        return self._summarizer().of_fit(data, space.data, space.moments)
+
+    def _map_only(self) -> Self:
+        self._solve_if_pending()
+        model = super()._map_only()
+        model._summary = None
+        return model
+
+    @property
+    def _n_features_out(self) -> int:
+        # The HTML display asks for the names of the columns, and must not start a solve.
+        if self._state != "pending":
+            return self.n_components_
+        if isinstance(self.n_components, int | np.integer):
+            return int(self.n_components)
+        raise AttributeError("_n_features_out")
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the output's column names: the class's name in lower case, and a number."""
+        if self._state == "pending" and not hasattr(self, "_n_features_out"):
+            raise NotFittedError("The width is chosen at the next solve. Read n_components_ first.")
+        return super().get_feature_names_out(input_features)
+
+
+def _as_given(rows: Rows) -> Rows:
+    """The inputs of a learner without a kernel; a function, so that Dask can pickle it."""
+    return rows

@@ -1,0 +1,147 @@
+"""Summaries and lazy transforms of Dask collections. Dask is imported only when one is met."""
+
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn import get_config
+from sklearn.utils.validation import validate_data
+
+from .._data.stream import Batch, Summarizer, Summary
+from .._sklearn import BaseEstimator
+from .._typing import ClassWeight, Labels, MatrixLike
+from .._utils.arrays import Array, Matrix
+from .._utils.optional import require
+from .._validation.inputs import check_rows, is_dask, output_dtype
+from .._validation.labels import label_array
+from .._validation.supervision import make_dataset
+
+FAN_IN = 4  # summaries that one task merges
+
+Lazy: TypeAlias = Any  # a Dask collection or task; Dask is optional, so its types are not named
+
+
+def refusal() -> TypeError:
+    """Return the error for Dask input to a method that cannot take it."""
+    return TypeError(
+        "Only the fit methods of CSML and KernelCSML take Dask input. Pass X.compute(), "
+        "or a sample of X."
+    )
+
+
+def as_array(X: Lazy, estimator: BaseEstimator, reset: bool) -> Lazy:
+    """Check the columns of a Dask array or data frame, and return an array of whole rows."""
+    if hasattr(X, "columns"):
+        columns = require("pandas", "dask").DataFrame(
+            np.zeros((1, len(X.columns))), columns=X.columns
+        )
+        X = _values(X)
+    else:
+        X = _values(X)
+        if X.ndim != 2:
+            raise ValueError(f"Expected a 2D array, got {X.ndim}D. Reshape X to rows and features.")
+        X = _sized(X) if np.isnan(X.shape[1]) else X
+        columns = np.zeros((1, X.shape[1]))
+    validate_data(estimator, columns, reset=reset, skip_check_array=True)
+    return X if X.numblocks[1] == 1 else _sized(X).rechunk({1: -1})
+
+
+def _values(collection: Lazy) -> Lazy:
+    """Return a Dask array as it is, and a frame or a series as an array."""
+    if not hasattr(collection, "to_dask_array"):
+        return collection
+    with warnings.catch_warnings():  # each block is checked and converted when it is read
+        warnings.filterwarnings("ignore", "Dask currently has limited support")
+        return collection.to_dask_array()
+
+
+def _sized(array: Lazy) -> Lazy:
+    """Return the array with known chunk sizes, at the cost of a pass if they are not."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def row_blocks(X: Lazy, y: Lazy, sample_weight: Lazy) -> list[tuple[Lazy, ...]]:
+    """Cut y and the weights where X is cut; unknown chunk sizes cost one more pass."""
+    X = _sized(X)
+    columns = [list(X.to_delayed().ravel())]
+    for name, values in (("y", y), ("sample_weight", sample_weight)):
+        if values is None:
+            columns.append([None] * len(columns[0]))
+            continue
+        if is_dask(values):
+            values = _sized(_values(values))
+        elif name == "y":
+            values = label_array(values)
+        else:
+            values = np.full(len(X), values) if np.isscalar(values) else np.asarray(values)
+        if values.shape != X.shape[:1]:
+            raise ValueError(
+                f"X has {X.shape[0]} rows and {name} has shape {values.shape}. Give one per row."
+            )
+        if isinstance(values, np.ndarray):
+            columns.append(np.split(values, np.cumsum(X.chunks[0])[:-1]))
+        else:
+            columns.append(list(values.rechunk(X.chunks[:1]).to_delayed()))
+    return [
+        block for block, size in zip(zip(*columns, strict=True), X.chunks[0], strict=True) if size
+    ]
+
+
+def summarize(
+    blocks: list[tuple[Lazy, ...]],
+    summarizer: Summarizer,
+    class_weight: ClassWeight,
+    unknown_label: Hashable,
+) -> Summary:
+    """Reduce the blocks' summaries in a tree; only the root comes to the client."""
+    delayed = require("dask", "dask").delayed
+    shared = delayed(summarizer, traverse=False)
+    of_block = delayed(_summarize_block)
+    level = [of_block(shared, *block, class_weight, unknown_label) for block in blocks]
+    while len(level) > 1:
+        groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
+        level = [delayed(Summarizer.merge)(shared, *group) for group in groups]
+    summary: Summary = level[0].compute() if level else Summary()
+    return summary
+
+
+def _summarize_block(
+    summarizer: Summarizer,
+    X: MatrixLike,
+    y: Labels,
+    sample_weight: Array | None,
+    class_weight: ClassWeight,
+    unknown_label: Hashable,
+) -> Summary:
+    """Check and summarise one block, on the worker that holds it."""
+    data = make_dataset(
+        check_rows(X), y, sample_weight, class_weight=class_weight, unknown_label=unknown_label
+    )
+    return summarizer.of(Batch.of(data))
+
+
+def require_plain_output(estimator: BaseEstimator) -> None:
+    """Refuse ``set_output``, whose data frames would gather every row on the client."""
+    own = vars(estimator).get("_sklearn_output_config", {})
+    if (container := own.get("transform", get_config()["transform_output"])) != "default":
+        raise ValueError(
+            f"Dask input gives a lazy array, but the output is set to {container!r}. Call "
+            "set_output(transform='default'), and the result's to_dask_dataframe() for a frame."
+        )
+
+
+def transform(X: Lazy, embed: Callable[[Matrix], Array], n_components: int) -> Lazy:
+    """Return a Dask array that embeds each block when it is computed."""
+    shared = require("dask", "dask").delayed(embed, traverse=False)
+    dtype = output_dtype(X)
+    chunks = (X.chunks[0], (n_components,))
+    meta: Array = np.empty((0, 0), dtype)
+    return X.map_blocks(
+        _transform_block, shared, n_components, chunks=chunks, dtype=dtype, meta=meta
+    )
+
+
+def _transform_block(X: Matrix, embed: Callable[[Matrix], Array], n_components: int) -> Array:
+    """Check and embed one block, which may be empty."""
+    return embed(check_rows(X)) if X.shape[0] else np.empty((0, n_components), output_dtype(X))

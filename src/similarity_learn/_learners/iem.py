@@ -1,0 +1,391 @@
+"""Information energy metric learning."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from .._closed_form.problem import Candidate, Problem, Solution
+from .._data.dataset import Dataset
+from .._features.kernel import KernelMap
+from .._features.space import FixedParams, Space
+from .._graphs.neighborhoods import NeighborCounts
+from .._refine import starts
+from .._refine.energy import EnergyParams, potential
+from .._refine.forces import Gallery, gallery_of, information_forces, training_energies
+from .._refine.lbfgs import RefinedSolution, StopRule
+from .._search.candidates import TETHERS, SearchSpace, iem_search_space, settled_search_space
+from .._search.folds import MAX_KERNEL_FOLD_ROWS
+from .._search.search import Config, Stages
+from .._supervision.base import UNKNOWN
+from .._typing import (
+    Auto,
+    BlendLike,
+    ClassWeight,
+    CVLike,
+    KernelLike,
+    Labels,
+    LandmarkCount,
+    MatrixLike,
+    RandomStateLike,
+)
+from .._utils.arrays import Array, Matrix, euclidean_squares, signs
+from .._utils.matches import Matches, nearest
+from .._utils.memory import require_memory
+from .._utils.reporting import warn
+from .._utils.rows import Rows
+from .._validation import params as check
+from .._validation.inputs import output_dtype
+from .._validation.labels import encode_labels
+from . import kernel_setup
+from .base import BaseLearner
+
+AUTO_LANDMARKS = 2000  # fewer than KernelCSML's: every iteration multiplies by all of them
+NAMED_STARTS = {
+    "discriminant": starts.discriminant_start,
+    "pca": starts.pca_start,
+    "random": starts.random_start,
+}
+
+
+class IEMMetricLearner(BaseLearner):
+    """Learn a kernel embedding in which classes separate, even in few dimensions.
+
+    It maximises the information energy of Liu et al. (2012): each row attracts its nearest rows
+    of the same class and repels those of other classes through the potential
+    G = exp(-‖y - y'‖² / width). Compare ``transform``'s rows by Euclidean distance.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        Output columns. ``"auto"`` takes those of the discriminant start, or for the other named
+        starts 48 more than there are classes; at most 256.
+    n_neighbors : (int, int), int or "all", default=(3, 3)
+        A pair counts the similar and the dissimilar neighbours. One number takes that many
+        nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
+        quadratic mutual information (MMI), whose time is quadratic in the rows. Otherwise, on
+        more than 3,000 rows, ``fit`` seeks the neighbours in a new sample of 3,000 each round.
+    mu : float, default=0.4
+        The share, from 0 to 1, of pushing against pulling (Eq. 9).
+    width : float, default=None
+        The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance,
+        which is 1 for a named ``init``.
+    tether : float or "auto", default="auto"
+        Penalty on moving away from the start, which prevents overfitting. The paper has none.
+        ``"auto"`` is 0.1. It validates 10 too if the blend is searched on at most 1,000 rows and
+        ``n_components`` is not below the number of classes.
+    init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
+        The start: the blend of ``KernelCSML``, kernel PCA, random directions, or components
+        of shape (n_components, n_landmarks).
+    reg, blend
+        The settings of the discriminant start, as in ``CSML``.
+    max_iter : int, default=1000
+        L-BFGS iterations in all. Neighbours are found anew every ten, and the best of these
+        rounds is kept. 0 returns the start.
+    tol : float, default=1e-3
+        Stop when ten iterations gain no more than this share of the energy's range. The fit also
+        stops when ten rounds in a row are no better, by as much, than the best.
+    warm_start : bool, default=False
+        Continue from the fitted model, with its kernel, landmarks, start and width. The settings
+        that chose those have no further effect.
+    kernel, gamma, kernel_params, landmarks, standardize
+        As in ``KernelCSML``. What is ``"auto"`` is validated on the discriminant start.
+    n_landmarks : int, "auto" or "all", default="auto"
+        As in ``KernelCSML``; ``"auto"`` means 2,000.
+    class_weight, unknown_label, unseen_classes, cv, random_state, verbose
+        As in ``CSML``.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_landmarks)
+        The paper's L.
+    width_ : float
+    alpha_ : ndarray of shape (n_samples,)
+        Each training row's class weight (Eq. 7), clipped to 1 unless ``n_neighbors="all"``.
+    energies_ : ndarray of shape (n_samples, 2)
+        Each training row's similar and dissimilar energy (Eqs. 4 and 5), from the neighbours
+        that one more round would find.
+    objective_history_ : ndarray of shape (n_iter_,)
+        The energy over its range, less the tether. It rises within each ten iterations, and may
+        drop when new neighbours are found.
+    n_iter_ : int
+    mean_, M_, M, landmarks_, landmark_indices_, gamma_, scale_
+        As in ``KernelCSML``.
+    n_components_, chosen_params_, search_results_, n_features_in_, feature_names_in_
+        As in ``CSML``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from similarity_learn import IEMMetricLearner
+    >>> X, y = load_iris(return_X_y=True)
+    >>> IEMMetricLearner(n_components=2).fit_transform(X, y).shape
+    (150, 2)
+    """
+
+    gamma_: float | None
+    scale_: Array | None
+    landmarks_: Matrix | None
+    landmark_indices_: Array | None
+    width_: float
+    alpha_: Array
+    energies_: Array
+    objective_history_: Array
+    n_iter_: int
+
+    _start: Array  # the components that the tether holds to
+    _energy: EnergyParams
+    _labels: Array
+    _gallery: Gallery
+
+    def __init__(
+        self,
+        n_components: int | Auto = "auto",
+        *,
+        n_neighbors: tuple[int, int] | int | Literal["all"] = (3, 3),
+        mu: float = 0.4,
+        width: float | None = None,
+        tether: float | Auto = "auto",
+        init: Literal["discriminant", "pca", "random"] | Array = "discriminant",
+        reg: float | Auto = "auto",
+        blend: BlendLike = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-3,
+        warm_start: bool = False,
+        kernel: KernelLike = "rbf",
+        gamma: float | Auto = "auto",
+        kernel_params: Mapping[str, object] | None = None,
+        n_landmarks: LandmarkCount = "auto",
+        landmarks: MatrixLike | None = None,
+        standardize: bool | Auto = "auto",
+        class_weight: ClassWeight = None,
+        unknown_label: Hashable = None,
+        unseen_classes: bool = False,
+        cv: CVLike = None,
+        random_state: RandomStateLike = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.mu = mu
+        self.width = width
+        self.tether = tether
+        self.init = init
+        self.reg = reg
+        self.blend = blend
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.kernel = kernel
+        self.gamma = gamma
+        self.kernel_params = kernel_params
+        self.n_landmarks = n_landmarks
+        self.landmarks = landmarks
+        self.standardize = standardize
+        self.class_weight = class_weight
+        self.unknown_label = unknown_label
+        self.unseen_classes = unseen_classes
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _starts_warm(self) -> bool:
+        return check.flag("warm_start", self.warm_start) and self._state == "solved"
+
+    def _check_params(self, data: Dataset, continues: bool) -> Config:
+        stop = StopRule(
+            check.integer("max_iter", self.max_iter, least=0), check.number("tol", self.tol)
+        )
+        fixed = FixedParams(
+            seed=check.seed(self.random_state), auto_blend=check.is_auto(self.blend)
+        )
+        energy = self._check_energy(data, continues)
+        feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS)
+        _require_memory(data, feature_map.n_landmarks, energy.n_neighbors)
+        search_space = self._check_search_space(data, feature_map, energy)
+        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, euclidean=True)
+        if not continues:
+            return Config(feature_map, search_space, cv, self._check_start(), stop)
+
+        assert self._kernel is not None
+        is_resized = self.n_components not in ("auto", self.n_components_)
+        kernel_setup.require_unchanged(self, self._kernel, n_components=is_resized)
+        feature_map = feature_map.continuing(self._kernel)
+        resume = partial(
+            starts.warm_start, components=self.components_, first_components=self._start
+        )
+        return Config(
+            feature_map, settled_search_space(data, feature_map, energy), cv, resume, stop
+        )
+
+    def _check_energy(self, data: Dataset, continues: bool) -> EnergyParams:
+        """Parse the loss's parameters. A warm start fills the open ones from the fitted model."""
+        n_neighbors = _check_neighbors(self.n_neighbors, data)
+        mu = check.number("mu", self.mu, most=1)
+        width = check.number("width", self.width, positive=True, also=[None])
+        tether = check.number("tether", self.tether, also=["auto"])
+        if tether is None:
+            tether = self._energy.tether if continues else TETHERS[0]
+        if width is None and continues:
+            width = self.width_
+        return EnergyParams(n_neighbors, mu, width, tether)
+
+    def _check_init(self) -> str:
+        """Return the name of the start, or "given" for an array."""
+        if isinstance(self.init, str):
+            return check.choice("init", self.init, NAMED_STARTS)
+        return "given"
+
+    def _check_start(self) -> Callable[[Problem, Candidate], Solution]:
+        """Parse ``init`` and ``n_components`` into the function that makes the start."""
+        n_components = check.integer("n_components", self.n_components, also=["auto"])
+        if (init := self._check_init()) != "given":
+            return partial(NAMED_STARTS[init], n_components=n_components)
+        components = check_array(self.init, dtype=np.float64, input_name="init")
+        return partial(starts.given_start, n_components=n_components, components=components)
+
+    def _check_search_space(
+        self, data: Dataset, feature_map: KernelMap, energy: EnergyParams
+    ) -> SearchSpace:
+        """Parse the parameters that may be left at "auto"."""
+        init = self._check_init()
+        reg = check.number("reg", self.reg, also=["auto"])
+        blend = check.blend(self.blend)
+        if init != "discriminant" and (reg is not None or blend is not None):
+            raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
+        search_space = iem_search_space(
+            data,
+            feature_map,
+            energy,
+            init=init,
+            reg=reg,
+            n_components=check.integer("n_components", self.n_components, also=["auto"]),
+            blend=blend,
+            standardize=check.flag("standardize", self.standardize, also=["auto"]),
+            validate_tether=check.is_auto(self.tether) and self.max_iter > 0,
+        )
+        if init == "given" and search_space.has_several_gammas:
+            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
+        return search_space
+
+    def _as_params(self, candidate: Candidate) -> dict[str, object]:
+        params = super()._as_params(candidate)
+        if self._check_init() != "discriminant":
+            del params["reg"], params["blend"]
+        return params
+
+    def _publish(
+        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+    ) -> None:
+        assert isinstance(solution, RefinedSolution)
+        assert isinstance(solution.loss, EnergyParams)
+        directions = space.basis.directions
+        Y = solution.embedding
+        if continues:  # what the new rows do not span stays as it was
+            self.components_ = self.components_ + directions(solution.W - solution.start).T
+        else:
+            flips = signs(directions(solution.W).T)
+            Y = Y * flips
+            self.components_ = space.over_model_inputs(directions(solution.W * flips).T)
+            self._start = space.over_model_inputs(directions(solution.start * flips).T)
+            self.chosen_params_ = self._as_params(solution.candidate)
+            self.search_results_ = self._search_table(stages, solution.candidate)
+        vars(self).update(kernel_setup.kernel_attributes(space.kernel))
+        self.chosen_params_ = self.chosen_params_ | solution.loss.as_params()
+        self.mean_ = space.mean
+        self.n_components_ = len(self.components_)
+        self.width_ = solution.width
+        self.objective_history_ = -solution.history
+        self.n_iter_ = len(solution.history)
+        self._energy = replace(solution.loss, width=solution.width)
+        self.alpha_, self.energies_ = training_energies(Y, data, self._energy, space.fixed.seed)
+        self._gallery = gallery_of(Y, data)
+        self._labels = data.supervision.labels
+        self._state = "solved"
+        self._warn_if_unfinished(solution)
+
+    def _warn_if_unfinished(self, solution: RefinedSolution) -> None:
+        """Tell the user if the refinement could not start, or could not end."""
+        if solution.is_flat and self.width is not None:
+            warn(
+                f"At width={self.width:g} the potential has no slope between neighbours, so the "
+                "result is the start. Leave width unset, or bring it nearer to 0.3.",
+                ConvergenceWarning,
+            )
+        elif not solution.converged:
+            warn(
+                f"The energy was still rising at max_iter={self.max_iter}. Raise it, or tol.",
+                ConvergenceWarning,
+            )
+
+    def forces(self, X: MatrixLike, y: Labels | None = None) -> tuple[Array, Array]:
+        """Return the information forces that the training rows exert on the rows of X.
+
+        They are the gradients, with respect to a row's place in the embedding, of its own terms
+        (1 - μ) α E_c and -μ (1 - α) E_p. A training row is not its own neighbour.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Training rows or new ones.
+        y : array-like of shape (n_samples,), default=None
+            The class that each row is taken to have. None takes its nearest training row's.
+            A row of a class that training did not see is only pushed.
+
+        Returns
+        -------
+        pull, push : ndarray of shape (n_samples, n_components_)
+        """
+        rows = self._check_queries(X)
+        Y = self._embed(rows, np.float64)
+        classes = None if y is None else self._class_codes(y, len(Y))
+        pull, push = information_forces(Y, classes, self._gallery, self._energy)
+        return pull.astype(output_dtype(rows)), push.astype(output_dtype(rows))
+
+    def _class_codes(self, y: Labels, n_rows: int) -> Array:
+        """Return the gallery's code for each label; all classes that it lacks share a new one."""
+        if len(self._labels) == 0:
+            raise ValueError(
+                "This model was fitted on pairs and knows no classes. Leave y at None."
+            )
+        unseen = self._gallery[1].max() + 1
+        labels, codes = encode_labels(y, n_rows, self.unknown_label)
+        trained = {label: code for code, label in enumerate(self._labels.tolist())}
+        lookup = [min(trained.get(label, unseen), unseen) for label in labels.tolist()]
+        return np.asarray(np.array([*lookup, UNKNOWN])[codes])
+
+    def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
+        return potential(euclidean_squares(A, B, paired), self.width_)
+
+    def _squared_distances(self, A: Array, B: Array, paired: bool) -> Array:
+        return 1 - self._similarities(A, B, paired)
+
+    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
+        for block, squared, rows in nearest(queries, gallery.read(), k, skip_self):
+            yield block, potential(squared, self.width_), rows
+
+
+def _check_neighbors(value: object, data: Dataset) -> NeighborCounts | None:
+    """Parse ``n_neighbors``; None stands for "all"."""
+    if isinstance(value, tuple | list | np.ndarray):
+        similar, dissimilar = check.for_each_graph("n_neighbors", value)
+        return check.integer("n_neighbors", similar), check.integer("n_neighbors", dissimilar)
+    total = check.integer("n_neighbors", value, also=["all"])
+    if total is None and not data.supervision.judges_all_pairs:
+        raise ValueError("n_neighbors='all' needs class labels. With pairs, give numbers.")
+    return total
+
+
+def _require_memory(data: Dataset, n_landmarks: int, n_neighbors: NeighborCounts | None) -> None:
+    """Refuse more features or neighbours of the rows than can be held."""
+    n_landmarks = min(n_landmarks, len(data))
+    coordinates = len(data) * n_landmarks / 2  # in single precision
+    squares = kernel_setup.SQUARE_MATRICES * n_landmarks**2
+    what = f"Holding {n_landmarks:,} features of {len(data):,} rows"
+    require_memory(coordinates + squares, what, "Use fewer landmarks or rows.")
+    if n_neighbors is not None:
+        data.deduplicate().supervision.require_neighbor_memory(n_neighbors)

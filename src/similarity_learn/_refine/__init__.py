@@ -1,0 +1,1 @@
+"""Gradient steps from a closed form: one loop, and the losses that it can descend."""

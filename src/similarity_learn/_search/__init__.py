@@ -1,0 +1,1 @@
+"""The choice, by validation, of every setting that was left at `auto`."""

@@ -1,0 +1,63 @@
+"""Successive halving: validation that stops spending folds on candidates that are far behind."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._utils.arrays import Array
+from .._utils.reporting import track
+from .folds import Fold
+
+C = TypeVar("C", bound=Hashable)
+
+# The families halve every few folds, and sooner where the folds are large, since their scores are
+# then sure sooner: after n cases, a share of at most CASES_TO_CUT / n stays.
+FOLDS_TO_HALVE = 3
+CASES_TO_CUT = 80
+MIN_FAMILIES = 2
+SAME_SCORE = 1e-6  # smaller differences are rounding
+
+
+class Result(NamedTuple, Generic[C]):
+    """How one candidate did."""
+
+    candidate: C
+    score: float  # mean over the cases of its folds
+    n_folds: int
+
+
+def successive_halving(
+    candidates: Sequence[C],
+    folds: list[Fold],
+    evaluate: Callable[[Fold, list[C]], dict[C, float]],
+    family: Callable[[C], Hashable],
+) -> list[Result[C]]:
+    """Score the candidates, and return them best first. The earlier candidate wins a tie.
+
+    A family shares its costly work, so it stays or leaves as a whole. A candidate that
+    ``evaluate`` leaves out scores nothing on that fold.
+    """
+    totals = np.zeros(len(candidates))
+    n_cases = np.zeros(len(candidates))
+    n_folds = np.zeros(len(candidates), int)
+    numbers: dict[Hashable, int] = {}
+    families = np.array([numbers.setdefault(family(c), len(numbers)) for c in candidates])
+
+    def ranked(among: Array) -> Array:
+        coarse = np.round(totals[among] / n_cases[among] / SAME_SCORE)
+        return among[np.lexsort((-coarse, -n_folds[among]))]
+
+    alive = np.arange(len(candidates))
+    for done, fold in enumerate(track(folds, "validation"), start=1):
+        running = [candidates[index] for index in alive.tolist()]
+        scores = evaluate(fold, running)
+        totals[alive] += fold.scorer.n_cases * np.array([scores.get(c, 0.0) for c in running])
+        n_cases[alive] += fold.scorer.n_cases
+        n_folds[alive] += 1
+        share = min(CASES_TO_CUT / n_cases.max(), 0.5 ** (done // FOLDS_TO_HALVE))
+        n_staying = max(int(share * len(numbers)), MIN_FAMILIES)
+        leaders = list(dict.fromkeys(families[ranked(alive)].tolist()))
+        alive = alive[np.isin(families[alive], leaders[:n_staying])]
+    order = ranked(np.arange(len(candidates)))
+    return [Result(candidates[i], float(totals[i] / n_cases[i]), int(n_folds[i])) for i in order]

@@ -1,0 +1,139 @@
+"""The stored format's names, and how models turn into its records and back.
+
+The names on the left of each table are the format. Those on the right are the code's, and are
+free to change. To change the format, raise FORMAT, and add a step to MIGRATIONS.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+
+from .._classifier import GeneralizedCorrelationClassifier
+from .._data.moments import Moments
+from .._data.stream import Batch, Summary
+from .._features.kernel_functions import FittedKernel, Kernel
+from .._learners.base import BaseLearner
+from .._learners.csml import CSML
+from .._learners.iem import IEMMetricLearner
+from .._learners.kernel_csml import KernelCSML
+from .._learners.kernel_setup import kernel_attributes
+from .._refine.energy import EnergyParams
+from .._verifier import PairVerifier
+from .values import Fields, Record
+
+FORMAT = 1
+# For each older format, the function that turns one of its models into one of the next
+MIGRATIONS: dict[int, Callable[[Record], Record]] = {}
+
+Names = dict[str, str]  # from a name in the format to an attribute in the code
+
+
+def _same(*names: str) -> Names:
+    return {name: name for name in names}
+
+
+RECORDS: dict[str, tuple[type, Names]] = {
+    "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
+    "Kernel": (Kernel, _same("name", "params")),
+    "Moments": (
+        Moments,
+        _same("weight", "mean", "scatter", "labels", "class_weights", "class_means")
+        | _same("n_labeled", "resolution", "unlabeled"),
+    ),
+    "Objective": (EnergyParams, {"neighbors": "n_neighbors"} | _same("mu", "width", "tether")),
+    "Summary": (Summary, _same("moments", "sample", "pending")),
+}
+
+# A fitted kernel is one value in the code, and its parts are fields of the model in the format.
+_KERNEL: Names = {
+    "_kernel": "kernel",
+    "gamma_": "gamma",
+    "scale_": "feature_scale",
+    "landmarks_": "landmarks",
+    "landmark_indices_": "landmark_indices",
+    "_asked_landmarks": "n_landmarks_param",
+}
+_COLUMNS = _same("n_features_in_", "feature_names_in_", "_sklearn_output_config")
+_MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_results_")
+_CORRELATION = _same("eigenvalues_", "_zero_radius", "_summary")
+_ENERGY = _same("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
+_FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_gallery")
+
+# A model's parameters are stored under their public names. A field is left out if it is unset.
+MODELS: dict[str, tuple[type, Names]] = {
+    "CSML": (CSML, _COLUMNS | _MAP | _CORRELATION),
+    "KernelCSML": (KernelCSML, _COLUMNS | _MAP | _KERNEL | _CORRELATION),
+    "IEMMetricLearner": (IEMMetricLearner, _COLUMNS | _MAP | _KERNEL | _ENERGY | _FORCES),
+    "GeneralizedCorrelationClassifier": (
+        GeneralizedCorrelationClassifier,
+        _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery"),
+    ),
+    "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
+}
+
+_RECORD_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
+MODEL_NAMES = {kind: name for name, (kind, _) in MODELS.items()}
+
+
+def to_stored(value: Any) -> Any:
+    """Turn our own objects within a value into records. The rest is left to ``encode``."""
+    if type(value) is tuple:
+        return tuple(map(to_stored, value))
+    if type(value) is FrozenEstimator and type(value.estimator) in MODEL_NAMES:
+        return to_stored(value.estimator)._replace(is_frozen=True)
+    if name := _RECORD_NAMES.get(type(value)):
+        names = RECORDS[name][1]
+        return Record(name, {key: to_stored(getattr(value, names[key])) for key in names})
+    if name := MODEL_NAMES.get(type(value)):
+        params = {key: to_stored(param) for key, param in value.get_params(deep=False).items()}
+        return Record(name, _fields_of(value, MODELS[name][1]), params)
+    return value
+
+
+def _fields_of(model: object, names: Names) -> Fields:
+    """Return a model's fitted state, without solving a pending stream."""
+    fields = {}
+    for key, attribute in names.items():
+        owner = getattr(model, "_kernel", None) if key in _KERNEL else model
+        if owner is not None and attribute in vars(owner):
+            fields[key] = to_stored(vars(owner)[attribute])
+    return fields
+
+
+def from_stored(value: Any, version: int) -> Any:
+    """Build the objects for the records within a value of the given format."""
+    if type(value) is tuple:
+        return tuple(from_stored(item, version) for item in value)
+    if not isinstance(value, Record):
+        return value
+    if value.params is not None:
+        model = _model_from(value, version)
+        return FrozenEstimator(model) if value.is_frozen else model
+    kind, names = RECORDS[value.name]
+    return kind(**{names[key]: from_stored(value.fields[key], version) for key in names})
+
+
+def _model_from(record: Record, version: int) -> object:
+    """Bring a model's record up to the current format, and build the model."""
+    for older in range(version, FORMAT):
+        record = MIGRATIONS[older](record)
+    if record.name not in MODELS or not set(record.fields) <= set(MODELS[record.name][1]):
+        raise ValueError(
+            f"it names a class or an attribute that this library lacks, in {record.name!r}"
+        )
+    kind, names = MODELS[record.name]
+    params = {key: from_stored(value, version) for key, value in (record.params or {}).items()}
+    fields = {key: from_stored(value, version) for key, value in record.fields.items()}
+    model = kind(**params)
+    vars(model).update({names[key]: fields[key] for key in fields if key not in _KERNEL})
+    if "_kernel" in fields:
+        kernel = FittedKernel(**{attribute: fields[key] for key, attribute in _KERNEL.items()})
+        vars(model).update(kernel_attributes(kernel))
+    if isinstance(model, BaseLearner) and "components_" in fields:
+        model._state = "solved"
+        if model.components_.shape != (model.n_components_, len(model.mean_)):
+            raise ValueError("the shapes of its components and its mean disagree")
+    elif isinstance(model, BaseLearner) and "_summary" in fields:
+        model._state = "pending"
+    return model

@@ -1,0 +1,116 @@
+"""The format's values: plain Python, arrays and records, to and from JSON. It knows no model."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._utils.arrays import Array, is_sparse
+from .container import DTYPES, Json
+
+Fields = dict[str, Any]  # the format's values, by the format's names
+
+
+class Record(NamedTuple):
+    """A stored object. A model has ``params``, and its ``fields`` are its fitted state."""
+
+    name: str
+    fields: Fields
+    params: Fields | None = None
+    is_frozen: bool = False  # a model inside a FrozenEstimator
+
+
+def encode(value: object, arrays: list[Array], name: str) -> Json:
+    """Return JSON for a value: itself if it is plain, else an object with one key, its kind.
+
+    Arrays are appended to ``arrays``. ``name`` is what an error calls the value.
+    """
+
+    def each(values: Any) -> list[Json]:
+        return [encode(item, arrays, name) for item in values]
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) is float and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in (list, tuple):
+        return {type(value).__name__: each(value)}
+    if type(value) is dict:
+        return {"dict": [each(item) for item in value.items()]}
+    if isinstance(value, Record):
+        return _encode_record(value, arrays)
+    if is_sparse(value):
+        X = sparse.csr_array(value)
+        return {"csr": each([X.data, X.indices, X.indptr, X.shape[1]])}
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        if array.dtype.kind in "OT" and array.ndim == 1:
+            return {"objects": each(array)}
+        array = array.astype(np.float64) if array.dtype == object else array  # nullable frames
+        if DTYPES.fullmatch(array.dtype.str.replace(">", "<")):
+            arrays.append(array)
+            return {"array": len(arrays) - 1}
+    raise _refusal(value, name)
+
+
+def _encode_record(record: Record, arrays: list[Array]) -> Json:
+    """Return a "record", a "model", or a "frozen" around one."""
+
+    def named(fields: Fields) -> Json:
+        return {name: encode(value, arrays, name) for name, value in fields.items()}
+
+    if record.params is None:
+        return {"record": [record.name, named(record.fields)]}
+    model = {"model": [record.name, named(record.params), named(record.fields)]}
+    return {"frozen": model} if record.is_frozen else model
+
+
+def _refusal(value: object, name: str) -> TypeError:
+    """Return the error for a value that the format cannot hold."""
+    if name in ("labels", "_labels", "classes_"):
+        return TypeError(
+            f"Cannot save class labels of the type {type(value).__name__}. Convert y to strings or "
+            "numbers and fit again, or save with joblib."
+        )
+    what = "a callable" if callable(value) else f"a {type(value).__name__}"
+    return TypeError(
+        f"Cannot save {name}: it holds {what}, and the format stores no code or foreign objects. "
+        "Use a plain value, such as a name, a number or None, or save with joblib."
+    )
+
+
+def decode(node: Json, arrays: list[Array]) -> Any:
+    """Return the value that ``encode`` turned into a node."""
+
+    def named(fields: Json) -> Fields:
+        return {name: decode(value, arrays) for name, value in fields.items()}
+
+    if not isinstance(node, dict):
+        return node
+    ((kind, body),) = node.items()
+    if kind == "float":
+        return float(body)
+    if kind == "array":
+        return arrays[body]
+    if kind == "record":
+        name, fields = body
+        return Record(name, named(fields))
+    if kind == "model":
+        name, params, fields = body
+        return Record(name, named(fields), named(params))
+    if kind == "frozen":
+        return decode(body, arrays)._replace(is_frozen=True)
+    if kind == "dict":
+        return {decode(key, arrays): decode(value, arrays) for key, value in body}
+    items = [decode(item, arrays) for item in body]
+    if kind == "csr":
+        data, indices, indptr, n_columns = items
+        X = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, n_columns))
+        X.check_format(full_check=True)
+        return X
+    if kind == "objects":
+        return np.fromiter(items, dtype=object, count=len(items))
+    return {"list": list, "tuple": tuple}[kind](items)

@@ -1,0 +1,81 @@
+"""The interface that every kind of supervision offers. A new kind is one more subclass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+
+from .._graphs.edges import Distances
+from .._graphs.graphs import Graph, GraphRules
+from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
+from .._utils.arrays import Array
+from .scorers import Scorer
+
+UNKNOWN = -1  # the stratum of a row about which nothing was said
+
+
+@dataclass(frozen=True)
+class Supervision(ABC):
+    """What the user said about which of n rows are alike."""
+
+    # (n,) codes from 0, or UNKNOWN: sets of alike rows, over which samples and folds are spread
+    strata: Array
+    # The names of the classes, sorted, for a kind that has any
+    labels: Array = field(default_factory=lambda: np.empty(0), kw_only=True)
+    # Whether the strata judge every pair of rows, as classes do. Then class sums stand for the
+    # default graph, and a row's neighbours may be sought anywhere.
+    judges_all_pairs: ClassVar[bool]
+    can_stream: ClassVar[bool] = False  # whether later batches can be added to it
+
+    @abstractmethod
+    def take(self, which: Array) -> Self:
+        """Return what was said about the rows ``which``."""
+
+    @abstractmethod
+    def copy_keys(self) -> Array:
+        """Return keys (n,). Equal rows of a stratum may be merged if their keys are equal too."""
+
+    @abstractmethod
+    def sample(self, size: int, seed: int) -> Array:
+        """Return the sorted numbers of at most ``size`` rows, about which much is known."""
+
+    @abstractmethod
+    def require_learnable(self, sample_weight: Array) -> None:
+        """Raise ValueError if nothing can be learned. Every weight is positive."""
+
+    @abstractmethod
+    def graphs(self, rules: GraphRules, distances: Callable[[], Distances]) -> tuple[Graph, Graph]:
+        """Return the intrinsic and the penalty graph, for the closed form."""
+
+    @abstractmethod
+    def neighborhoods(self, Y: Array, counts: NeighborCounts, seed: int) -> Neighborhoods:
+        """Return each row's neighbours in the embedding Y (n, d), for the refinement."""
+
+    @abstractmethod
+    def require_neighbor_memory(self, counts: NeighborCounts) -> None:
+        """Raise ValueError if ``neighborhoods`` would not fit in memory."""
+
+    @abstractmethod
+    def scorer(
+        self, held_out: Self, euclidean: bool, seed: int
+    ) -> tuple[Scorer, Array, Array] | None:
+        """Return a scorer of what is learned from these rows; None if there is nothing to score.
+
+        With it come the rows that it looks at: some of these, then some of the held-out ones.
+        """
+
+    def needs_whole_strata(self) -> bool:
+        """Whether a fold that cuts through the strata would lose most of what was said."""
+        return False
+
+    def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
+        """Yield training and held-out judgements on the same rows, if rows cannot be spared."""
+        yield from ()
+
+
+def close_gaps(strata: Array) -> Array:
+    """Renumber strata from 0 without gaps, in their order. UNKNOWN stays."""
+    codes = np.unique(np.r_[UNKNOWN, strata], return_inverse=True)[1]
+    return codes[1:] - 1

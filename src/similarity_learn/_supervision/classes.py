@@ -1,0 +1,119 @@
+"""Class labels: rows of one class are alike, and rows of two are not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._graphs.edges import Distances, require_edge_memory
+from .._graphs.graphs import Graph, GraphRules, graph_of_classes
+from .._graphs.neighborhoods import NeighborCounts, Neighborhoods, class_neighborhoods, searches
+from .._utils.arrays import Array
+from .._utils.sampling import class_sample, shuffle
+from .base import Supervision
+from .scorers import NeighborScorer, Scorer
+
+# A fold scores at most this many held-out rows against this many training rows, which bounds
+# the cost of a candidate.
+MAX_QUERIES = 500
+MAX_GALLERY = 2250
+# The share of the score that rewards ranking a whole class first. For known classes it only
+# settles near-ties of the nearest neighbour. New classes are met in retrieval, where it matters.
+RANKING_SHARE = 0.04
+UNSEEN_RANKING_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class ClassLabels(Supervision):
+    """The strata are the classes. They may be renumbered; ``codes`` never are."""
+
+    codes: Array  # (n,) into the labels, or UNKNOWN
+    judges_all_pairs = True
+    can_stream = True
+
+    @classmethod
+    def of(cls, labels: Array, codes: Array) -> Self:
+        """Start with the strata numbered as the labels are."""
+        return cls(codes, codes, labels=labels)
+
+    def take(self, which: Array) -> Self:
+        return replace(self, strata=self.strata[which], codes=self.codes[which])
+
+    def copy_keys(self) -> Array:
+        return np.zeros(len(self.strata), int)
+
+    def sample(self, size: int, seed: int) -> Array:
+        return class_sample(self.strata, shuffle(len(self.strata), seed), size)
+
+    def require_learnable(self, sample_weight: Array) -> None:
+        class_weights = np.bincount(self.strata + 1, sample_weight)[1:]
+        require_classes(int((self.strata >= 0).sum()), class_weights)
+
+    def graphs(self, rules: GraphRules, distances: Callable[[], Distances]) -> tuple[Graph, Graph]:
+        intrinsic = graph_of_classes(self.strata, True, rules[0], distances)
+        penalty = graph_of_classes(self.strata, False, rules[1], distances)
+        return intrinsic, penalty
+
+    def neighborhoods(self, Y: Array, counts: NeighborCounts, seed: int) -> Neighborhoods:
+        return class_neighborhoods(Y, self.strata, counts, seed)
+
+    def require_neighbor_memory(self, counts: NeighborCounts) -> None:
+        for k, same in searches(counts):
+            require_edge_memory(self.strata, k, same)
+
+    def scorer(
+        self, held_out: Self, euclidean: bool, seed: int
+    ) -> tuple[Scorer, Array, Array] | None:
+        """Held-out rows query the training rows or, if their classes are new, each other."""
+        if len(np.unique(self.strata[self.strata >= 0])) < 2:
+            return None
+        seen = self._gallery(seed)
+        held = held_out._gallery(seed)
+        is_query = np.isin(held_out.codes[held], self.codes[seen])
+        if is_query.any():
+            held = held[_draw_queries(is_query, seed)]
+            n_gallery = len(seen)
+            queries = n_gallery + np.arange(len(held))
+            ranking_share = RANKING_SHARE
+        else:
+            seen = seen[:0]
+            n_gallery = len(held)
+            has_classmate = np.bincount(held_out.codes[held])[held_out.codes[held]] > 1
+            queries = _draw_queries(has_classmate, seed)
+            ranking_share = UNSEEN_RANKING_SHARE
+        codes = np.r_[self.codes[seen], held_out.codes[held]]
+        if len(queries) == 0 or len(np.unique(codes[:n_gallery])) < 2:
+            return None
+        # The scorer wants codes that ascend along the gallery.
+        ascending = np.empty(codes.max() + 1, np.int64)
+        ascending[codes[:n_gallery]] = np.arange(n_gallery)
+        scorer = NeighborScorer(ascending[codes], n_gallery, queries, ranking_share, euclidean)
+        return scorer, seen, held
+
+    def _gallery(self, seed: int) -> Array:
+        """Return the numbers of a sample of the rows that have a class, sorted by class."""
+        known = np.flatnonzero(self.strata >= 0)
+        known = known[self.take(known).sample(MAX_GALLERY, seed)]
+        return known[np.argsort(self.strata[known], kind="stable")]
+
+
+def _draw_queries(eligible: Array, seed: int) -> Array:
+    """Return the sorted numbers of at most MAX_QUERIES of the rows in a mask."""
+    rows = np.flatnonzero(eligible)
+    return np.sort(rows[shuffle(len(rows), seed)[:MAX_QUERIES]])
+
+
+def require_classes(n_rows: int, class_weights: Array) -> None:
+    """Require two classes, and a class with two rows or the weight of two."""
+    present = np.count_nonzero(class_weights)
+    if present < 2:
+        raise ValueError(
+            f"The labelled rows of positive weight have {present} class; at least 2 classes are "
+            "needed to learn what differs. Add rows of another class."
+        )
+    if n_rows == present and class_weights.max() < 2:
+        raise ValueError(
+            "Every row is its own class, so nothing shows what is alike. Give some classes two "
+            "or more rows, and check that y holds classes and not ids."
+        )

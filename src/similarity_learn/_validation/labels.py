@@ -1,0 +1,138 @@
+"""Checks of class labels and their weights, and their conversion into codes."""
+
+from collections.abc import Hashable, Mapping
+from numbers import Integral, Number
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from .._supervision.base import UNKNOWN
+from .._typing import ClassWeight, Labels
+from .._utils.arrays import Array
+from .inputs import check_weights
+
+
+def label_array(y: Labels) -> Array:
+    """Return y as a vector in which no label has become a string, or been rounded to a float."""
+    array: Array = column_or_1d(y, warn=True)
+    if array.dtype.kind not in "fU" or isinstance(getattr(y, "dtype", None), np.dtype):
+        return array
+    given = np.array(y.to_list() if hasattr(y, "to_list") else y, dtype=object).ravel()
+    kinds = set(map(type, given))
+    if array.dtype.kind == "U":
+        return array if all(issubclass(kind, str) for kind in kinds) else given
+    return given if any(issubclass(kind, Integral) for kind in kinds) else array
+
+
+def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tuple[Array, Array]:
+    """Return the sorted labels, and each row's code among them, or UNKNOWN."""
+    y = label_array(y)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)} "
+            "labels. Give one label per row."
+        )
+    missing = missing_labels(y)
+    unknown = np.zeros(n_rows, bool)
+    if unknown_label is not None and missing_labels(_one(unknown_label))[0]:
+        unknown = missing
+    elif unknown_label is not None:
+        unknown[~missing] = y[~missing] == unknown_label
+    if (missing & ~unknown).any():
+        raise ValueError(
+            "Input y contains NaN or missing labels. Drop those rows or, for a learner, "
+            "declare them with unknown_label=float('nan')."
+        )
+    try:
+        labels, known_codes = _unique(y[~unknown] if unknown.any() else y)
+    except TypeError as error:
+        raise TypeError(
+            "y mixes labels that cannot be sorted, such as strings and numbers. Use one type."
+        ) from error
+    values = np.array(labels.tolist()) if labels.dtype == object else labels
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise ValueError("Input y contains infinity. Give each row a class label.")
+    if values.dtype.kind in "fc" and (values != np.round(values)).any():
+        raise ValueError(
+            "Unknown label type: continuous. y must hold class labels; bin a continuous target "
+            "first, for example with KBinsDiscretizer."
+        )
+    if values.dtype.kind in "biuf" and values.tolist() == labels.tolist():
+        labels = values  # numbers that came as objects
+    if unknown_label is not None and not unknown.any():
+        _require_no_lookalike(unknown_label, labels)
+    codes = np.full(n_rows, UNKNOWN)
+    codes[~unknown] = known_codes
+    return labels, codes
+
+
+def _require_no_lookalike(unknown_label: Hashable, labels: Array) -> None:
+    """Refuse an unknown label that only prints like one in y, such as -1 and "-1"."""
+    for label in labels.tolist():
+        if str(label) == str(unknown_label) and not missing_labels(_one(unknown_label))[0]:
+            raise ValueError(
+                f"unknown_label={unknown_label!r} matches no row, but y has the label {label!r}, "
+                "of another type. Give it exactly as it is in y."
+            )
+
+
+def _one(label: object) -> Array:
+    """Wrap one label in an array, whatever its type."""
+    return np.array([label], dtype=object)
+
+
+def _unique(y: Array) -> tuple[Array, Array]:
+    """Return the sorted labels, and each row's place among them."""
+    labels = np.unique(y)  # with return_inverse, this takes several times the memory
+    return labels, np.searchsorted(labels, y)
+
+
+def missing_labels(y: Array) -> Array:
+    """Return a mask of the labels that are None, NaN, NaT or NA."""
+    if y.dtype == object:  # None, NaN, or pandas' NA, whose comparisons are not booleans
+        same = (label is not None and label == label for label in y)
+        return np.array([not (isinstance(s, bool | np.bool_) and s) for s in same], dtype=bool)
+    return np.isnan(y) if y.dtype.kind in "fMm" else np.zeros(len(y), bool)
+
+
+def weigh_classes(class_weight: ClassWeight, labels: Array, codes: Array, weights: Array) -> Array:
+    """Multiply the rows' weights by their classes' weights."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, Mapping):
+        factors = [class_weight.get(label, 1.0) for label in labels.tolist()]
+        per_class = check_weights(factors or None, len(labels), "class_weight")
+    elif isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
+        mean_total = totals.sum() / max(int(np.count_nonzero(totals)), 1)
+        per_class = mean_total / np.where(totals, totals, 1)
+    else:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
+    return np.asarray(weights * np.r_[per_class, 1.0][codes])
+
+
+def require_known_keys(class_weight: ClassWeight, labels: Array) -> None:
+    """Refuse weights that look misspelt: some match no class, and some class has none."""
+    if isinstance(class_weight, Mapping):
+        keys = set(class_weight)
+        present = set(labels.tolist())
+        if keys - present and present - keys:
+            raise ValueError(
+                f"class_weight names {(keys - present).pop()!r}, which is not a label in y. "
+                f"Use labels such as {labels.tolist()[0]!r}."
+            )
+
+
+def require_same_kind(parts: list[Array]) -> None:
+    """Refuse sets of labels that could not be sorted together."""
+    kinds = {_kind(labels[0]) for labels in parts if len(labels)}
+    if len(kinds) > 1:
+        mixture = " and ".join(sorted(kinds, reverse=True))
+        raise ValueError(f"This batch and earlier ones mix {mixture} labels. Use one type.")
+
+
+def _kind(label: object) -> str:
+    """Name the family of labels that can be sorted together with this one."""
+    if isinstance(label, Number | np.bool_):
+        return "numeric"
+    return "string" if isinstance(label, str) else type(label).__name__

@@ -1,0 +1,98 @@
+"""Checks of judged pairs and given graphs, and their conversion into ``PairGraphs``."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+
+from .._supervision.pairs import PairGraphs
+from .._utils.arrays import Array
+from .inputs import check_weights
+
+
+def check_pair_indices(pairs: ArrayLike, n_rows: int) -> Array:
+    """Return row numbers (n_pairs, 2)."""
+    checked = np.asarray(pairs)
+    if checked.dtype == object:  # as a frame of nullable integers becomes
+        checked = np.array(checked.tolist())
+    if checked.ndim != 2 or checked.shape[1] != 2 or len(checked) == 0:
+        raise ValueError(
+            f"pairs must have shape (n_pairs, 2) and hold row numbers; got shape {checked.shape}. "
+            "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
+        )
+    if checked.dtype.kind not in "iuf" or (checked != np.round(checked)).any():
+        raise ValueError("pairs must hold whole row numbers, counted from 0. Convert ids first.")
+    if checked.min() < 0 or checked.max() >= n_rows:
+        culprit = checked.min() if checked.min() < 0 else checked.max()
+        raise ValueError(
+            f"A pair's index {culprit} is out of range for {n_rows} rows. Row numbers start at 0 "
+            "and do not survive cross-validation, which slices X under them: to cross-validate "
+            "over pairs, use PairVerifier."
+        )
+    return checked.astype(np.intp, copy=False)
+
+
+def check_pair_labels(labels: ArrayLike, n_pairs: int) -> Array:
+    """Return whether each pair is similar."""
+    checked = column_or_1d(labels, warn=True)
+    if len(checked) != n_pairs:
+        raise ValueError(f"There are {n_pairs} pairs and {len(checked)} labels; give one for each.")
+    values = set(checked.tolist())
+    if not (values <= {0, 1} or values <= {-1, 1}):
+        raise ValueError(
+            "Pair labels must be booleans, 0 and 1, or -1 and 1, with True or 1 for similar; "
+            f"got {sorted(map(str, values))[:5]}."
+        )
+    return np.asarray(checked == 1, dtype=bool)
+
+
+def check_pairs(
+    pairs: ArrayLike, labels: ArrayLike | None, weights: ArrayLike | None, n_rows: int
+) -> PairGraphs:
+    """Make one edge of each pair. Its listings, repeated or contradictory, share it equally."""
+    pairs = np.sort(check_pair_indices(pairs, n_rows), axis=1)
+    same = np.ones(len(pairs), bool) if labels is None else check_pair_labels(labels, len(pairs))
+    weights = check_weights(weights, len(pairs), "pair_weight")
+    keep = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
+    pairs = pairs[keep]
+    same = same[keep]
+    weights = weights[keep]
+    keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
+    _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
+    weights = weights / listings[edge] / (weights.mean() if len(weights) else 1)
+    halves = (
+        sparse.csr_array((weights[kind], tuple(pairs[kind].T)), shape=(n_rows, n_rows))
+        for kind in (same, ~same)
+    )
+    return PairGraphs.of(*(half + half.T for half in halves))
+
+
+def check_graphs(graphs: object, n_rows: int) -> PairGraphs:
+    """Symmetrise two given graphs, and drop their diagonals."""
+    if not isinstance(graphs, tuple | list) or len(graphs) != 2:
+        raise ValueError("graphs must be a pair (intrinsic, penalty); the second may be None.")
+    checked = []
+    for graph in graphs:
+        matrix = sparse.csr_array((n_rows, n_rows)) if graph is None else graph
+        matrix = check_array(matrix, accept_sparse="csr", dtype=np.float64, input_name="graphs")
+        if matrix.shape != (n_rows, n_rows) or matrix.min() < 0:
+            raise ValueError(
+                f"Each graph must have shape ({n_rows}, {n_rows}), a row and a column for each "
+                f"row of X, and no negative weight; got shape {matrix.shape}."
+            )
+        matrix = sparse.csr_array(matrix, copy=True)
+        upper = sparse.triu(matrix.maximum(matrix.T), k=1, format="csr")
+        checked.append(upper + upper.T)
+    weights = np.concatenate([graph.data for graph in checked])
+    return PairGraphs.of(*(graph / (weights.mean() if len(weights) else 1) for graph in checked))
+
+
+def check_vector_pairs(X: ArrayLike) -> Array:
+    """Return pairs of vectors, (n_pairs, 2, n_features)."""
+    checked: Array = check_array(X, allow_nd=True, input_name="X")
+    if checked.ndim != 3 or checked.shape[1] != 2:
+        raise ValueError(
+            f"Pairs of vectors must have shape (n_pairs, 2, n_features); got {checked.shape}. "
+            "For pairs of row numbers, give the rows as PairVerifier(rows=...)."
+        )
+    return checked

@@ -1,0 +1,192 @@
+import hashlib
+import json
+import os
+import pickle
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from stored_models import MODELS, START, X, outputs, y
+from support import assert_close, largest_allocation
+
+from similarity_learn import CSML, KernelCSML, load, save
+from similarity_learn._features.kernel_functions import Kernel
+from similarity_learn._storage import schema
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.simlearn"
+
+
+def skops_load(path):
+    return skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+
+
+FORMATS = {
+    "own": (save, load),
+    "pickle": (lambda m, p: p.write_bytes(pickle.dumps(m)), lambda p: pickle.loads(p.read_bytes())),
+    "joblib": (joblib.dump, joblib.load),
+    "skops": (skops.io.dump, skops_load),
+}
+
+
+def assert_same_outputs(actual, expected, tolerance):
+    assert set(actual) == set(expected)
+    for name in expected:
+        assert_close(actual[name], expected[name], tolerance)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("way", FORMATS)
+def test_round_trip(name, way, path):
+    write, read = FORMATS[way]
+    write(model := MODELS[name](), path)
+    copy = read(path)
+    assert set(vars(copy)) == set(vars(model))
+    assert repr(copy) == repr(model)
+    assert_same_outputs(outputs(copy), outputs(model), 1e-12)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_files_of_format_1_keep_opening(name):
+    folder = Path(__file__).parents[1] / "fixtures" / "format1"
+    with np.load(folder / f"{name}.npz") as expected:
+        assert_same_outputs(outputs(load(folder / f"{name}.simlearn")), expected, 1e-7)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_of_format_1_is_written_back_byte_for_byte(name, path):
+    original = Path(__file__).parents[1] / "fixtures" / "format1" / f"{name}.simlearn"
+    save(load(original), path)
+    assert path.read_bytes() == original.read_bytes()
+
+
+def test_a_new_field_in_the_code_is_not_part_of_the_format(path, monkeypatch):
+    @dataclass(frozen=True)
+    class Extended(Kernel):
+        added: int = 7
+
+    save(MODELS["kernel"](), path)
+    monkeypatch.setitem(schema.RECORDS, "Kernel", (Extended, schema.RECORDS["Kernel"][1]))
+    assert load(path)._kernel.kernel == Extended("poly", {"degree": 2}, 7)
+
+
+def test_older_formats_pass_through_each_migration(path, monkeypatch):
+    def widen(record):
+        return record._replace(
+            params=record.params | {"n_components": 2 * record.params["n_components"]}
+        )
+
+    save(CSML(3), path)
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", dict.fromkeys([schema.FORMAT, schema.FORMAT + 1], widen)
+    )
+    monkeypatch.setattr(schema, "FORMAT", schema.FORMAT + 2)
+    assert load(path).n_components == 12
+    save(CSML(3), path)
+    assert load(path).n_components == 3
+
+
+def test_the_search_the_output_setting_and_an_unfitted_model_are_kept(path):
+    save(model := CSML(cv=2).set_output(transform="pandas").fit(X, y), str(path))
+    assert load(path).search_results_ == model.search_results_
+    assert isinstance(load(path).transform(X), pd.DataFrame)
+    save(model := CSML(graph="knn", n_neighbors=(2, np.int64(3))), path)
+    assert load(path).get_params() == model.get_params()
+
+
+class Downstream(CSML):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (CSML(weights=np.exp), "weights: it holds a callable"),
+        (KernelCSML(kernel=np.dot), "kernel: it holds a callable"),
+        (CSML(cv=KFold()), "cv: it holds a KFold"),
+        (Downstream(), "subclass"),
+        (make_pipeline(CSML()), "pipeline"),
+    ],
+)
+def test_what_holds_code_is_refused(model, message, path):
+    with pytest.raises(TypeError, match=message):
+        save(model, path)
+    assert not list(path.parent.iterdir())
+
+
+def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("no space")
+
+    save(CSML(3), path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        save(CSML(4), path)
+    assert load(path).n_components == 3
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_thousand_damaged_copies_are_all_refused(path):
+    save(MODELS["kernel"](), path)
+    whole, rng = path.read_bytes(), np.random.RandomState(0)
+    for trial in range(1000):
+        at = rng.randint(64 if trial % 3 == 0 else len(whole))
+        flipped = bytes([whole[at] ^ 1 << rng.randint(8)])
+        tails = [b"", flipped + whole[at + 1 :], whole[at + 1 :], rng.bytes(9) + whole[at:]]
+        path.write_bytes(whole[:at] + tails[trial % 4])
+        with pytest.raises(
+            ValueError, match=r"Cannot load .*(truncated|not written by|has format)"
+        ):
+            load(path)
+
+
+def rewrite(path, change, version=1):
+    """Change the header as the documented layout allows, and make the checksum hold again."""
+    whole = path.read_bytes()
+    end = 20 + struct.unpack("<Q", whole[12:20])[0]
+    change(header := json.loads(whole[20:end]))
+    text = json.dumps(header).encode()
+    body = whole[:8] + struct.pack("<IQ", version, len(text)) + text + whole[end:-32]
+    path.write_bytes(body + hashlib.sha256(body).digest())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda h: h["arrays"][0].update(shape=[10**9]), "claim another size"),
+        (lambda h: h["arrays"][0].update(shape=[-1]), "does not have"),
+        (lambda h: h["arrays"][0].update(dtype="|O"), "does not have"),
+        (lambda h: h["content"]["model"].__setitem__(0, "Path"), "library lacks"),
+        (lambda h: h["content"]["model"][2].update(transform=1), "library lacks"),
+        (lambda h: h["content"]["model"][2].update(n_components_=9), "disagree"),
+        (lambda h: h["content"]["model"][2].update(mean_={"record": ["Path", {}]}), "format"),
+        (lambda h: h.pop("content"), "format"),
+    ],
+)
+def test_a_file_with_a_valid_checksum_is_still_checked(change, message, path):
+    def refused():
+        with pytest.raises(ValueError, match=message):
+            load(path)
+
+    save(CSML(**START).fit(X, y), path)
+    rewrite(path, change)
+    assert largest_allocation(refused) < 10**7
+
+
+def test_newer_and_foreign_files(path):
+    save(CSML(), path)
+    rewrite(path, lambda header: None, version=2)
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        load(path)
+    path.write_bytes(pickle.dumps(CSML()))
+    with pytest.raises(ValueError, match="not written by"):
+        load(path)
