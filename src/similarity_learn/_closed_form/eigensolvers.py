@@ -18,6 +18,10 @@ TIE = 1e-9  # relative gap below which two ratios count as equal
 NULL = 1e-13  # share of the largest ratio below which one counts as zero
 # Each further step from one eigendecomposition costs more; beyond this, a new one is cheaper.
 STEPS_PER_FACTORIZATION = 24
+MIN_SINE = 1e-6  # of a normal to the span; below, turning the span would amplify rounding
+SPARE_COORDINATES = 8  # that Rayleigh-Ritz takes beyond the k it needs, so that it starts close
+RITZ_TOLERANCE = 1e-10  # of the gain in λ, relative to its gap from the other coordinates
+MAX_RITZ_STEPS = 50  # only a guard: convergence is quadratic
 
 
 def algorithm_1(
@@ -110,10 +114,11 @@ def _low_rank_steps(
             outside -= span @ (outside @ span)
             cosine = np.linalg.norm(inside)
             sine = np.linalg.norm(outside)
-            if sine < 1e-6:  # no room is left to turn in
+            if sine < MIN_SINE:
                 return
             inside /= cosine
-            span += np.outer((sine - 1) * (span @ inside) - cosine / sine * outside, inside)
+            turn = (sine - 1) * (span @ inside) - cosine / sine * outside
+            span += np.outer(turn, inside)
             shrink = np.eye(len(core)) - (1 - sine) * np.outer(inside, inside)
             core = shrink @ core @ shrink
 
@@ -139,11 +144,12 @@ def _constrained_top(values: Array, normals: Array, zero: float) -> tuple[float,
     gives a better λ, which rises to the maximum quadratically.
     """
     size, k = normals.shape
+    # The leading coordinates must include all that tie with values[k], with room for rounding.
     floor = values[k] - 1e-6 * abs(values[k]) - 10 * zero
-    n_head = min(max(k + 8, int((values >= floor).sum())), size)
+    n_head = min(max(k + SPARE_COORDINATES, int((values >= floor).sum())), size)
     tail = np.empty((size - n_head, 0))
     ratio = -np.inf
-    for _ in range(50):
+    for _ in range(MAX_RITZ_STEPS):
         constraints = np.vstack([normals[:n_head], tail.T @ normals[n_head:]])
         free = np.linalg.qr(constraints, mode="complete")[0][:, k:]
         top = free[:n_head]
@@ -153,7 +159,8 @@ def _constrained_top(values: Array, normals: Array, zero: float) -> tuple[float,
         ritz, mixtures = descending_eigh(reduced)
         gain = ritz[0] - ratio
         ratio = float(ritz[0])
-        if n_head == size or k == 0 or gain <= 1e-10 * (ratio - values[n_head]) + zero / 100:
+        is_exact = n_head == size or k == 0
+        if is_exact or gain <= RITZ_TOLERANCE * (ratio - values[n_head]) + zero / 100:
             break
         tail = np.linalg.qr(normals[n_head:] / (ratio - values[n_head:, None]))[0]
     tied = mixtures[:, : _n_tied(ritz, zero)]

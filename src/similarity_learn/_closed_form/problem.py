@@ -62,7 +62,7 @@ class Problem:
 
     @cached_property
     def scatters(self) -> Scatters:
-        """Algorithm 1, steps 1 to 3."""
+        """Build the two graphs, unless class sums stand for them (Algorithm 1, steps 1 to 3)."""
         space = self.space
         data = space.data
         if space.fixed.has_default_graph(data):

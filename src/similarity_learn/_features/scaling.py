@@ -11,6 +11,7 @@ TOTAL_VARIANCE_SHARE = 0.05
 # A feature that barely varies at all, such as a pixel at an image's rim, is mostly noise. This
 # share of the features' lower-quartile variance is added to each.
 FLOOR_SHARE = 0.3
+FLOOR_QUANTILE = 0.25
 
 
 def within_class_scale(moments: Moments) -> Array:
@@ -24,5 +25,5 @@ def within_class_scale(moments: Moments) -> Array:
     varies = total > (8 * EPS * moments.mean) ** 2
     if not varies.any():
         return np.ones(len(total))
-    floor = FLOOR_SHARE * np.quantile(spread[varies], 0.25)
+    floor = FLOOR_SHARE * np.quantile(spread[varies], FLOOR_QUANTILE)
     return np.where(varies, 1 / np.sqrt(spread + floor), 0.0)

@@ -93,7 +93,8 @@ class ClassGraph:
         for block in blocks(len(known), F.row_bytes, at_least=F.n_features):
             rows = known[block]
             own = sums[self.classes[rows]]
-            yield rows, own - _scaled(F, row_scale, rows) if self.same else total - own
+            product = own - _scaled(F, row_scale, rows) if self.same else total - own
+            yield rows, product
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class TiledGraph:
 
     def tiles(self) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Yield (rows, columns, squared distances, a mask of the edges among them)."""
+        # The margin joins rows at exactly the radius, whatever their rounding.
         reach = np.inf if self.rule.radius is None else self.rule.radius**2 * (1 + 1e-12)
         for rows, columns, squared in class_tiles(self.distances, self.classes, self.same):
             yield rows, columns, squared, squared < reach
@@ -181,6 +183,8 @@ def graph_of_classes(
 ) -> Graph:
     """Build the intrinsic (``same``) or the penalty graph of labelled rows (section 4.2).
 
+    Of the pairs within a class, or between classes, it joins all ("global", section 4.2.1), or
+    each row's nearest ("knn") or those within a radius ("epsilon", both section 4.2.2).
     ``distances`` copies the rows, so it is called only if the rule needs it.
     """
     if rule == GraphRule():

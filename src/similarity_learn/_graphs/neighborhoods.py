@@ -105,8 +105,11 @@ def sampled_nearest(Y: Array, classes: Array, k: int, same: bool | None, seed: i
     size = max(SAMPLE_ROWS, least)
     if len(known) > size:
         priority = shuffle(len(known), seed)
-        ends[1, known] = same is not False and rank_within_class(classes[known], priority) < least
-        ends[1, known[proportional_sample(classes[known], priority, size)]] = True
+        offered = np.zeros(len(known), bool)
+        offered[proportional_sample(classes[known], priority, size)] = True
+        if same is not False:  # a small class must offer its own rows enough neighbours
+            offered |= rank_within_class(classes[known], priority) < least
+        ends[1, known] = offered
     return _nearest(Y, classes, k, same, ends)
 
 

@@ -84,7 +84,8 @@ class CSML(ClosedFormLearner):
         ``components_.T @ components_``, built on each access.
     n_components_ : int
     eigenvalues_ : ndarray of shape (n_components_,)
-        For the paper's solvers, each direction's λ (Eq. 24). For the blend, each column's variance.
+        For the paper's solvers, each direction's λ, which is Eq. 24 at ``reg=0``. For the blend,
+        each column's variance.
     chosen_params_ : dict
         Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists

@@ -4,8 +4,12 @@ Each row i has similar and dissimilar neighbours j, and IEM maximises
 
     Σ_i Σ_j c_ij G(y_i - y_j),    G(y) = exp(-‖y‖² / width)
 
-where c_ij is Eq. 9's pull for a similar neighbour and minus its push for a dissimilar one, times
-the weights of both rows. The loss is minus that sum, over its range Σ |c_ij|.
+where ``width`` is the paper's 2σ², and c_ij is the weights of both rows times
+
+    (1 - μ) α_i for a similar neighbour,    -μ (1 - α_i) for a dissimilar one.
+
+α_i (Eq. 7) is large where few of row i's neighbours share its class. The loss is minus the sum,
+over its range Σ |c_ij|, in which the paper's factors 1 / N cancel.
 """
 
 from collections.abc import Iterator
@@ -41,7 +45,7 @@ def potential(squared: Array, width: float) -> Array:
 
 
 def class_alpha(own: Array, other_squares: Array, total: Array | float) -> Array:
-    """Eq. 7, from a neighbourhood's weight in the row's own class, Σ (other class)², and in all."""
+    """Eq. 7, from the neighbours of the row's class J_c, Σ J_p² over the others, and k_total + 1."""
     return np.asarray((1 - own / total) ** 2 + other_squares / total**2)
 
 
@@ -60,10 +64,12 @@ class EnergyParams:
     tether: float
 
     def width_for(self, space: Space, start: Array) -> float:
+        """Return the user's width, or a share of the variance of the start (rank, d)."""
         d = start.shape[1]
         return self.width or space.basis.variance(start) * WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS)
 
     def rounds(self, data: Dataset, width: float, seed: int) -> Rounds:
+        """A few neighbours are found anew each round. With all rows there is one fixed loss."""
         if self.n_neighbors is not None:
             return NeighborhoodAverage(data, self.n_neighbors, self.mu, width, seed)
         loss = partial(mutual_information_loss, data=data, mu=self.mu, width=width)
@@ -100,7 +106,8 @@ def edge_coefficients(neighborhoods: Neighborhoods, data: Dataset, mu: float) ->
     w = data.sample_weight
     pull, push = pull_and_push(local_alpha(neighborhoods, w, data.strata, w), mu)
     c = np.where(similar, pull[source], -push[source]) * (edge_weight * w[target])
-    return np.asarray((w / (w[source] @ np.abs(c) or 1))[source] * c)
+    extent = w[source] @ np.abs(c) or 1
+    return np.asarray(w[source] / extent * c)
 
 
 class NeighborhoodAverage:
@@ -162,7 +169,8 @@ def edge_energy(
     terms = c * potential(edge_squares(Y, Y, source, target), width)
     springs = sparse.coo_array((terms, (source, target)), shape=(n, n))
     degrees = np.bincount(source, terms, n) + np.bincount(target, terms, n)
-    return float(terms.sum()), (springs @ Y + springs.T @ Y - degrees[:, None] * Y) * (2 / width)
+    gradient = springs @ Y + springs.T @ Y - degrees[:, None] * Y
+    return float(terms.sum()), gradient * (2 / width)
 
 
 def _edge_energy_by_column(
@@ -224,14 +232,14 @@ def mutual_information_loss(
     w = data.sample_weight
     pull, push = pull_and_push(global_alpha(classes, classes, w), mu)
     own = _class_shares(classes, classes, w)[classes + 1]
-    extent = float(w @ (pull * own + np.abs(push) * (1 - own)) * w.sum()) or 1
+    extent_of_row = (pull * own + np.abs(push) * (1 - own)) * w.sum()
+    extent = float(w @ extent_of_row) or 1
     pull = pull * w / extent
     push = push * w / extent
     total = 0.0
     gradient = np.zeros_like(Y)
-    for block, terms, dissimilar in global_potentials(Y, classes, Y, classes, w, width):
-        terms *= -pull[block, None]
-        terms += push[block, None] * dissimilar
+    for block, similar, dissimilar in global_potentials(Y, classes, Y, classes, w, width):
+        terms = push[block, None] * dissimilar - pull[block, None] * similar
         total += float(terms.sum())
         gradient[block] += terms @ Y - terms.sum(axis=1)[:, None] * Y[block]
         gradient += terms.T @ Y[block] - terms.sum(axis=0)[:, None] * Y

@@ -26,9 +26,9 @@ BLENDS = (
     Blend(0.0, 0.0, 1.0),
 )
 LOCAL_NEIGHBORS = 3  # few enough to stay within one mode of a class
-# The paper's solvers seldom beat the blend, so as its rivals they get this many widths, at the
+# The paper's solvers seldom beat the blend, so as its rivals they get this many n_components, at the
 # first ridge and this one.
-RIVAL_WIDTHS = 2
+RIVAL_COUNTS = 2
 RIVAL_REG = 1.0
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
 # IEM's tethers. The second all but keeps the start, which suits few rows of many features.
@@ -93,20 +93,23 @@ class SearchSpace:
             if solver == "blend":
                 found += [Candidate(features, solver, reg, self.n_components, b) for b in blends]
                 continue
-            widths = [self.n_components] if self.n_components else _widths(n_classes, solver)
+            counts = (
+                [self.n_components] if self.n_components else _component_counts(n_classes, solver)
+            )
             if solver != solvers[0]:
                 is_tried = features == all_features[0] and reg in (regs[0], RIVAL_REG)
-                widths = widths[:RIVAL_WIDTHS] if is_tried else []
-            found += [Candidate(features, solver, reg, d) for d in widths]
+                counts = counts[:RIVAL_COUNTS] if is_tried else []
+            found += [Candidate(features, solver, reg, d) for d in counts]
         return found
 
 
-def _widths(n_classes: int, solver: str) -> list[int]:
+def _component_counts(n_classes: int, solver: str) -> list[int]:
     """Return the n_components to try for a solver of the paper; never one, where ρ is ±1."""
     c = min(max(n_classes - 1, 2), MAX_PAPER_COMPONENTS // 2)
+    # Eq. 43 has c useful directions. Algorithm 1 goes on finding some beyond them.
     likeliest = [c, 2 * c] if solver == "ratio_trace" else [2 * c, c]
-    widths = [*likeliest, 3 * c, *(2**power for power in range(1, 8))]
-    return list(dict.fromkeys(min(d, MAX_PAPER_COMPONENTS) for d in widths))
+    counts = [*likeliest, 3 * c, *(2**power for power in range(1, 8))]
+    return list(dict.fromkeys(min(d, MAX_PAPER_COMPONENTS) for d in counts))
 
 
 def _features(
@@ -160,7 +163,7 @@ def iem_search_space(
     standardize: bool | None,
     validate_tether: bool,
 ) -> SearchSpace:
-    """Return what IEM searches. Its start is validated at full width, and narrowed afterwards."""
+    """Return what IEM searches. Its start is validated with all columns, and narrowed afterwards."""
     features = _features(data, feature_map, standardize, blend is None and init != "given")
     if init != "discriminant":
         return SearchSpace(

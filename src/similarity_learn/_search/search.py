@@ -40,9 +40,10 @@ def search(config: Config, data: Dataset) -> tuple[Candidate, Loss | None, Stage
     folds = make_folds(data, config.cv) if search_space.is_open else []
     stages: Stages = {}
 
-    def rank(
+    def best_first(
         stage: str, candidates: list[Candidate], family: Callable[[Candidate], Hashable] = _family
     ) -> list[Candidate]:
+        """Run one stage, and record its scores."""
         if len(candidates) < 2 or not folds:
             return candidates
         scores_of = partial(evaluate, config.feature_map)
@@ -53,16 +54,16 @@ def search(config: Config, data: Dataset) -> tuple[Candidate, Loss | None, Stage
     if search_space.has_several_gammas:
         coarse = _gamma_candidates(search_space, folds, data.n_strata)
         features = search_space.at_gamma_of(
-            rank("gamma", coarse, attrgetter("features"))[0].features
+            best_first("gamma", coarse, attrgetter("features"))[0].features
         )
 
     candidates = search_space.candidates(features, data.n_strata)
     if costly := [candidate for candidate in candidates if _is_costly(candidate)]:
-        # They are ranked at their full width first, where that is cheap.
-        best_wide = rank("shortlist", _at_full_width(costly))[:SHORTLIST]
+        # They are ranked with all their columns first, where that is cheap.
+        best_wide = best_first("shortlist", _unnarrowed(costly))[:SHORTLIST]
         shortlist = [c._replace(n_components=search_space.n_components) for c in best_wide]
         candidates = shortlist + [c for c in candidates if not _is_costly(c)]
-    best = rank("final", candidates)[0]
+    best = best_first("final", candidates)[0]
 
     losses = list(search_space.losses)
     if len(losses) > 1 and folds:
@@ -83,7 +84,7 @@ def _gamma_candidates(
     cheap = [candidate for candidate in candidates if not _is_costly(candidate)]
     if cheap and (search_space.n_components or 0) < n_classes:
         return cheap
-    return _at_full_width(candidates)
+    return _unnarrowed(candidates)
 
 
 def _is_costly(candidate: Candidate) -> bool:
@@ -91,7 +92,7 @@ def _is_costly(candidate: Candidate) -> bool:
     return bool(candidate.n_components and candidate.blend and candidate.blend.full_rank)
 
 
-def _at_full_width(candidates: list[Candidate]) -> list[Candidate]:
+def _unnarrowed(candidates: list[Candidate]) -> list[Candidate]:
     """Lift the blends' bound on n_components."""
     return [c._replace(n_components=None) if c.blend else c for c in candidates]
 
