@@ -38,6 +38,10 @@ MODELS = {
     "classifier": lambda: sl.GeneralizedCorrelationClassifier(3, np.diag([1, 2, 3, 0])).fit(
         FRAME, NAMES
     ),
+    "relevance": lambda: sl.KernelCSML(
+        kernel="auto", standardize="unit", relevance=2, refine=True, reg=0.1, blend={"offset": 1}
+    ).fit(X, y),
+    "vote": lambda: sl.GeneralizedCorrelationClassifier("auto").fit(np.r_[X, X + 1], np.r_[NAMES, NAMES]),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
     "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
 }

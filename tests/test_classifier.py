@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_array_equal
+from scipy.special import expit
+from sklearn.metrics import log_loss
 from sklearn import config_context
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -89,3 +91,40 @@ def test_queries_never_form_the_whole_matrix():
     model = Classifier().fit(gallery, labels)
     with config_context(working_memory=2):
         assert largest_allocation(lambda: model.predict(gallery)) < 4000**2
+
+
+def overlapping(n, seed):
+    rng = np.random.RandomState(seed)
+    labels = rng.randint(2, size=n)
+    return np.c_[rng.randn(n) + 1.5 * labels, rng.randn(n), np.full(n, 20)], labels
+
+
+def test_auto_votes_where_classes_overlap_and_gives_calibrated_probabilities():
+    model = Classifier("auto").fit(*overlapping(600, 0))
+    rows, labels = overlapping(2000, 1)
+    assert model.n_neighbors_ >= 16
+    assert model.score(rows, labels) > Classifier().fit(*overlapping(600, 0)).score(rows, labels) + 0.05
+    shares = model.predict_proba(rows)
+    assert_array_equal(shares.argmax(1), model.predict(rows))
+    assert_close(shares.sum(1), np.ones(2000))
+    assert log_loss(labels, shares) < log_loss(labels, expit(1.5 * (rows[:, 0] - 0.75))) + 0.05
+    assert model.kneighbors(rows)[1].shape == (2000, model.n_neighbors_)
+
+
+def test_auto_weighs_neighbours_by_how_much_nearer_they_are_than_the_next():
+    rows, labels = overlapping(200, 0)
+    model = Classifier("auto").fit(rows, labels)
+    distances, found = model.kneighbors(rows + 0.1, model.n_neighbors_ + 1)
+    expected = np.average(labels[found], axis=1, weights=distances[:, -1:] - distances)
+    assert_close(model.predict_proba(rows + 0.1)[:, 1], expected, 0.05)
+
+
+def test_auto_keeps_the_vote_small_on_fine_structure_and_for_small_classes():
+    angles = np.linspace(0, 3, 600)
+    stripes = Classifier("auto").fit(np.c_[np.cos(angles), np.sin(angles)], np.arange(600) // 5 % 2)
+    assert stripes.n_neighbors_ <= 8
+    assert Classifier("auto").fit(X, np.arange(len(X))).n_neighbors_ == 1
+    rows, labels = overlapping(1000, 0)
+    rare = [3, 3, 20] + 0.05 * np.random.RandomState(1).randn(8, 3)
+    model = Classifier("auto").fit(np.r_[rows, rare[:4]], np.r_[labels, [2] * 4])
+    assert (model.predict(rare[4:]) == 2).all()

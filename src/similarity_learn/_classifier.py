@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._learners.drafts import draft_of
 from ._sklearn import BaseEstimator, ClassifierMixin
-from ._typing import Labels, MatrixLike
+from ._typing import Auto, Labels, MatrixLike
 from ._utils.arrays import Array, Matrix, descending_eigh
 from ._utils.matches import most_similar, unit_gallery
 from ._utils.memory import require_memory
 from ._utils.rows import Rows
+from ._utils.votes import choose_vote, tally, vote_weights
 from ._validation import params as check
 from ._validation.inputs import check_rows, output_dtype
 from ._validation.labels import encode_labels
@@ -29,9 +30,11 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_neighbors : int, default=1
+    n_neighbors : int or "auto", default=1
         How many neighbours vote. Among classes with equal votes, the one with the most similar
-        neighbour wins.
+        neighbour wins. ``"auto"`` chooses up to 64 by leaving training rows out, and gives nearer
+        neighbours more weight. That is more accurate where classes overlap, and gives useful
+        probabilities. The default is the paper's rule.
     M : array-like of shape (n_features, n_features), default=None
         Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
         from the rows first.
@@ -39,6 +42,8 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+    n_neighbors_ : int
+        How many neighbours vote.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
@@ -52,11 +57,13 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     """
 
     classes_: Array
+    n_neighbors_: int
+    _miss_rate: float  # how often a row's own class gets no vote under "auto"
     _codes: Array  # of the gallery's rows, into classes_
     _factor: Array | None  # W with W Wᵀ = M
     _gallery: Matrix  # of unit rows
 
-    def __init__(self, n_neighbors: int = 1, M: ArrayLike | None = None) -> None:
+    def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
         self.n_neighbors = n_neighbors
         self.M = M
 
@@ -77,9 +84,14 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         with draft_of(self) as draft:
             rows = check_rows(X, draft, reset=True)
             draft.classes_, draft._codes = encode_labels(y, rows.shape[0])
-            _checked_count(self.n_neighbors, rows.shape[0])
+            k = check.integer("n_neighbors", self.n_neighbors, also=["auto"])
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
             draft._gallery = unit_gallery(draft._mapped(rows), output_dtype(rows))
+            if k is None:
+                draft.n_neighbors_, draft._miss_rate = choose_vote(draft._gallery, draft._codes)
+            else:
+                draft.n_neighbors_ = _checked_count(k, rows.shape[0])
+                draft._miss_rate = 0.0
         return self
 
     def _mapped(self, X: Matrix) -> Rows:
@@ -136,26 +148,33 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         queries = Rows(self._gallery) if X is None else self._queries(X)
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        k = _checked_count(k, len(self._codes) - (X is None))
+        asked = self._n_voters() if n_neighbors is None else n_neighbors
+        k = _checked_count(asked, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
         _, cosines, indices = zip(*most_similar(queries, self._gallery, k, X is None), strict=True)
         if not return_distance:
             return np.concatenate(indices)
         return np.sqrt(2 - 2 * np.concatenate(cosines)), np.concatenate(indices)
 
+    def _n_voters(self) -> object:
+        """Return ``n_neighbors``, or what ``fit`` chose for "auto"."""
+        return self.n_neighbors_ if check.is_auto(self.n_neighbors) else self.n_neighbors
+
     def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
-        k = _checked_count(self.n_neighbors, len(self._codes))
-        for block, _, indices in most_similar(queries, self._gallery, k):
-            voters = self._codes[indices]
-            rows = np.arange(len(indices))
-            votes = np.zeros((len(indices), len(self.classes_)))
-            np.add.at(votes, (rows[:, None], voters), 1)
+        """Yield blocks of queries, and each class's share of their votes (block, n_classes)."""
+        k = _checked_count(self._n_voters(), len(self._codes))
+        is_weighted = check.is_auto(self.n_neighbors)
+        n_found = min(k + is_weighted, len(self._codes))
+        for block, cosines, indices in most_similar(queries, self._gallery, n_found):
+            voters = self._codes[indices[:, :k]]
+            weights = vote_weights(cosines, k) if is_weighted else np.ones(voters.shape)
+            votes = tally(voters, weights, len(self.classes_))
             if k > 1:
                 leading = votes == votes.max(axis=1, keepdims=True)
                 nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)
+                rows = np.arange(len(votes))
                 votes[rows, voters[rows, nearest]] += TIE_BREAK * (leading.sum(axis=1) > 1)
-            yield block, votes
+            yield block, votes / votes.sum(axis=1, keepdims=True)
 
     def predict(self, X: MatrixLike) -> Array:
         """Return the class with the most votes.
@@ -174,6 +193,9 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return each class's share of the votes; the winner of a tie has a millionth more.
 
+        Under ``"auto"`` no probability is zero: all classes share the rate at which a left-out
+        training row's own class got no vote.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features)
@@ -187,7 +209,10 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
         shares = np.empty(shape)
         for block, votes in self._votes(queries):
-            shares[block] = votes / votes.sum(axis=1, keepdims=True)
+            shares[block] = votes
+        if check.is_auto(self.n_neighbors):
+            shares *= 1 - self._miss_rate
+            shares += self._miss_rate / shape[1]
         return shares
 
     def __sklearn_tags__(self) -> Tags:

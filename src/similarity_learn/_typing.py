@@ -22,11 +22,13 @@ ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 ForEachGraph: TypeAlias = T | tuple[T, T]  # one value, or (intrinsic, penalty)
 
 Solver: TypeAlias = Literal["auto", "blend", "orthogonal", "ratio_trace"]
+StandardizeLike: TypeAlias = bool | Literal["auto", "unit"]
 BlendLike: TypeAlias = Mapping[str, float | None] | Auto
 GraphKind: TypeAlias = Literal["global", "knn", "epsilon"]
 EdgeWeights: TypeAlias = Literal["binary", "gaussian"] | Callable[[Array], Array]
 KernelName: TypeAlias = Literal[
     "rbf",
+    "exponential",
     "laplacian",
     "chi2",
     "poly",
@@ -37,5 +39,5 @@ KernelName: TypeAlias = Literal[
     "additive_chi2",
     "precomputed",
 ]
-KernelLike: TypeAlias = KernelName | Callable[..., ArrayLike]
+KernelLike: TypeAlias = KernelName | Auto | Callable[..., ArrayLike]
 LandmarkCount: TypeAlias = int | Literal["auto", "all"]

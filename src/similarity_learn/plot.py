@@ -242,14 +242,16 @@ class SearchDisplay:
 
     def _curves(self) -> dict[str, dict[float, tuple[int, float]]]:
         setting = check.choice("setting", self.setting, ("reg", "gamma", "n_components"))
-        stage = "gamma" if setting == "gamma" else "final"
+        stages = ["gamma"] if setting == "gamma" else ["final", "shortlist"]
         curves: dict[str, dict[float, tuple[int, float]]] = defaultdict(dict)
         columns: Sequence[list[Any]] = [
             self.results[c] for c in ("stage", "params", "n_folds", "score")
         ]
         for name, params, n_folds, score in zip(*columns, strict=True):
-            if name == stage and not check.is_auto(value := params.get(setting, "auto")):
-                kind = params.get("solver", "start") + ", standardised" * params["standardize"]
+            if name in stages and not check.is_auto(value := params.get(setting, "auto")):
+                kind = params.get("solver", "start") + ", standardised" * bool(
+                    params["standardize"]
+                )
                 curves[kind].setdefault(value, (n_folds, score))  # the table is best first
         if not curves:
             raise ValueError(f"The search did not try {setting}. Fit with it at 'auto'.")

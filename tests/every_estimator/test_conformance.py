@@ -39,6 +39,7 @@ MODES = [
     IEMMetricLearner(n_neighbors=6, init="pca", gamma=0.1, n_landmarks=8),
     GeneralizedCorrelationClassifier(),
     GeneralizedCorrelationClassifier(n_neighbors=3),
+    GeneralizedCorrelationClassifier(n_neighbors="auto"),
 ]
 
 

@@ -26,7 +26,7 @@ def test_the_gradient_matches_finite_differences(neighbors, paired, d):
     data = make_dataset(X, sample_weight=rng.uniform(0.5, 2, len(y)), **given)
     rounds = EnergyParams(neighbors, 0.4, 1.7, 0.1).rounds(data, 1.7, 0)
     rounds(rng.randn(45, d))
-    tethered = TetheredMap(X, rng.randn(45, d), rng.rand(6, 1), 0.6, 0.1)
+    tethered = TetheredMap(X, rng.randn(45, d), 0.1, 0.6, rng.rand(6, 1))
     x = 0.1 * rng.randn(6 * d)
     with config_context(working_memory=0.01):
         loss = rounds(tethered.embed(x))[1]

@@ -1,56 +1,35 @@
 """The refinement loop, on losses that it has never heard of."""
 
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from support import assert_close, blobs
+from support import assert_close
 
-from similarity_learn._closed_form.problem import Solution
-from similarity_learn._features.linear import LinearMap
-from similarity_learn._features.space import FeatureParams, FixedParams
-from similarity_learn._refine.lbfgs import StopRule, refine
-from similarity_learn._validation.supervision import make_dataset
+from similarity_learn._refine.lbfgs import StopRule, TetheredMap, descend
 
-SPACE = LinearMap(FixedParams()).fit(make_dataset(*blobs()), FeatureParams())
-F = SPACE.coordinates()
-START = Solution(np.eye(6, 2), np.empty(0), None)
+F, START, TARGET = np.hsplit(np.random.RandomState(0).randn(45, 10), [6, 8])
 
 
 def squared_error(target):
     return lambda Y: (np.sum((Y - target) ** 2), 2 * (Y - target))
 
 
-@dataclass(frozen=True)
-class LeastSquares:
-    """Round k descends to the k-th target. Every round is judged by ``goal``."""
-
-    targets: list
-    goal: np.ndarray
-    tether: float = 0.0
-
-    def width_for(self, space, start):
-        return 2.0
-
-    def rounds(self, data, width, seed):
-        rounds = count()
-        return lambda Y: (
-            squared_error(self.goal),
-            squared_error(self.targets[min(next(rounds), len(self.targets) - 1)]),
-        )
-
-
 def test_least_squares_under_the_tether_is_ridge_regression():
-    target = np.random.RandomState(0).randn(45, 2)
-    ridge = 30 * F.var(axis=0).sum() / (2.0 * 45)
-    expected = np.linalg.solve(F.T @ F + ridge * np.eye(6), F.T @ target + ridge * START.W)
-    refined = refine(SPACE, START, LeastSquares([target], target, 30), StopRule(100, 1e-12))
-    assert_close(refined.W, expected)
-    assert refined.converged
+    tethered = TetheredMap(F, START, 30, unit=2.0, damping=np.linspace(0.5, 1, 6)[:, None])
+    loss = squared_error(TARGET)
+    descent = descend(tethered, np.ones((6, 2)), lambda Y: (loss, loss), StopRule(100, 1e-12))
+    expected = np.linalg.solve(F.T @ F + 30 / 2.0**2 * np.eye(6), F.T @ (TARGET - START))
+    assert_close(descent.departure, expected)
+    assert descent.converged
 
 
 def test_the_best_round_wins_over_later_ones():
-    targets = [factor * F[:, 2:4] for factor in (1, 2, 3, 4)]
-    refined = refine(SPACE, START, LeastSquares(targets, targets[1]), StopRule(40, 0))
-    assert len(refined.history) > 20
-    assert_close(refined.embedding, targets[1], 1e-2)
+    factors = count(1)
+
+    def rounds(Y):
+        """Each round descends to a farther target. All are judged by the second."""
+        return squared_error(2 * F[:, :2]), squared_error(next(factors) * F[:, :2])
+
+    descent = descend(TetheredMap(F, 0 * START, 0), np.zeros((6, 2)), rounds, StopRule(40, 0))
+    assert len(descent.history) > 20
+    assert_close(descent.departure, 2 * np.eye(6, 2), 1e-2)

@@ -9,11 +9,12 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut
 from support import assert_close, blobs, held_out_error, neighbor_error
 
-from similarity_learn import CSML
+from similarity_learn import CSML, IEMMetricLearner, KernelCSML
+from similarity_learn._closed_form import problem
 from similarity_learn._features.linear import LinearMap
 from similarity_learn._features.space import FeatureParams, FixedParams
 from similarity_learn._search.candidates import SearchSpace
-from similarity_learn._search.evaluate import evaluate
+from similarity_learn._search.evaluate import Evaluator
 from similarity_learn._search.folds import CVConfig, make_folds
 from similarity_learn._supervision.scorers import score_embedding
 from similarity_learn._validation.supervision import make_dataset
@@ -49,6 +50,8 @@ def test_defaults_hold_up_against_plain_cosine(load, share):
         {"graph": "knn", "n_neighbors": (5, 20), "weights": ("gaussian", "binary")},
         {"standardize": True},
         {"center": False},
+        {"standardize": "unit", "refine": True},
+        {"blend": {"discriminant": 1, "whitened": 0, "identity": 0, "n_neighbors": None, "flat": False, "offset": 2}},
     ],
     ids=str,
 )
@@ -68,18 +71,18 @@ def test_the_report_starts_with_the_winner_and_covers_every_solver():
     assert len({len(column) for column in table.values()}) == 1
     assert {p["solver"] for p in table["params"]} == {"blend", "orthogonal", "ratio_trace"}
     assert table["params"][0]["reg"] == model.chosen_params_["reg"]
-    finished = np.array(table["n_folds"]) == max(table["n_folds"])
-    assert table["score"][0] >= np.array(table["score"])[finished].max() - 1e-6
+    assert table["params"][0] == model.chosen_params_
+    for _, stage in pd.DataFrame(table).groupby("stage"):
+        assert stage.score.iloc[0] >= stage.score[stage.n_folds == stage.n_folds.max()].max() - 1e-6
 
 
 def test_the_best_blends_at_full_width_are_the_ones_validated_narrow():
-    table = pd.DataFrame(CSML(3).fit(*blobs(spread=0.6)).search_results_)
+    table = pd.DataFrame(CSML(3, center=False).fit(*blobs(spread=0.6)).search_results_)
     wide = table[table.stage == "shortlist"]
     assert wide.score.iloc[2] > wide.score.iloc[-3]
-    blends = [p for p in table.params[table.stage == "final"] if p["solver"] == "blend"]
-    narrowed = [p for p in blends if p["blend"]["whitened"] or p["blend"]["identity"]]
-    assert len(narrowed) == 3
-    assert all(params | {"n_components": 3} in narrowed for params in wide.params[:3])
+    finalists = list(table.params[table.stage == "final"])
+    assert len(finalists) < 15
+    assert all(params | {"n_components": 3} in finalists for params in wide.params[:3])
 
 
 @pytest.mark.parametrize("solver", ["auto", "ratio_trace", "orthogonal"])
@@ -101,16 +104,90 @@ def test_the_users_cv_makes_the_folds(cv, n_folds):
     assert max(model.search_results_["n_folds"]) == n_folds
 
 
-def test_shared_factorisations_score_as_separate_fits_do():
-    X, y = blobs()
-    fold, features = make_folds(make_dataset(X, y), CVConfig(100))[0], LinearMap(FixedParams())
-    search_space = SearchSpace(
-        [[FeatureParams(False)], [FeatureParams(True)]], ("blend", "orthogonal"), reg=0.3
-    )
-    scores = evaluate(features, fold, search_space.candidates(search_space.all_features, 3))
+@pytest.mark.parametrize("n_features", [6, 40])
+def test_shared_factorisations_score_as_separate_fits_do(n_features):
+    X, y = blobs(sizes=(25, 20, 30), width=n_features, spread=0.4)
+    fold = make_folds(make_dataset(X, y), CVConfig(100))[0]
+    search_space = SearchSpace((True,), ("blend", "orthogonal"), reg=0.3)
+    candidates = search_space.blend_grid(FeatureParams(True), 0.0)
+    candidates += search_space.paper_grid(FeatureParams(False), 3)
+    evaluator = Evaluator(LinearMap(FixedParams()))
+    scores = evaluator.evaluate(fold, candidates)
+    with_offset = evaluator.estimate(fold, search_space.blend_grid(FeatureParams(True), 1.5))
     train = fold.train.rows.positions
-    assert len(scores) > 60
-    for candidate, score in scores.items():
-        params = candidate.as_params()
-        embedded = CSML(**params).fit(X[train], y[train]).transform(fold.X_val.read())
-        assert score == pytest.approx(score_embedding(fold.scorer, embedded), abs=1e-7)
+    assert len(scores) > 40
+    for candidate, score in (scores | with_offset).items():
+        params = CSML()._as_params(candidate)
+        offset = params.get("blend", {}).pop("offset", 0)
+        model = CSML(**params).fit(X[train], y[train])
+        Z = model.transform(fold.X_val.read())
+        Z = np.c_[Z, np.full(len(Z), offset * np.sqrt(np.abs(model.eigenvalues_).sum()))]
+        assert score == pytest.approx(score_embedding(fold.scorer, Z), abs=1e-7)
+
+
+def test_the_untouched_features_are_a_finalist_and_win_where_learning_only_hurts():
+    table = pd.DataFrame(CSML().fit(*load_wine(return_X_y=True)).search_results_)
+    identity = {"discriminant": 0, "whitened": 0, "identity": 1, "offset": 0}
+    assert any(
+        params["standardize"] is False and identity.items() <= params.get("blend", {}).items()
+        for params in table.params[table.stage == "final"]
+    )
+    # Arcs of a circle, by turns of two classes, among features that are all but silent
+    angle = np.linspace(0, 2 * np.pi, 96, endpoint=False)
+    y = np.arange(96) // 4 % 2
+    X = np.c_[np.cos(angle), np.sin(angle), 1e-3 * np.random.RandomState(0).randn(96, 40)]
+    plain = neighbor_error(cosine_similarity(X[1::2], X[::2]), y[::2], y[1::2])
+    assert held_out_error(CSML(), X, y) <= plain + 0.05
+
+
+def test_of_equally_good_candidates_the_narrowest_wins():
+    X, y = blobs(width=12, spread=30)
+    model = CSML().fit(X, y)
+    assert model.search_results_["score"][0] > 1 - 1e-6
+    assert model.n_components_ == 2
+
+
+@pytest.mark.parametrize("params", [{"n_components": 3}, {}], ids=["asked", "cut by auto"])
+def test_the_winner_is_scored_at_the_width_that_is_returned(params, monkeypatch):
+    monkeypatch.setattr(problem, "MAX_AUTO_COMPONENTS", 3)
+    X, y = blobs(sizes=(40, 40), width=40, spread=0.3)
+    X = np.r_[X, -X]  # the discriminant is empty, so only a cut blend can win
+    y = np.r_[y, y]
+    split = [(np.arange(120), np.arange(120, 160))]
+    model = CSML(cv=split, solver="blend", refine=False, **params).fit(X, y)
+    twin = CSML(**model.chosen_params_).fit(X[:120], y[:120])
+    fold = make_folds(make_dataset(X, y), CVConfig(1000, splits=split))[0]
+    expected = score_embedding(fold.scorer, twin.transform(fold.X_val.read()))
+    assert twin.n_components_ <= 3
+    assert model.search_results_["score"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", [CSML, KernelCSML, IEMMetricLearner])
+def test_the_chosen_parameters_fit_fewer_rows(kind):
+    X, y = (part[:90] for part in load_digits(return_X_y=True))
+    model = kind(cv=2).fit(X, y)
+    assert clone(model).set_params(**model.chosen_params_).fit(X[:30], y[:30]).n_components_ < 30
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_weights_steer_the_choice(by_class):
+    """Classes 0 and 1 are easy, and classes 2 and 3 are one cloud."""
+    X, y = blobs(sizes=(20,) * 4, spread=9)
+    X[y == 3] += X[y == 2].mean(0) - X[y == 3].mean(0)
+
+    def score(weights):
+        if by_class:
+            return CSML(class_weight=dict(enumerate(weights)), cv=2).fit(X, y).search_results_["score"][0]
+        return CSML(cv=2).fit(X, y, np.array(weights)[y]).search_results_["score"][0]
+
+    assert score([20, 20, 1, 1]) > 0.95
+    assert score([1, 1, 20, 20]) < 0.75
+
+
+@pytest.mark.parametrize("share_similar", [0.5, 0.9])
+def test_judgements_by_coin_flip_validate_as_coin_flips(share_similar):
+    rng = np.random.RandomState(0)
+    X = np.repeat(rng.randn(400, 8), 2, 0) + 0.3 * rng.randn(800, 8)
+    pairs = np.arange(800).reshape(-1, 2)
+    model = CSML(cv=2).fit(X, pairs=pairs, pair_labels=rng.rand(400) < share_similar)
+    assert model.search_results_["score"][0] < 0.7

@@ -55,18 +55,31 @@ def test_round_trip(name, way, path):
     assert_same_outputs(outputs(copy), outputs(model), 1e-12)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_files_of_format_1_keep_opening(name):
-    folder = Path(__file__).parents[1] / "fixtures" / "format1"
-    with np.load(folder / f"{name}.npz") as expected:
-        assert_same_outputs(outputs(load(folder / f"{name}.simlearn")), expected, 1e-7)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("format*/*.simlearn")), ids=lambda f: f"{f.parent.name}-{f.stem}"
+)
+def test_files_of_every_format_keep_opening_and_can_be_saved_again(file, path):
+    save(load(file), path)
+    with np.load(file.with_suffix(".npz")) as expected:
+        for model in (load(file), load(path)):
+            assert_same_outputs(outputs(model), expected, 1e-7)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_file_of_format_1_is_written_back_byte_for_byte(name, path):
-    original = Path(__file__).parents[1] / "fixtures" / "format1" / f"{name}.simlearn"
+def test_a_file_of_the_current_format_is_written_back_byte_for_byte(name, path):
+    original = FIXTURES / f"format{schema.FORMAT}" / f"{name}.simlearn"
     save(load(original), path)
     assert path.read_bytes() == original.read_bytes()
+
+
+def test_format_1_gains_the_attributes_that_came_later():
+    assert load(FIXTURES / "format1" / "classifier.simlearn").n_neighbors_ == 3
+    model = load(FIXTURES / "format1" / "kernel.simlearn")
+    assert model.kernel_ == "poly"
+    assert model.partial_fit(X, y).chosen_params_["standardize"] is True
 
 
 def test_a_new_field_in_the_code_is_not_part_of_the_format(path, monkeypatch):
@@ -149,7 +162,7 @@ def test_a_thousand_damaged_copies_are_all_refused(path):
             load(path)
 
 
-def rewrite(path, change, version=1):
+def rewrite(path, change, version=schema.FORMAT):
     """Change the header as the documented layout allows, and make the checksum hold again."""
     whole = path.read_bytes()
     end = 20 + struct.unpack("<Q", whole[12:20])[0]
@@ -184,8 +197,8 @@ def test_a_file_with_a_valid_checksum_is_still_checked(change, message, path):
 
 def test_newer_and_foreign_files(path):
     save(CSML(), path)
-    rewrite(path, lambda header: None, version=2)
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    rewrite(path, lambda header: None, version=99)
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         load(path)
     path.write_bytes(pickle.dumps(CSML()))
     with pytest.raises(ValueError, match="not written by"):

@@ -28,6 +28,7 @@ class Blend(NamedTuple):
     identity: float = 0.0
     n_neighbors: int | None = None  # whiten along the edges to this many rows of the same class
     flat: bool = False
+    offset: float = 0.0  # from the origin, in units of the output's root mean square norm
 
     @property
     def weights(self) -> tuple[float, float, float, float]:
@@ -114,12 +115,14 @@ class BlendFactorization:
             M[np.diag_indices_from(M)] += whitened * terms.whitening**2 + identity
             W = np.linalg.cholesky(M)
             del M
-        return principal_axes(self.basis, W if self.axes is None else self.axes @ W)
+        W = W if self.axes is None else self.axes @ W
+        variances, rotation = principal_axes(self.basis, W)
+        return variances, W @ rotation
 
 
 def principal_axes(basis: Basis, W: Array) -> tuple[Array, Array]:
-    """Turn W (rank, d) so that its outputs are uncorrelated; return their variances too."""
+    """Return the variances (d,) of the outputs of W @ rotation, and that decorrelating rotation."""
     covariance = W * np.sqrt(basis.S_e / basis.weight)[:, None]
     covariance = covariance.T @ covariance
     variances, rotation = descending_eigh(covariance)
-    return np.maximum(variances, 0), W @ rotation
+    return np.maximum(variances, 0), rotation

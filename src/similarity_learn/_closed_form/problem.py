@@ -1,21 +1,24 @@
 """From a feature space and one choice of settings to the directions W."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from .._features.pca import Basis
 from .._features.space import FeatureParams, Space
 from .._graphs.edges import nearest_edges, require_edge_memory
 from .._graphs.graphs import GraphRule, require_edges, sparse_graph
 from .._utils.arrays import Array, descending_eigh
 from .blend import Blend, BlendFactorization
 from .eigensolvers import algorithm_1, ratio_trace
+from .offset import offset_of, with_faint_column
 from .scatter import ClassScatters, GraphScatters, Scatters, within_scatter
 
 LOCAL_ROWS = 20_000  # the blend's local scatter, whose time is quadratic, sees at most this many
 # n_components="auto" stops at this many columns, and at this many entries of the components.
+# Empty inputs cost memory but no time, so they may double the entries.
 MAX_AUTO_COMPONENTS = 1024
 MAX_AUTO_ENTRIES = 2**23
 # The whitened share that gives a blend full rank while the discriminant still leads.
@@ -31,25 +34,15 @@ class Candidate(NamedTuple):
     n_components: int | None = None  # None keeps as many as the solution has, within bounds
     blend: Blend | None = None  # None for the paper's solvers
 
-    def as_params(self) -> dict[str, object]:
-        """Return the settings as a learner's parameters."""
-        params: dict[str, object] = {
-            "solver": self.solver,
-            "reg": self.reg,
-            "n_components": self.n_components or "auto",
-        }
-        features = self.features._asdict()
-        params |= {name: value for name, value in features.items() if value is not None}
-        return params if self.blend is None else params | {"blend": self.blend._asdict()}
-
 
 @dataclass(frozen=True)
 class Solution:
     """A linear map of the coordinates in a space."""
 
     W: Array  # (rank, n_components)
+    offset: Array  # (n_components,), added to the output
     eigenvalues: Array  # (n_components,)
-    candidate: Candidate  # with nothing left open
+    candidate: Candidate  # as it was solved: a blend may have been widened
     anchor: Array | None = None  # what a refinement is tethered to, if not W itself
 
 
@@ -59,6 +52,7 @@ class Problem:
 
     space: Space
     on_fold: bool = False  # a fold has fewer rows, so its rank may cut n_components
+    _factorizations: dict[int | None, BlendFactorization] = field(default_factory=dict)
 
     @cached_property
     def scatters(self) -> Scatters:
@@ -106,23 +100,20 @@ class Problem:
 
     def factorize(self, n_neighbors: int | None) -> BlendFactorization:
         """Factorise for the blends that whiten along the intrinsic graph, or along a local one."""
-        S_w = None if n_neighbors is None else self._local_scatter(n_neighbors)
-        return BlendFactorization.of(self.space.basis, self.scatters, S_w)
+        if n_neighbors not in self._factorizations:
+            S_w = None if n_neighbors is None else self._local_scatter(n_neighbors)
+            factorization = BlendFactorization.of(self.space.basis, self.scatters, S_w)
+            self._factorizations[n_neighbors] = factorization
+        return self._factorizations[n_neighbors]
 
     def _local_scatter(self, n_neighbors: int) -> Array:
         """Return the scatter (rank, rank) along the edges to each row's nearest classmates."""
-        space = self.space
-        data = space.data.deduplicate()
-        F = space.centered
-        if not space.data.is_deduplicated:  # then F is a lazy view of the same source
-            F = replace(F, index=data.rows.index)
-        chosen = data.supervision.sample(LOCAL_ROWS, space.fixed.seed)
-        chosen = chosen[np.argsort(data.strata[chosen], kind="stable")]
-        data = data.take(chosen)
+        space = self.space.sample(LOCAL_ROWS)
+        data = space.data
         require_edge_memory(data.strata, n_neighbors, same=True)
         edges = nearest_edges(data.distances(space.feature_scale), data.strata, n_neighbors, True)
         graph = sparse_graph(edges, len(data), GraphRule())
-        S_w = within_scatter(F.take(chosen).cached(), space.axes, graph, data.sample_weight)
+        S_w = within_scatter(space.centered.cached(), space.axes, graph, data.sample_weight)
         return np.asarray(S_w * space.basis.weight / data.sample_weight.sum())
 
 
@@ -138,7 +129,9 @@ def solve(problem: Problem, candidate: Candidate) -> Solution:
         return _solve_blend(problem, candidate, candidate.blend)
     n_components = candidate.n_components or rank
     eigenvalues, W = problem.solve_paper(candidate.solver, candidate.reg, n_components)
-    return Solution(W, eigenvalues, candidate._replace(n_components=n_components))
+    return Solution(
+        W, np.zeros(n_components), eigenvalues, candidate._replace(n_components=n_components)
+    )
 
 
 def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Solution:
@@ -149,16 +142,32 @@ def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Soluti
     terms = factorization.terms(candidate.reg)
     # In one dimension every cosine is ±1, so a blend that may be widened gets two.
     needed = candidate.n_components or min(2 if may_widen else 1, basis.rank)
-    if not blend.full_rank and terms.n_separating < needed:
+    n_columns = blend_columns(blend, terms.n_separating, basis.rank)
+    if n_columns < needed:
         if not may_widen:
-            raise _too_narrow(needed, terms.n_separating)
+            raise _too_narrow(needed, n_columns)
         blend = blend._replace(whitened=WIDENING_SHARE)
     variances, W = factorization.solve(terms, blend)
-    d = candidate.n_components
-    if d is None:
-        bound = min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // len(basis.mean))
-        d = min(len(variances), max(bound, terms.n_separating, 2))
-    return Solution(W[:, :d], variances[:d], candidate._replace(n_components=d, blend=blend))
+    if len(variances) < blend_columns(blend, terms.n_separating, basis.rank):
+        W, variances = with_faint_column(basis, W, variances)
+    d = candidate.n_components or max(auto_limit(basis), terms.n_separating + bool(blend.offset), 2)
+    W = W[:, :d]
+    variances = variances[:d]
+    offset = offset_of(problem.space, W, variances, blend.offset)
+    return Solution(W, offset, variances, candidate._replace(blend=blend))
+
+
+def blend_columns(blend: Blend, n_separating: int, rank: int) -> int:
+    """Return how many columns a blend has. The discriminant alone gains one for an offset."""
+    if blend.full_rank:
+        return rank
+    return min(n_separating + bool(blend.offset and n_separating), rank)
+
+
+def auto_limit(basis: Basis) -> int:
+    """Return the most columns that "auto" keeps, unless the discriminant has more."""
+    n_inputs = len(basis.mean)
+    return min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // max(n_inputs - basis.n_empty, n_inputs // 2, 1))
 
 
 def _too_narrow(n_components: int, n_separating: int) -> ValueError:

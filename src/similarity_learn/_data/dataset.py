@@ -23,6 +23,7 @@ class Dataset:
     supervision: Supervision
     sample_weight: Array
     groups: Array | None = None
+    outliers: Array | None = None  # (n,) mask of rows that must not decide a scale
     precomputed: bool = False  # the rows are those of a square kernel matrix
     is_deduplicated: bool = False  # the result of ``deduplicate``, or part of one
     stream_moments: Moments | None = None  # of a whole stream, if these rows are its sample
@@ -53,6 +54,7 @@ class Dataset:
             supervision=self.supervision.take(which),
             sample_weight=self.sample_weight[which],
             groups=None if self.groups is None else self.groups[which],
+            outliers=None if self.outliers is None else self.outliers[which],
             stream_moments=None,
         )
 
@@ -63,6 +65,10 @@ class Dataset:
     def without_zero_weights(self) -> Dataset:
         """Drop the rows that count as absent."""
         return self if self.sample_weight.all() else self.take(np.flatnonzero(self.sample_weight))
+
+    def without_outliers(self) -> Dataset:
+        """Drop the rows that are marked as corrupt."""
+        return self if self.outliers is None else self.take(np.flatnonzero(~self.outliers))
 
     def moments(self, diagonal: bool = False) -> Moments:
         """Sum the moments of the rows as given, by stratum."""

@@ -14,6 +14,7 @@ from .._utils.arrays import (
     inner,
     is_sparse,
     origin_near,
+    reciprocal,
     scale_rows,
     subtract,
     union,
@@ -24,6 +25,8 @@ from .._utils.rows import Rows
 
 # Below this many multiplications, double precision costs too little to give up.
 SINGLE_PRECISION_WORK = 1e8
+# Single precision serves where the median eigenvalue is at least this share of the largest.
+SINGLE_PRECISION_RANGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,17 @@ def moments_of(rows: Rows, classes: Array, sample_weight: Array, diagonal: bool 
 
 
 def _working_dtype(rows: Rows) -> type:
-    """Return float32 for large, dense rows that are stored so, and float64 otherwise."""
+    """Return float32 for large, dense rows that are stored so and lose little by it."""
     as_stored = not rows.steps and not is_sparse(rows.source)
     large = len(rows) * rows.n_features**2 > SINGLE_PRECISION_WORK
-    return np.float32 if as_stored and large and rows.source.dtype == np.float32 else np.float64
+    if not (as_stored and large and rows.source.dtype == np.float32):
+        return np.float64
+    # A few strong factors that all features share would leave the rest below the rounding.
+    sample = rows.read(slice(None, None, 1 + len(rows) // 64))
+    sample = sample - sample.mean(axis=0)
+    sample *= reciprocal(sample.std(axis=0))
+    spectrum = np.linalg.eigvalsh(sample @ sample.T)[-min(sample.shape) :]
+    return np.float32 if np.median(spectrum) > SINGLE_PRECISION_RANGE * spectrum[-1] else np.float64
 
 
 def _origin(rows: Rows, dtype: type) -> Array:

@@ -6,14 +6,16 @@ linear CSML. So nothing after this module knows of kernels.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.moments import Moments, moments_of
-from .._utils.arrays import EPS, Array
+from .._supervision.base import close_gaps
+from .._utils.arrays import EPS, Array, indicator
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._utils.sampling import proportional_sample, shuffle
@@ -23,14 +25,24 @@ from .pca import (
     basis_from_gram,
     basis_from_moments,
     positive_eigenpairs,
+    ridge_basis,
     rounding_noise,
 )
-from .scaling import within_class_scale
+from .relevance import stretch_by_relevance
+from .scaling import Standardize, feature_scale
 from .space import FeatureParams, FixedParams, Space
 
 # Multiples of the inverse mean base value; the best varies over two decades between data sets.
-# The first is the choice where nothing can be validated.
+# The first is the choice where nothing can be validated. The exponential kernel cares less.
 GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
+EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
+RELEVANCE_ROUNDS = (0, 1, 2, 4)
+MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
+# Kernels are compared within the span of the discriminants at these ridges, where that is faster.
+SKETCH_REGS = (1.0, 0.1, 0.005)
+MIN_SKETCH_ROWS = 150
+# The kernels of a distance, for which stretching a feature says how much it matters
+OF_A_DISTANCE = ("rbf", "exponential", "laplacian")
 GAMMA_SAMPLE_ROWS = 500  # on which that mean is estimated
 # Whitening by fainter eigenvalues of the landmarks' kernel would only amplify rounding.
 LANDMARK_CUT = 1e-11
@@ -41,43 +53,100 @@ class KernelMap:
     """Kernel PCA over landmarks, which are drawn from the training rows unless they are given."""
 
     fixed: FixedParams
-    kernel: Kernel
+    kernels: tuple[Kernel, ...]  # to choose from
     gamma: float | None  # None is open
+    relevance: int | None  # None is open
     n_landmarks: int
     n_landmarks_param: int | str
     given: Rows | None = None
     fitted: FittedKernel | None = None  # of an earlier fit, which this one continues
+    # By the rows and their scaling: the factors after each round of relevance so far
+    _scales: dict[tuple[int, Standardize], tuple[Dataset, list[Array | None]]] = field(
+        default_factory=dict, compare=False
+    )
 
     @property
-    def may_standardize(self) -> bool:
+    def scalings(self) -> tuple[Standardize, ...]:
         """A given gamma refers to X as it is."""
         is_open = self.gamma is None and self.fitted is None
-        return is_open and self.kernel.name in ("rbf", "laplacian", "linear")
+        is_free = is_open and self.kernels[0].name in (*OF_A_DISTANCE, "linear")
+        return ("unit", False, True) if is_free else (False,)
+
+    @property
+    def has_open_kernel(self) -> bool:
+        """Whether the kernel or its gamma is yet to be chosen."""
+        return len(self.kernels) > 1 or (self.gamma is None and self.kernels[0].name in WITH_GAMMA)
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether anything of the kernel is yet to be found from the training rows."""
+        return self.has_open_kernel or bool(self.relevance) or self.given is None
 
     def continuing(self, fitted: FittedKernel) -> Self:
         """Return the map that keeps the kernel of an earlier fit."""
         landmarks = fitted.landmark_rows
         return replace(self, n_landmarks=len(landmarks), given=landmarks, fitted=fitted)
 
-    def candidates(self, data: Dataset, standardize: bool) -> list[FeatureParams]:
+    def first_choice(self, data: Dataset, standardize: Standardize) -> FeatureParams:
+        if (fitted := self.fitted) is not None:
+            return FeatureParams(fitted.standardize, fitted.relevance, fitted.kernel, fitted.gamma)
+        gamma = self._gammas(data, self.kernels[0], standardize)[0]
+        return FeatureParams(standardize, self.relevance or 0, self.kernels[0], gamma)
+
+    def scaled_variants(self, data: Dataset, first: FeatureParams) -> list[FeatureParams]:
+        is_open = self.relevance is None and self.gamma is None and self.fitted is None
+        suits = self.kernels[0].name in OF_A_DISTANCE
+        if is_open and suits and 1 < data.rows.n_features <= MAX_RELEVANCE_FEATURES:
+            return [first._replace(relevance=rounds) for rounds in RELEVANCE_ROUNDS]
+        return [first]
+
+    def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
         if self.fitted is not None:
-            return [FeatureParams(self.fitted.feature_scale is not None, self.fitted.gamma)]
-        if self.kernel.name not in WITH_GAMMA:
-            return [FeatureParams(standardize)]
+            return [best]
+        return [
+            best._replace(kernel=kernel, gamma=gamma)
+            for kernel in self.kernels
+            for gamma in self._gammas(data, kernel, best.standardize)
+        ]
+
+    def _gammas(
+        self, data: Dataset, kernel: Kernel, standardize: Standardize
+    ) -> list[float | None]:
+        """Return the values of gamma to try, the most likely first."""
+        if kernel.name not in WITH_GAMMA:
+            return [None]
         if self.gamma is not None:
-            return [FeatureParams(standardize, self.gamma)]
-        data = data.deduplicate()
+            return [self.gamma]
+        scale = self._scale(data.deduplicate(), FeatureParams(standardize))
+        data = data.deduplicate().without_outliers()
         sample = data.take(shuffle(len(data), self.fixed.seed)[:GAMMA_SAMPLE_ROWS])
-        base = self.kernel.base(sample.rows, _scale(data, standardize))(sample.rows.read())
+        base = kernel.base(sample.rows, scale)(sample.rows.read())
         shares = sample.sample_weight / sample.sample_weight.sum()
         spread = float(shares @ np.abs(base) @ shares) or 1.0
-        return [FeatureParams(standardize, factor / spread) for factor in GAMMA_FACTORS]
+        factors = EXPONENTIAL_GAMMA_FACTORS if kernel.name == "exponential" else GAMMA_FACTORS
+        return [factor / spread for factor in factors]
+
+    def _scale(self, distinct: Dataset, features: FeatureParams) -> Array | None:
+        """Return the factors for the features, or None to leave them as given."""
+        if self.fitted is not None:
+            return self.fitted.feature_scale
+        if not features.standardize and not features.relevance:
+            return None
+        clean = distinct.without_outliers()
+        key = (id(distinct), features.standardize)
+        if key not in self._scales:  # it holds on to the rows, so that their id is not reused
+            first = feature_scale(clean.moments(diagonal=True), features.standardize)
+            self._scales[key] = (distinct, [first])
+        scales = self._scales[key][1]
+        while len(scales) <= features.relevance:
+            latest = np.ones(clean.rows.n_features) if scales[-1] is None else scales[-1]
+            scales.append(stretch_by_relevance(clean, latest, self.fixed.seed))
+        return scales[features.relevance]
 
     def fit_kernel(self, data: Dataset, features: FeatureParams) -> FittedKernel:
-        """Pick the landmarks and scale the features."""
+        """Scale the features and pick the landmarks."""
         distinct = data.deduplicate()
-        scale = _scale(distinct, features.standardize)
-        return self._fitted_kernel(self._landmarks(distinct), scale, features.gamma)
+        return self._fitted_kernel(self._landmarks(distinct), distinct, features)
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         if self.fitted is None and self._is_exact(data.deduplicate()):
@@ -94,9 +163,9 @@ class KernelMap:
     def _fit_exact(self, data: Dataset, features: FeatureParams) -> Space:
         """Solve over the distinct rows. The model's landmarks are the rows as given."""
         distinct = data.deduplicate()
-        scale = _scale(distinct, features.standardize)
-        K = self.kernel.transform(distinct.rows, distinct.rows, scale, features.gamma)
-        kernel = self._fitted_kernel(data.without_zero_weights().rows, scale, features.gamma)
+        kernel = self._fitted_kernel(data.without_zero_weights().rows, distinct, features)
+        scale = kernel.feature_scale
+        K = kernel.kernel.transform(distinct.rows, distinct.rows, scale, features.gamma)
         return replace(self._exact_space(distinct, scale, K), kernel=kernel, exact_over=data)
 
     def _fit_landmarks(self, data: Dataset, kernel: FittedKernel) -> Space:
@@ -109,22 +178,26 @@ class KernelMap:
         values = kernel.transform(data.rows)
         gram = kernel.transform(landmarks)
         space = self._landmark_space(data, kernel.feature_scale, values, gram, moments)
-        return replace(space, kernel=kernel)
+        return replace(space, kernel=kernel, landmark_gram=gram)
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
         exact = self.n_landmarks >= len(train)  # given landmarks too would span all the rows
         landmarks = train.rows if exact else self._landmarks(train)
         row_sets = [train.rows, X_val] if exact else [train.rows, X_val, landmarks]
-        for standardize in dict.fromkeys(features.standardize for features in candidates):
-            scale = _scale(train, standardize)
-            base = self.kernel.base(landmarks, scale)
+        pays = len(train) > max(MIN_SKETCH_ROWS, 3 * len(SKETCH_REGS) * train.n_strata)
+        for shared, group in groupby(candidates, lambda features: features._replace(gamma=None)):
+            assert shared.kernel is not None
+            scale = self._scale(train, shared)
+            base = shared.kernel.base(landmarks, scale)
             bases = [rows.mapped(base, len(landmarks)).collect() for rows in row_sets]
-            for features in (f for f in candidates if f.standardize == standardize):
-                K = [Rows(self.kernel.values(values, features.gamma)) for values in bases]
+            for features in group:
+                K = [Rows(shared.kernel.values(values, features.gamma)) for values in bases]
                 with suppress(NoVarianceError):
-                    if exact:
+                    if exact and sketch and pays and shared.kernel.name in OF_A_DISTANCE:
+                        space = self._sketched_space(train, scale, K[0])
+                    elif exact:
                         space = self._exact_space(train, scale, K[0])
                         space = replace(space, exact_over=train)
                     else:
@@ -143,29 +216,38 @@ class KernelMap:
         return distinct.rows.take(proportional_sample(distinct.strata, priority, self.n_landmarks))
 
     def _fitted_kernel(
-        self, landmarks: Rows, feature_scale: Array | None, gamma: float | None
+        self, landmarks: Rows, distinct: Dataset, features: FeatureParams
     ) -> FittedKernel:
         """Copy the landmarks out of the caller's array."""
+        assert features.kernel is not None
         return FittedKernel(
-            self.kernel,
-            landmarks=None if self.kernel.name == "precomputed" else landmarks.raw().copy(),
+            features.kernel,
+            landmarks=None if distinct.precomputed else landmarks.raw().copy(),
             landmark_indices=landmarks.positions if self.given is None else None,
-            feature_scale=feature_scale,
-            gamma=gamma,
+            feature_scale=self._scale(distinct, features),
+            gamma=features.gamma,
+            standardize=features.standardize,
+            relevance=features.relevance,
             n_landmarks_param=self.n_landmarks_param,
         )
 
-    def _exact_space(self, data: Dataset, feature_scale: Array | None, K: Rows) -> Space:
+    def _exact_space(self, data: Dataset, scale: Array | None, K: Rows) -> Space:
         """Run kernel PCA on the rows' own kernel matrix (n, n)."""
         basis, coordinates = basis_from_gram(
             _symmetric(K.collect()), data.sample_weight, self.fixed.center, _resolution(data)
         )
-        return Space.from_coordinates(data, self.fixed, feature_scale, basis, coordinates)
+        return Space.from_coordinates(data, self.fixed, scale, basis, coordinates)
+
+    def _sketched_space(self, data: Dataset, scale: Array | None, K: Rows) -> Space:
+        """Run kernel PCA only where the discriminant lies."""
+        members = indicator(close_gaps(data.strata), np.ones(len(data)), data.n_strata)
+        basis, coordinates = ridge_basis(K.read(), members, data.sample_weight, SKETCH_REGS)
+        return Space.from_coordinates(data, self.fixed, scale, basis, coordinates)
 
     def _landmark_space(
         self,
         data: Dataset,
-        feature_scale: Array | None,
+        scale: Array | None,
         values: Rows,
         gram: Rows,
         moments: Moments | None = None,
@@ -179,12 +261,7 @@ class KernelMap:
         moments = moments or moments_of(values, data.strata, data.sample_weight)
         basis = basis_from_moments(moments, self.fixed.center, whitening)
         basis = replace(basis, indefinite=indefinite)
-        return Space.from_moments(data, self.fixed, feature_scale, basis, values, moments)
-
-
-def _scale(data: Dataset, standardize: bool) -> Array | None:
-    """Return the factors for the features, or None to leave them as given."""
-    return within_class_scale(data.moments(diagonal=True)) if standardize else None
+        return Space.from_moments(data, self.fixed, scale, basis, values, moments)
 
 
 def _resolution(data: Dataset) -> float:

@@ -16,6 +16,7 @@ from .._utils.arrays import (
     Matrix,
     dense,
     inner,
+    is_sparse,
     origin_near,
     scale_columns,
     squared_distances,
@@ -23,8 +24,9 @@ from .._utils.arrays import (
     unit_rows,
 )
 from .._utils.rows import Rows
+from .scaling import Standardize
 
-EXPONENTIAL = ("rbf", "laplacian", "chi2")
+EXPONENTIAL = ("rbf", "exponential", "laplacian", "chi2")
 # Each kernel's own parameters, with scikit-learn's defaults.
 PARAMETERS: dict[str, dict[str, float]] = {
     "poly": {"degree": 3, "coef0": 1},
@@ -33,6 +35,8 @@ PARAMETERS: dict[str, dict[str, float]] = {
 }
 WITH_GAMMA = (*EXPONENTIAL, *PARAMETERS)
 NAMES = (*WITH_GAMMA, "linear", "cosine", "additive_chi2", "precomputed")
+# Under these a row far from all others is simply like none of them, and does no harm.
+BOUNDED = (*EXPONENTIAL, "cosine", "sigmoid")
 MIN_EXPONENT = -150  # keeps products of kernel values clear of slow, subnormal numbers
 
 # From rows (n, n_features) to their values against the landmarks (n, n_landmarks)
@@ -44,7 +48,7 @@ class Kernel:
     """A kernel function, less its gamma."""
 
     name: str | Callable[..., ArrayLike]
-    params: Mapping[str, object] = field(default_factory=dict)
+    params: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     def base(self, landmarks: Rows, feature_scale: Array | None) -> Measure:
         """Return the function from rows to their base values: distances or inner products."""
@@ -60,6 +64,8 @@ class Kernel:
             return _from_callable(self.name, dense(landmarks), self.params)
         if self.name == "rbf":
             return _squared_distances_to(landmarks)
+        if self.name == "exponential":
+            return _distances_to(landmarks)
         if self.name == "laplacian":
             Y = dense(landmarks)
             return lambda X: np.asarray(manhattan_distances(dense(X), Y))
@@ -111,6 +117,8 @@ class FittedKernel:
     landmark_indices: Array | None  # their row numbers in the training data, where known
     feature_scale: Array | None
     gamma: float | None
+    standardize: Standardize  # with ``relevance``, how the scale was found
+    relevance: int
     n_landmarks_param: int | str  # as the user wrote it; a continued fit must not change it
 
     @property
@@ -127,7 +135,7 @@ class FittedKernel:
 
 def _squared_distances_to(landmarks: Matrix) -> Measure:
     """Measure ‖x - landmark‖², about a point among the landmarks so that no digits are lost."""
-    origin = origin_near(landmarks)
+    origin = _central_point(landmarks)
     Y = subtract(landmarks, origin)
     norms = row_norms(Y, squared=True)
 
@@ -136,6 +144,27 @@ def _squared_distances_to(landmarks: Matrix) -> Measure:
         return squared_distances(inner(X, Y), row_norms(X, squared=True), norms)
 
     return measure
+
+
+def _distances_to(landmarks: Matrix) -> Measure:
+    """Measure ‖x - landmark‖."""
+    squared_distances_to = _squared_distances_to(landmarks)
+    norms = row_norms(subtract(landmarks, _central_point(landmarks)), squared=True)
+
+    def measure(X: Matrix) -> Array:
+        squared = squared_distances_to(X)
+        # The root would turn the rounding between a row and its copy into a distance of 1e-8.
+        squared *= squared > 1e-13 * norms
+        return np.asarray(np.sqrt(squared, out=squared))
+
+    return measure
+
+
+def _central_point(X: Matrix) -> Array:
+    """Return a point amid the rows, which a few outliers do not draw away."""
+    if is_sparse(X):
+        return origin_near(X)
+    return np.asarray(np.median(X[:: 1 + len(X) // 9], axis=0))
 
 
 def _from_callable(

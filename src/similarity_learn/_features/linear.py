@@ -11,7 +11,7 @@ from .._utils.arrays import Array
 from .._utils.rows import Rows
 from .pca import NoVarianceError, basis_from_moments
 from .pca_wide import wide_basis
-from .scaling import within_class_scale
+from .scaling import Standardize, feature_scale
 from .space import FeatureParams, FixedParams, Space
 
 # Beyond this many rows and features alike, a full eigendecomposition takes minutes.
@@ -32,17 +32,24 @@ class LinearMap:
         return cls(fixed, approximate=large and data.stream_moments is None)
 
     @property
-    def may_standardize(self) -> bool:
-        return not self.approximate
+    def scalings(self) -> tuple[Standardize, ...]:
+        """On the approximate route every scaling costs a whole fit, so one fewer is tried."""
+        return ("unit", False) if self.approximate else ("unit", False, True)
 
-    def candidates(self, data: Dataset, standardize: bool) -> list[FeatureParams]:
-        return [FeatureParams(standardize)]
+    def first_choice(self, data: Dataset, standardize: Standardize) -> FeatureParams:
+        return FeatureParams(standardize)
+
+    def scaled_variants(self, data: Dataset, first: FeatureParams) -> list[FeatureParams]:
+        return [first]
+
+    def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
+        return [best]
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         return self._space(data, features, data.stream_moments)
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
         moments = None  # every scaling shares them
         for features in candidates:
@@ -60,7 +67,7 @@ class LinearMap:
         # Class sums do not depend on the order of the rows, and sorting them would be slow.
         data = present if fixed.has_default_graph(data) and not wide else data.deduplicate()
         moments = moments or data.moments(diagonal=wide)
-        scale = within_class_scale(moments) if features.standardize else None
+        scale = feature_scale(moments, features.standardize)
         if wide:
             basis, coordinates = wide_basis(
                 data, moments, scale, fixed.center, self.approximate, fixed.seed

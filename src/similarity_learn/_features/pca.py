@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data.moments import Moments
-from .._utils.arrays import EPS, Array, descending_eigh, project
+from .._data.moments import Moments, moments_of
+from .._utils.arrays import EPS, Array, Sparse, descending_eigh, project, reciprocal
 from .._utils.memory import blocks
 from .._utils.rows import Rows
 
@@ -30,6 +30,7 @@ class Basis:
     mean_eigenvalue: float  # of S_e, before any cap: the unit of ``reg``
     weight: float  # of all rows
     lift: Callable[[Array], Array] | None = None  # spares storing the axes of wide data
+    n_empty: int = 0  # inputs that never vary, as most columns of hashed words
     indefinite: bool = False  # a kernel's negative part was dropped
 
     @property
@@ -122,6 +123,46 @@ def basis_from_gram(
         axes -= np.outer(sample_weight / weight, axes.sum(axis=0))
     coordinates = vectors * (np.sqrt(S_e) / root[:, None])
     return replace(_basis(mean, axes, S_e, weight), indefinite=indefinite), coordinates
+
+
+def ridge_basis(
+    gram: Array, members: Sparse, sample_weight: Array, regs: tuple[float, ...]
+) -> tuple[Basis, Array]:
+    """Do as ``basis_from_gram``, but only within the span of a few kernel ridge regressions.
+
+    Their targets are the classes, ``members`` (n_classes, n). The span holds the discriminant at
+    each of the ridges, and costs a fraction of an eigendecomposition.
+    """
+    weight = float(sample_weight.sum())
+    mean = sample_weight @ gram / weight
+    centered = gram - mean
+    centered -= (mean - mean @ sample_weight / weight)[:, None]
+    mean_eigenvalue = float(sample_weight @ centered.diagonal()) / (len(gram) - 1)
+    if not mean_eigenvalue > rounding_noise(gram, EPS):
+        raise NoVarianceError
+    targets = members.T.toarray() - members @ sample_weight / weight
+    # Single precision is enough to find the span. What follows is exact within it.
+    relative = (centered / mean_eigenvalue).astype(np.float32)
+    solutions = []
+    for reg in regs:
+        np.fill_diagonal(relative, centered.diagonal() / mean_eigenvalue + reg / sample_weight)
+        solutions.append(np.linalg.solve(relative, targets[:, 1:].astype(np.float32)))
+    span = np.hstack(solutions).astype(np.float64)
+    span -= np.outer(sample_weight / weight, span.sum(axis=0))
+    span *= reciprocal(np.linalg.norm(span, axis=0))
+    basis, coordinates = basis_within(span, centered @ span, sample_weight)
+    return replace(basis, mean=mean, mean_eigenvalue=mean_eigenvalue), coordinates
+
+
+def basis_within(span: Array, images: Array, sample_weight: Array) -> tuple[Basis, Array]:
+    """Find the principal axes among combinations of the centred rows, ``span`` (n, k).
+
+    ``images`` is their Gram matrix times ``span``. The coordinates (n, rank) are returned too.
+    """
+    lengths, rotation, _ = positive_eigenpairs(span.T @ images, 0.0)
+    moments = moments_of(Rows(images), np.zeros(len(images), int), sample_weight)
+    basis = basis_from_moments(moments, center=False, premap=rotation / np.sqrt(lengths))
+    return replace(basis, axes=span @ basis.axes), images @ basis.axes
 
 
 def positive_eigenpairs(gram: Array, noise: float) -> tuple[Array, Array, bool]:

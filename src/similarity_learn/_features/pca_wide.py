@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.moments import Moments, moments_of
+from .._data.moments import Moments
 from .._utils.arrays import EPS, Array, Matrix, indicator, inner, origin_near, subtract
 from .._utils.memory import require_memory
 from .._utils.reporting import track
 from .._utils.rows import Rows
-from .pca import Basis, basis_from_gram, basis_from_moments, positive_eigenpairs
+from .pca import Basis, basis_from_gram, basis_within, positive_eigenpairs
 
 # The approximate basis has this many dimensions for each class, within the bounds: about as many
 # conjugate-gradient steps as a ridge solution needs to settle.
@@ -87,7 +87,8 @@ def wide_basis(
         directions = X.combine(coefficients)
         return directions if feature_scale is None else directions * feature_scale[:, None]
 
-    return replace(basis, mean=mean, lift=lift, indefinite=False), coordinates
+    n_empty = int(np.count_nonzero(marginals.variances() == 0))
+    return replace(basis, mean=mean, lift=lift, n_empty=n_empty, indefinite=False), coordinates
 
 
 def _krylov_basis(X: _CenteredRows, data: Dataset, seed: int) -> tuple[Basis, Array]:
@@ -119,12 +120,7 @@ def _krylov_basis(X: _CenteredRows, data: Dataset, seed: int) -> tuple[Basis, Ar
         images[:, new] = X.project(X.combine(root * block))
         block = root * images[:, new]
         filled = new.stop
-    coefficients = root * vectors[:, :filled]
-    images = images[:, :filled]
-    lengths, rotation, _ = positive_eigenpairs(coefficients.T @ images, 0.0)
-    moments = moments_of(Rows(images), np.zeros(n, int), data.sample_weight)
-    basis = basis_from_moments(moments, center=False, premap=rotation / np.sqrt(lengths))
-    return replace(basis, axes=coefficients @ basis.axes), images @ basis.axes
+    return basis_within(root * vectors[:, :filled], images[:, :filled], data.sample_weight)
 
 
 def _orthonormal_rest(block: Array, known: Array) -> Array:

@@ -1,21 +1,27 @@
 """Factors for the features, so that their units do not decide the result."""
 
+from typing import Literal, TypeAlias
+
 import numpy as np
 
 from .._data.moments import Moments
 from .._utils.arrays import EPS, Array
 
+Standardize: TypeAlias = bool | Literal["unit"]
+
 # A feature that is constant within classes would get an infinite factor without this share of
 # its total variance.
 TOTAL_VARIANCE_SHARE = 0.05
-# A feature that barely varies at all, such as a pixel at an image's rim, is mostly noise. This
-# share of the features' lower-quartile variance is added to each.
+# Among features in one unit, one that barely varies, such as a pixel at an image's rim, is mostly
+# noise. standardize=True adds this share of their lower-quartile variance to each.
 FLOOR_SHARE = 0.3
 FLOOR_QUANTILE = 0.25
 
 
-def within_class_scale(moments: Moments) -> Array:
+def feature_scale(moments: Moments, standardize: Standardize) -> Array | None:
     """Return factors (n_features,) that even out the features' spread within the classes."""
+    if not standardize:
+        return None
     total = moments.variances()
     explained = moments.class_weights @ (moments.class_means - moments.mean) ** 2
     if (rest := moments.unlabeled) is not None:
@@ -25,5 +31,6 @@ def within_class_scale(moments: Moments) -> Array:
     varies = total > (8 * EPS * moments.mean) ** 2
     if not varies.any():
         return np.ones(len(total))
-    floor = FLOOR_SHARE * np.quantile(spread[varies], FLOOR_QUANTILE)
-    return np.where(varies, 1 / np.sqrt(spread + floor), 0.0)
+    if standardize != "unit":
+        spread += FLOOR_SHARE * np.quantile(spread[varies], FLOOR_QUANTILE)
+    return np.where(varies, 1 / np.sqrt(np.where(varies, spread, 1)), 0.0)

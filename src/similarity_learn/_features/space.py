@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.moments import Moments
 from .._graphs.graphs import GLOBAL_BINARY, GraphRules
-from .._utils.arrays import Array, dense
+from .._utils.arrays import Array, dense, reciprocal
 from .._utils.rows import Rows
-from .kernel_functions import FittedKernel
+from .kernel_functions import FittedKernel, Kernel
 from .pca import Basis
+from .scaling import Standardize
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class FixedParams:
 
 
 class FeatureParams(NamedTuple):
-    """The searched parameters that decide the feature space."""
+    """The searched parameters that decide the feature space. The last three are a kernel's."""
 
-    standardize: bool = False
+    standardize: Standardize = False
+    relevance: int = 0
+    kernel: Kernel | None = None
     gamma: float | None = None
 
 
@@ -50,19 +53,32 @@ class FeatureMap(Protocol):
     """A way to make features: the rows as given, or a kernel's."""
 
     @property
-    def may_standardize(self) -> bool:
-        """Whether rescaling the features is a free choice of the search."""
+    def fixed(self) -> FixedParams:
+        """What all its spaces share."""
 
-    def candidates(self, data: Dataset, standardize: bool) -> list[FeatureParams]:
-        """Return the parameters to try, the most likely first."""
+    @property
+    def scalings(self) -> tuple[Standardize, ...]:
+        """The values of ``standardize`` among which the search is free to choose."""
+
+    def first_choice(self, data: Dataset, standardize: Standardize) -> FeatureParams:
+        """Return the most likely parameters under one scaling."""
+
+    def scaled_variants(self, data: Dataset, first: FeatureParams) -> list[FeatureParams]:
+        """Return ``first``, and any other factors for the features that start from its own."""
+
+    def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
+        """Return ``best`` under each kernel and gamma that is to be tried."""
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         """Fit the space of the final model."""
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
-        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it."""
+        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it.
+
+        With ``sketch``, a space need only hold the discriminant of the classes.
+        """
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,7 @@ class Space:
     axes: Array | None = None
     moments: Moments | None = None  # of the inputs of all rows
     kernel: FittedKernel | None = None
+    landmark_gram: Rows | None = None  # the landmarks' own kernel values, unless the fit is exact
     # In an exact kernel fit: the rows as the user gave them, all of which become landmarks
     exact_over: Dataset | None = None
 
@@ -118,6 +135,38 @@ class Space:
         if axes is None:
             return self.centered.collect(dtype)
         return self.centered.mapped(lambda F: F @ axes, axes.shape[1]).collect(dtype)
+
+    def embed(self, W: Array) -> Array:
+        """Return the rows of ``data`` under the directions W (rank, d), (n, d)."""
+        directions = W if self.axes is None else self.axes @ W
+        return self.centered.mapped(lambda F: F @ directions, W.shape[1]).collect()
+
+    def sample(self, size: int) -> Space:
+        """Return the same space around at most ``size`` of its distinct rows."""
+        data = self.data.deduplicate()
+        centered = self.centered
+        if not self.data.is_deduplicated:  # then it is a lazy view of the same source
+            centered = replace(centered, index=data.rows.index)
+        chosen = data.supervision.sample(size, self.fixed.seed)
+        chosen = chosen[np.argsort(data.strata[chosen], kind="stable")]
+        return replace(self, data=data.take(chosen), centered=centered.take(chosen))
+
+    def zero_point(self, W: Array, offset: Array) -> Array:
+        """Return the inputs that coordinates @ W + offset maps to zero: a model's ``mean_``."""
+        if not offset.any():
+            return self.mean
+        # The shortest step in the basis that adds the offset. Columns are evened out for accuracy.
+        lengths = np.linalg.norm(W, axis=0)
+        unit = W / lengths
+        step = unit @ np.linalg.solve(unit.T @ unit, offset / lengths)
+        if self.exact_over is not None:
+            return np.asarray(self.mean - (self.centered.read() @ step)[self.exact_over.inverse])
+        direction = self.basis.directions(step[:, None])[:, 0]
+        if self.landmark_gram is not None:
+            return np.asarray(self.mean - self.landmark_gram.collect() @ direction)
+        if self.feature_scale is not None:
+            direction = direction * reciprocal(self.feature_scale) ** 2
+        return np.asarray(self.mean - direction)
 
     @property
     def mean(self) -> Array:

@@ -14,17 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._closed_form.problem import Candidate, Problem, Solution
 from .._data.dataset import Dataset
-from .._features.kernel_functions import FittedKernel
+from .._data.outliers import find_outliers
+from .._features.kernel_functions import BOUNDED, FittedKernel
 from .._features.space import Space
-from .._refine.lbfgs import refine
+from .._refine.lbfgs import Loss
 from .._search.folds import CVConfig
 from .._search.search import Config, Stages, search
 from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from .._typing import Auto, ClassWeight, CVLike, Labels, MatrixLike
+from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
 from .._utils.arrays import Array, Matrix, dense, project
 from .._utils.matches import Matches
 from .._utils.memory import blocks, require_memory
-from .._utils.reporting import progress_bars, track
+from .._utils.reporting import progress_bars, track, warn
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import check_rows, is_dask, output_dtype
@@ -32,6 +33,7 @@ from .._validation.supervision import check_cv_config, make_dataset, require_lea
 from . import dask
 from .drafts import draft_of
 
+Report = tuple[dict[str, Any], dict[str, list[Any]]]  # chosen_params_ and search_results_
 # Compares embedded rows A and B: each with each, or row by row if the flag is set
 Measure = Callable[[Array, Array, bool], Array]
 
@@ -43,6 +45,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     """
 
     n_components: int | Auto
+    blend: BlendLike
     class_weight: ClassWeight
     unknown_label: Hashable
     unseen_classes: bool
@@ -130,8 +133,9 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         space = config.feature_map.fit(data, best.features)
         solution = config.solve(Problem(space), best)
         if loss is not None:
-            solution = refine(space, solution, loss, config.stop)
-        self._publish(data, space, solution, stages, continues)
+            solution = loss.refine(space, solution)
+        report = self._report(solution.candidate, loss, stages)
+        self._publish(data, space, solution, report, continues)
 
     @abstractmethod
     def _check_params(self, data: Dataset, continues: bool) -> Config:
@@ -139,7 +143,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @abstractmethod
     def _publish(
-        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+        self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         """Write the fitted attributes."""
 
@@ -179,7 +183,27 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 "A precomputed kernel must be a square matrix of the training rows against "
                 f"themselves; got shape {data.rows.source.shape}."
             )
-        return replace(data, precomputed=self._is_precomputed())
+        if self._is_precomputed():
+            return replace(data, precomputed=True)
+        return self._without_outliers(data)
+
+    def _without_outliers(self, data: Dataset) -> Dataset:
+        """Keep a few corrupt rows from deciding the fit, unless the user asked for the paper."""
+        if getattr(self, "solver", "auto") not in ("auto", "blend"):
+            return data
+        present = np.flatnonzero(data.sample_weight)
+        outliers = np.zeros(len(data), bool)
+        outliers[present] = find_outliers(data.without_zero_weights())
+        if not outliers.any():
+            return data
+        if getattr(self, "kernel", "linear") in ("auto", *BOUNDED):
+            return replace(data, outliers=outliers)
+        warn(
+            f"{outliers.sum()} of the rows, such as row {outliers.argmax()}, lie far beyond all "
+            "others, and are left out of the fit as outliers. If they hold sentinels such as "
+            "-9999, impute those; if they are real, compress the scale, as with a logarithm."
+        )
+        return replace(data, sample_weight=data.sample_weight * ~outliers)
 
     def _is_precomputed(self) -> bool:
         """Whether X holds kernel values instead of features."""
@@ -194,24 +218,41 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         config = CVConfig(max_train, unseen_classes=unseen_classes, euclidean=euclidean, seed=seed)
         return check_cv_config(config, self.cv, data)
 
-    def _as_params(self, candidate: Candidate) -> dict[str, object]:
+    def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:
         """Return the values of this learner's parameters that stand for a candidate."""
-        return {name: value for name, value in candidate.as_params().items() if hasattr(self, name)}
+        features = candidate.features
+        params: dict[str, Any] = {
+            "solver": candidate.solver,
+            "reg": candidate.reg,
+            "n_components": candidate.n_components or "auto",
+            "standardize": features.standardize,
+            "relevance": features.relevance,
+            "refine": False,
+        }
+        if features.gamma is not None:
+            params["gamma"] = features.gamma
+        if features.kernel is not None and check.is_auto(getattr(self, "kernel", None)):
+            params["kernel"] = features.kernel.name
+        if candidate.blend is not None:
+            params["blend"] = candidate.blend._asdict()
+            if not check.is_auto(self.blend) and "offset" not in self.blend:
+                del params["blend"]["offset"]
+        params |= {} if loss is None else loss.as_params()
+        return {name: value for name, value in params.items() if name in vars(self)}
 
-    def _search_table(self, stages: Stages, solved: Candidate) -> dict[str, list[Any]]:
-        """Return ``search_results_``. A loss is listed with the closed form that it refined."""
+    def _report(self, solved: Candidate, loss: Loss | None, stages: Stages) -> Report:
+        """Describe the search. The last stage comes first, so the first row is the winner."""
         table: dict[str, list[Any]] = {"stage": [], "params": [], "score": [], "n_folds": []}
-        for stage, results in stages.items():
-            for candidate, score, n_folds in results:
-                if isinstance(candidate, Candidate):
-                    params = self._as_params(candidate)
+        for stage, results in reversed(stages.items()):
+            for tried, score, n_folds in results:
+                if isinstance(tried, Candidate):
+                    table["params"].append(self._as_params(tried))
                 else:
-                    params = self._as_params(solved) | candidate.as_params()
+                    table["params"].append(self._as_params(solved, tried))
                 table["stage"].append(stage)
-                table["params"].append(params)
                 table["score"].append(score)
                 table["n_folds"].append(n_folds)
-        return table
+        return self._as_params(solved, loss), table
 
     # The fitted map
 

@@ -9,15 +9,14 @@ from sklearn.exceptions import NotFittedError
 
 from .._closed_form.problem import Solution
 from .._data.dataset import Dataset
+from .._data.outliers import leaves_a_line
 from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
 from .._features.linear import LinearMap
 from .._features.space import FeatureMap, FixedParams, Space
 from .._graphs.edges import require_edge_memory
 from .._search.candidates import SearchSpace, csml_search_space
-from .._search.search import Stages
 from .._typing import (
     Auto,
-    BlendLike,
     EdgeWeights,
     ForEachGraph,
     GraphKind,
@@ -25,6 +24,7 @@ from .._typing import (
     MatrixLike,
     RandomStateLike,
     Solver,
+    StandardizeLike,
 )
 from .._utils.arrays import Array, signs, unit_rows
 from .._utils.matches import Matches, best_cosines
@@ -35,7 +35,7 @@ from .._validation.inputs import is_dask
 from .._validation.labels import require_known_keys, require_same_kind
 from .._validation.supervision import require_learnable
 from . import dask
-from .base import BaseLearner
+from .base import BaseLearner, Report
 from .descriptors import CannotStream, if_streamable, solved_on_access
 from .drafts import draft_of
 
@@ -66,8 +66,8 @@ class ClosedFormLearner(BaseLearner):
 
     solver: Solver
     reg: float | Auto
-    blend: BlendLike
-    standardize: bool | Auto
+    standardize: StandardizeLike
+    refine: bool | Auto
     graph: ForEachGraph[GraphKind]
     n_neighbors: ForEachGraph[int | None]
     radius: ForEachGraph[float | None]
@@ -119,6 +119,10 @@ class ClosedFormLearner(BaseLearner):
         if blend is not None:
             if "blend" not in solvers:
                 raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")
+            if blend.offset and not fixed.center:
+                raise ValueError(
+                    "An offset moves the centre, and center=False has none. Unset one."
+                )
             solvers = ("blend",)
         if fixed.coef_reg:
             solvers = tuple(name for name in solvers if name != "blend")
@@ -134,26 +138,38 @@ class ClosedFormLearner(BaseLearner):
             reg=check.number("reg", self.reg, also=["auto"]),
             n_components=check.integer("n_components", self.n_components, also=["auto"]),
             blend=blend,
-            standardize=check.flag("standardize", self.standardize, also=["auto"]),
+            standardize=check.standardize(self.standardize),
+            refine=check.flag("refine", self.refine, also=["auto"]),
         )
 
     def _publish(
-        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+        self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         components = np.ascontiguousarray(space.basis.directions(solution.W).T)
         components *= signs(components)[:, None]
         self.components_ = space.over_model_inputs(components)
-        self.mean_ = space.mean
+        self.mean_ = space.zero_point(solution.W, solution.offset)
         self.n_components_ = len(components)
         self.eigenvalues_ = solution.eigenvalues
-        self.chosen_params_ = self._as_params(solution.candidate)
-        self.search_results_ = self._search_table(stages, solution.candidate)
+        self.chosen_params_, self.search_results_ = report
         spread = np.sqrt(space.basis.variance(solution.W) / len(components))
         self._zero_radius = float(ZERO_RADIUS * spread) if space.fixed.center else 0.0
         self._state = "solved"
         if not continues:
             self._summary = self._summary_of_fit(data, space)
-        if len(components) == 1 and (self.n_components == 1 or space.basis.rank > 1):
+        if len(components) == 1:
+            self._warn_of_one_dimension(space)
+
+    def _warn_of_one_dimension(self, space: Space) -> None:
+        """Warn, unless the rows really lie on a line and nothing more can be had."""
+        if space.basis.rank == 1 and self.n_components != 1 and leaves_a_line(space.data):
+            warn(
+                "The rows collapsed to one dimension, in which every correlation is ±1: an "
+                "outlier, or a column in far larger units, hides all else in its rounding. "
+                "Remove such rows, or use standardize='unit'.",
+                OneDimensionWarning,
+            )
+        elif self.n_components == 1 or space.basis.rank > 1:
             warn(
                 "The output has one dimension, in which every correlation is ±1. Use two or more, "
                 "unless you compare the output by Euclidean distance.",

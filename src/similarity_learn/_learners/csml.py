@@ -16,6 +16,7 @@ from .._typing import (
     GraphKind,
     RandomStateLike,
     Solver,
+    StandardizeLike,
 )
 from .closed_form import ClosedFormLearner
 
@@ -113,7 +114,8 @@ class CSML(ClosedFormLearner):
         solver: Solver = "auto",
         reg: float | Auto = "auto",
         blend: BlendLike = "auto",
-        standardize: bool | Auto = "auto",
+        standardize: StandardizeLike = "auto",
+        refine: bool | Auto = "auto",
         graph: ForEachGraph[GraphKind] = "global",
         n_neighbors: ForEachGraph[int | None] = None,
         radius: ForEachGraph[float | None] = None,
@@ -133,6 +135,7 @@ class CSML(ClosedFormLearner):
         self.reg = reg
         self.blend = blend
         self.standardize = standardize
+        self.refine = refine
         self.graph = graph
         self.n_neighbors = n_neighbors
         self.radius = radius

@@ -1,9 +1,8 @@
 """Information energy metric learning."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,12 +14,12 @@ from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
 from .._graphs.neighborhoods import NeighborCounts
 from .._refine import starts
-from .._refine.energy import EnergyParams, potential
+from .._refine.energy import EnergyParams, EnergySolution, potential
 from .._refine.forces import Gallery, gallery_of, information_forces, training_energies
-from .._refine.lbfgs import RefinedSolution, StopRule
+from .._refine.lbfgs import Descent, Loss, StopRule
 from .._search.candidates import TETHERS, SearchSpace, iem_search_space, settled_search_space
 from .._search.folds import MAX_KERNEL_FOLD_ROWS
-from .._search.search import Config, Stages
+from .._search.search import Config
 from .._supervision.base import UNKNOWN
 from .._typing import (
     Auto,
@@ -32,6 +31,7 @@ from .._typing import (
     LandmarkCount,
     MatrixLike,
     RandomStateLike,
+    StandardizeLike,
 )
 from .._utils.arrays import Array, Matrix, euclidean_squares, signs
 from .._utils.matches import Matches, nearest
@@ -42,7 +42,7 @@ from .._validation import params as check
 from .._validation.inputs import output_dtype
 from .._validation.labels import encode_labels
 from . import kernel_setup
-from .base import BaseLearner
+from .base import BaseLearner, Report
 
 AUTO_LANDMARKS = 2000  # fewer than KernelCSML's: every iteration multiplies by all of them
 NAMED_STARTS = {
@@ -127,6 +127,7 @@ class IEMMetricLearner(BaseLearner):
     (150, 2)
     """
 
+    kernel_: KernelLike
     gamma_: float | None
     scale_: Array | None
     landmarks_: Matrix | None
@@ -161,7 +162,7 @@ class IEMMetricLearner(BaseLearner):
         kernel_params: Mapping[str, object] | None = None,
         n_landmarks: LandmarkCount = "auto",
         landmarks: MatrixLike | None = None,
-        standardize: bool | Auto = "auto",
+        standardize: StandardizeLike = "auto",
         class_weight: ClassWeight = None,
         unknown_label: Hashable = None,
         unseen_classes: bool = False,
@@ -197,9 +198,6 @@ class IEMMetricLearner(BaseLearner):
         return check.flag("warm_start", self.warm_start) and self._state == "solved"
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
-        stop = StopRule(
-            check.integer("max_iter", self.max_iter, least=0), check.number("tol", self.tol)
-        )
         fixed = FixedParams(
             seed=check.seed(self.random_state), auto_blend=check.is_auto(self.blend)
         )
@@ -209,7 +207,7 @@ class IEMMetricLearner(BaseLearner):
         search_space = self._check_search_space(data, feature_map, energy)
         cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, euclidean=True)
         if not continues:
-            return Config(feature_map, search_space, cv, self._check_start(), stop)
+            return Config(feature_map, search_space, cv, self._check_start())
 
         assert self._kernel is not None
         is_resized = self.n_components not in ("auto", self.n_components_)
@@ -218,9 +216,7 @@ class IEMMetricLearner(BaseLearner):
         resume = partial(
             starts.warm_start, components=self.components_, first_components=self._start
         )
-        return Config(
-            feature_map, settled_search_space(data, feature_map, energy), cv, resume, stop
-        )
+        return Config(feature_map, settled_search_space(energy), cv, resume)
 
     def _check_energy(self, data: Dataset, continues: bool) -> EnergyParams:
         """Parse the loss's parameters. A warm start fills the open ones from the fitted model."""
@@ -232,7 +228,9 @@ class IEMMetricLearner(BaseLearner):
             tether = self._energy.tether if continues else TETHERS[0]
         if width is None and continues:
             width = self.width_
-        return EnergyParams(n_neighbors, mu, width, tether)
+        max_iter = check.integer("max_iter", self.max_iter, least=0)
+        stop = StopRule(max_iter, check.number("tol", self.tol))
+        return EnergyParams(n_neighbors, mu, width, tether, stop)
 
     def _check_init(self) -> str:
         """Return the name of the start, or "given" for an array."""
@@ -257,7 +255,13 @@ class IEMMetricLearner(BaseLearner):
         blend = check.blend(self.blend)
         if init != "discriminant" and (reg is not None or blend is not None):
             raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
-        search_space = iem_search_space(
+        if blend is not None and blend.offset:
+            raise ValueError(
+                "IEM compares by distance, which no offset changes. Leave it out of blend."
+            )
+        if init == "given" and feature_map.has_open_kernel:
+            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
+        return iem_search_space(
             data,
             feature_map,
             energy,
@@ -265,58 +269,55 @@ class IEMMetricLearner(BaseLearner):
             reg=reg,
             n_components=check.integer("n_components", self.n_components, also=["auto"]),
             blend=blend,
-            standardize=check.flag("standardize", self.standardize, also=["auto"]),
+            standardize=check.standardize(self.standardize),
             validate_tether=check.is_auto(self.tether) and self.max_iter > 0,
         )
-        if init == "given" and search_space.has_several_gammas:
-            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
-        return search_space
 
-    def _as_params(self, candidate: Candidate) -> dict[str, object]:
-        params = super()._as_params(candidate)
+    def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:
+        params = super()._as_params(candidate, loss)
+        params["n_components"] = self.n_components
         if self._check_init() != "discriminant":
             del params["reg"], params["blend"]
         return params
 
     def _publish(
-        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+        self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
-        assert isinstance(solution, RefinedSolution)
-        assert isinstance(solution.loss, EnergyParams)
+        assert isinstance(solution, EnergySolution)
         directions = space.basis.directions
         Y = solution.embedding
         if continues:  # what the new rows do not span stays as it was
             self.components_ = self.components_ + directions(solution.W - solution.start).T
+            self.chosen_params_ = self.chosen_params_ | solution.energy.as_params()
         else:
             flips = signs(directions(solution.W).T)
             Y = Y * flips
             self.components_ = space.over_model_inputs(directions(solution.W * flips).T)
             self._start = space.over_model_inputs(directions(solution.start * flips).T)
-            self.chosen_params_ = self._as_params(solution.candidate)
-            self.search_results_ = self._search_table(stages, solution.candidate)
+            self.chosen_params_, self.search_results_ = report
         vars(self).update(kernel_setup.kernel_attributes(space.kernel))
-        self.chosen_params_ = self.chosen_params_ | solution.loss.as_params()
         self.mean_ = space.mean
         self.n_components_ = len(self.components_)
-        self.width_ = solution.width
-        self.objective_history_ = -solution.history
-        self.n_iter_ = len(solution.history)
-        self._energy = replace(solution.loss, width=solution.width)
+        assert solution.energy.width is not None
+        self.width_ = solution.energy.width
+        self.objective_history_ = -solution.descent.history
+        self.n_iter_ = len(solution.descent.history)
+        self._energy = solution.energy
         self.alpha_, self.energies_ = training_energies(Y, data, self._energy, space.fixed.seed)
         self._gallery = gallery_of(Y, data)
         self._labels = data.supervision.labels
         self._state = "solved"
-        self._warn_if_unfinished(solution)
+        self._warn_if_unfinished(solution.descent)
 
-    def _warn_if_unfinished(self, solution: RefinedSolution) -> None:
+    def _warn_if_unfinished(self, descent: Descent) -> None:
         """Tell the user if the refinement could not start, or could not end."""
-        if solution.is_flat and self.width is not None:
+        if descent.is_flat and self.width is not None:
             warn(
                 f"At width={self.width:g} the potential has no slope between neighbours, so the "
                 "result is the start. Leave width unset, or bring it nearer to 0.3.",
                 ConvergenceWarning,
             )
-        elif not solution.converged:
+        elif not descent.converged:
             warn(
                 f"The energy was still rising at max_iter={self.max_iter}. Raise it, or tol.",
                 ConvergenceWarning,

@@ -10,7 +10,7 @@ from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
 from .._search.candidates import kernel_reg_factor
 from .._search.folds import MAX_KERNEL_FOLD_ROWS
-from .._search.search import Config, Stages, search
+from .._search.search import Config, Search
 from .._typing import (
     Auto,
     BlendLike,
@@ -24,11 +24,13 @@ from .._typing import (
     MatrixLike,
     RandomStateLike,
     Solver,
+    StandardizeLike,
 )
 from .._utils.arrays import Array, Matrix
 from .._validation import params as check
 from .._validation.supervision import require_learnable
 from . import kernel_setup
+from .base import Report
 from .closed_form import ClosedFormLearner
 
 AUTO_LANDMARKS = 3000  # whose eigendecomposition takes a few seconds
@@ -100,6 +102,7 @@ class KernelCSML(ClosedFormLearner):
     True
     """
 
+    kernel_: KernelLike
     gamma_: float | None
     scale_: Array | None
     landmarks_: Matrix | None
@@ -112,13 +115,15 @@ class KernelCSML(ClosedFormLearner):
         kernel: KernelLike = "rbf",
         gamma: float | Auto = "auto",
         kernel_params: Mapping[str, object] | None = None,
+        relevance: int | Auto = "auto",
         n_landmarks: LandmarkCount = "auto",
         landmarks: MatrixLike | None = None,
         solver: Solver = "auto",
         reg: float | Auto = "auto",
         coef_reg: float = 0.0,
         blend: BlendLike = "auto",
-        standardize: bool | Auto = "auto",
+        standardize: StandardizeLike = "auto",
+        refine: bool | Auto = "auto",
         graph: ForEachGraph[GraphKind] = "global",
         n_neighbors: ForEachGraph[int | None] = None,
         radius: ForEachGraph[float | None] = None,
@@ -137,6 +142,7 @@ class KernelCSML(ClosedFormLearner):
         self.kernel = kernel
         self.gamma = gamma
         self.kernel_params = kernel_params
+        self.relevance = relevance
         self.n_landmarks = n_landmarks
         self.landmarks = landmarks
         self.solver = solver
@@ -144,6 +150,7 @@ class KernelCSML(ClosedFormLearner):
         self.coef_reg = coef_reg
         self.blend = blend
         self.standardize = standardize
+        self.refine = refine
         self.graph = graph
         self.n_neighbors = n_neighbors
         self.radius = radius
@@ -160,25 +167,35 @@ class KernelCSML(ClosedFormLearner):
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
         fixed = self._check_fixed_params(data)
-        feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS)
+        relevance = self._check_relevance()
+        feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS, relevance)
         if continues and self._kernel is not None:
             feature_map = feature_map.continuing(self._kernel)
         search_space = self._check_search_space(data, feature_map, fixed)
+        if search_space.scalings == (False,):  # the features are to stay as they are
+            feature_map = replace(feature_map, relevance=relevance or 0)
         if search_space.reg is None:
             reg_factor = kernel_reg_factor(data, feature_map.n_landmarks)
             search_space = replace(search_space, reg_factor=reg_factor)
         cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed)
         return Config(feature_map, search_space, cv)
 
+    def _check_relevance(self) -> int | None:
+        """Parse ``relevance``; None stands for "auto"."""
+        rounds = check.integer("relevance", self.relevance, least=0, also=["auto"])
+        if rounds and self._is_precomputed():
+            raise ValueError("A precomputed kernel has no features to weigh. Unset relevance.")
+        return rounds
+
     def _check_fixed_params(self, data: Dataset) -> FixedParams:
         fixed = super()._check_fixed_params(data)
         return replace(fixed, coef_reg=check.number("coef_reg", self.coef_reg))
 
     def _publish(
-        self, data: Dataset, space: Space, solution: Solution, stages: Stages, continues: bool
+        self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         vars(self).update(kernel_setup.kernel_attributes(space.kernel))
-        super()._publish(data, space, solution, stages, continues)
+        super()._publish(data, space, solution, report, continues)
 
     def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
         """Fit the kernel on the first rows. They must be representative of what is not given."""
@@ -187,18 +204,17 @@ class KernelCSML(ClosedFormLearner):
             raise ValueError("n_landmarks='all' cannot start a stream. Give a number, or use fit.")
         data = first_rows(max(n_landmarks, SAMPLE_ROWS))
         config = self._check_params(data, continues=False)
-        features, *rivals = config.search_space.all_features
-        if rivals or features.standardize or self.landmarks is None:
-            _require_representative(data, n_landmarks)
-        if rivals:
-            features = search(config, data)[0].features
         assert isinstance(config.feature_map, KernelMap)
+        if config.search_space.scalings != (False,) or config.feature_map.needs_rows:
+            _require_representative(data, n_landmarks)
+        features = Search(config, data).choose_features()
         kernel = replace(config.feature_map.fit_kernel(data, features), landmark_indices=None)
         vars(self).update(kernel_setup.kernel_attributes(kernel))
 
     def _require_same_inputs(self) -> None:
         assert self._kernel is not None
-        kernel_setup.require_unchanged(self, self._kernel)
+        is_changed = self.relevance not in ("auto", self._kernel.relevance)
+        kernel_setup.require_unchanged(self, self._kernel, relevance=is_changed)
 
 
 def _require_representative(first_batch: Dataset, n_landmarks: int) -> None:

@@ -8,7 +8,7 @@ from .._data.dataset import Dataset
 from .._features.kernel import KernelMap
 from .._features.kernel_functions import NAMES, PARAMETERS, WITH_GAMMA, FittedKernel, Kernel
 from .._features.space import FixedParams
-from .._typing import Auto, KernelLike, LandmarkCount, MatrixLike
+from .._typing import Auto, KernelLike, LandmarkCount, MatrixLike, StandardizeLike
 from .._utils.arrays import same_rows
 from .._utils.memory import require_memory
 from .._utils.reporting import warn_unused
@@ -16,6 +16,8 @@ from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import check_rows
 
+# A sharp kernel and a smooth one. The first cares less about gamma, so the earlier stages use it.
+AUTO_KERNELS = (Kernel("exponential"), Kernel("rbf"))
 SQUARE_MATRICES = 9  # of the landmarks' size, held at the peak of a fit
 
 
@@ -27,12 +29,12 @@ class KernelParams(Protocol):
     kernel_params: Mapping[str, object] | None
     n_landmarks: LandmarkCount
     landmarks: MatrixLike | None
-    standardize: bool | Auto
+    standardize: StandardizeLike
 
 
-def check_kernel(learner: KernelParams) -> Kernel:
-    """Parse ``kernel`` and ``kernel_params``."""
-    name = check.choice_or_callable("kernel", learner.kernel, NAMES)
+def check_kernels(learner: KernelParams) -> tuple[Kernel, ...]:
+    """Parse ``kernel`` and ``kernel_params`` into the kernels to choose from."""
+    name = check.choice_or_callable("kernel", learner.kernel, ("auto", *NAMES))
     params = {} if learner.kernel_params is None else learner.kernel_params
     allowed = [] if callable(name) else list(PARAMETERS.get(name, {}))
     if not isinstance(params, Mapping) or not (callable(name) or set(params) <= set(allowed)):
@@ -43,11 +45,11 @@ def check_kernel(learner: KernelParams) -> Kernel:
     for key in allowed:
         if not isinstance(params.get(key, 0), Real):
             raise ValueError(f"kernel_params[{key!r}] must be a number; got {params[key]!r}.")
-    if name not in WITH_GAMMA and not check.is_auto(learner.gamma):
+    if name not in ("auto", *WITH_GAMMA) and not check.is_auto(learner.gamma):
         warn_unused("gamma", f"kernel={name!r} takes none")
-    if name == "precomputed" and check.flag("standardize", learner.standardize, also=["auto"]):
+    if name == "precomputed" and check.standardize(learner.standardize):
         raise ValueError("A precomputed kernel has no features to standardize. Unset that.")
-    return Kernel(name, dict(params))
+    return AUTO_KERNELS if name == "auto" else (Kernel(name, dict(params)),)
 
 
 def check_landmark_count(learner: KernelParams) -> int | None:
@@ -56,7 +58,11 @@ def check_landmark_count(learner: KernelParams) -> int | None:
 
 
 def check_kernel_map(
-    learner: KernelParams, data: Dataset, fixed: FixedParams, auto_landmarks: int
+    learner: KernelParams,
+    data: Dataset,
+    fixed: FixedParams,
+    auto_landmarks: int,
+    relevance: int | None = 0,
 ) -> KernelMap:
     """Parse all of the kernel's parameters. ``auto_landmarks`` is what "auto" stands for."""
     n_landmarks = check_landmark_count(learner)
@@ -68,9 +74,9 @@ def check_kernel_map(
     size = n_landmarks if given else min(n_landmarks, len(data))
     cure = "Use fewer landmarks, such as n_landmarks=4000."
     require_memory(SQUARE_MATRICES * size**2, f"A kernel over {size:,} rows", cure)
-    kernel = check_kernel(learner)
+    kernels = check_kernels(learner)
     gamma = check.number("gamma", learner.gamma, positive=True, also=["auto"])
-    return KernelMap(fixed, kernel, gamma, n_landmarks, learner.n_landmarks, given)
+    return KernelMap(fixed, kernels, gamma, relevance, n_landmarks, learner.n_landmarks, given)
 
 
 def _check_landmarks(learner: KernelParams, data: Dataset) -> Rows | None:
@@ -99,9 +105,9 @@ def require_unchanged(learner: KernelParams, fitted: FittedKernel, **has_changed
     """Refuse to continue a fit under parameters that contradict its kernel."""
     given = None if learner.landmarks is None else check_rows(learner.landmarks)
     has_changed |= {
-        "kernel": check_kernel(learner) != fitted.kernel,
+        "kernel": fitted.kernel not in check_kernels(learner),
         "gamma": fitted.gamma is not None and learner.gamma not in ("auto", fitted.gamma),
-        "standardize": learner.standardize not in ("auto", fitted.feature_scale is not None),
+        "standardize": learner.standardize not in ("auto", fitted.standardize),
         "n_landmarks": learner.n_landmarks not in ("auto", fitted.n_landmarks_param),
         "landmarks": given is not None and not same_rows(given, fitted.landmark_rows.source),
     }
@@ -117,6 +123,7 @@ def kernel_attributes(fitted: FittedKernel | None) -> dict[str, object]:
     assert fitted is not None
     return {
         "_kernel": fitted,
+        "kernel_": fitted.kernel.name,
         "gamma_": fitted.gamma,
         "scale_": fitted.feature_scale,
         "landmarks_": fitted.landmarks,

@@ -13,20 +13,22 @@ over its range Σ |c_ij|, in which the paper's factors 1 / N cancel.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from .._closed_form.problem import Solution
 from .._data.dataset import Dataset
 from .._features.space import Space
 from .._graphs.edges import edge_squares
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
+from .._supervision.losses import Objective
 from .._utils.arrays import FEW_COLUMNS, Array, Matrix, Sparse, squared_distances
 from .._utils.memory import blocks
-from .lbfgs import Objective, Rounds
+from .lbfgs import Descent, Rounds, StopRule, TetheredMap, descend, product
 
 # The default width is the start's variance times WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS).
 # Neighbours lie closer together in few dimensions, so the potential must be narrower there.
@@ -35,6 +37,8 @@ WIDTH_DIMENSIONS = 4
 # The edges of past rounds are thinned to this many, or to this many rounds' worth if that is more.
 REMEMBERED_EDGES = 2_000_000
 REMEMBERED_ROUNDS = 4
+SINGLE_PRECISION_ENTRIES = 2_000_000  # of the coordinates; beyond, their products take the time
+NO_STEPS = StopRule(max_iter=0, tol=0.0)
 MAX_EXPONENT = 200  # keeps the potentials of far rows clear of slow, subnormal numbers
 
 
@@ -45,13 +49,23 @@ def potential(squared: Array, width: float) -> Array:
 
 
 def class_alpha(own: Array, other_squares: Array, total: Array | float) -> Array:
-    """Eq. 7, from the neighbours of the row's class J_c, Σ J_p² over the others, and k_total + 1."""
+    """Eq. 7, from J_c for the row's own class, Σ J_p² over the others, and k_total + 1."""
     return np.asarray((1 - own / total) ** 2 + other_squares / total**2)
 
 
 def pull_and_push(alpha: Array, mu: float) -> tuple[Array, Array]:
     """Eq. 9: the coefficients, each (n,), of a row's similar and its dissimilar energy."""
     return (1 - mu) * alpha, mu * (1 - alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnergySolution(Solution):
+    """IEM's solution, with the record of how it was reached."""
+
+    start: Array  # the W that the refinement was given
+    energy: "EnergyParams"  # with its width
+    embedding: Array  # (n, d), of the training rows
+    descent: Descent
 
 
 @dataclass(frozen=True)
@@ -61,12 +75,37 @@ class EnergyParams:
     n_neighbors: NeighborCounts | None  # None makes every row a neighbour
     mu: float
     width: float | None  # None suits it to the start
-    tether: float
+    tether: float  # on ‖W - start‖² * (the features' variance) / (width * n)
+    stop: StopRule = NO_STEPS
 
-    def width_for(self, space: Space, start: Array) -> float:
-        """Return the user's width, or a share of the variance of the start (rank, d)."""
-        d = start.shape[1]
-        return self.width or space.basis.variance(start) * WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS)
+    def refine(self, space: Space, solution: Solution) -> EnergySolution:
+        """Move all of W (rank, d) to maximise the energy."""
+        basis = space.basis
+        anchor = solution.W if solution.anchor is None else solution.anchor
+        d = anchor.shape[1]
+        width = self.width or basis.variance(anchor) * WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS)
+        large = len(space.data) * basis.rank > SINGLE_PRECISION_ENTRIES
+        F = space.coordinates(np.float32 if large else np.float64)
+        tethered = TetheredMap(
+            F,
+            product(F, anchor),
+            self.tether,
+            unit=np.sqrt(width * len(F) * basis.weight / basis.S_e.sum()),
+            damping=(1 + basis.S_e[:, None] / basis.mean_eigenvalue) ** -0.5,
+        )
+        rounds = self.rounds(space.data, width, space.fixed.seed)
+        descent = descend(tethered, solution.W - anchor, rounds, self.stop)
+        W = anchor + descent.departure
+        return EnergySolution(
+            W=W,
+            offset=solution.offset,
+            eigenvalues=solution.eigenvalues,
+            candidate=solution.candidate,
+            start=solution.W,
+            energy=replace(self, width=width),
+            embedding=(F @ W.astype(F.dtype)).astype(np.float64),
+            descent=descent,
+        )
 
     def rounds(self, data: Dataset, width: float, seed: int) -> Rounds:
         """A few neighbours are found anew each round. With all rows there is one fixed loss."""

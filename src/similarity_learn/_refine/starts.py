@@ -53,7 +53,7 @@ def warm_start(
     """Resume a fitted model's components, still tethered to those that it first started at."""
     W = problem.space.directions_of(components)
     anchor = problem.space.directions_of(first_components)
-    return Solution(W, np.empty(0), candidate, anchor)
+    return Solution(W, np.zeros(W.shape[1]), np.empty(0), candidate, anchor)
 
 
 def _auto_components(space: Space) -> int:
@@ -69,4 +69,4 @@ def _start(space: Space, W: Array, candidate: Candidate, rescale: bool = True) -
     if not variance > 0:
         raise ValueError("init maps every row to one point. Give components that are not zero.")
     W = W / np.sqrt(variance) if rescale else W
-    return Solution(W, np.empty(0), candidate._replace(n_components=W.shape[1]))
+    return Solution(W, np.zeros(W.shape[1]), np.empty(0), candidate)

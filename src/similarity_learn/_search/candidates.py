@@ -6,9 +6,11 @@ from itertools import product
 from .._closed_form.blend import Blend
 from .._closed_form.problem import Candidate
 from .._data.dataset import Dataset
+from .._features.scaling import Standardize
 from .._features.space import FeatureMap, FeatureParams, FixedParams
 from .._refine.energy import EnergyParams
 from .._refine.lbfgs import Loss
+from .._refine.neighbor_loss import NeighborLoss
 from .folds import MAX_KERNEL_FOLD_ROWS, N_FOLDS
 
 # In every grid the first value is the choice where nothing can be validated.
@@ -25,9 +27,21 @@ BLENDS = (
     Blend(0.0, 1.0, 0.0),
     Blend(0.0, 0.0, 1.0),
 )
+# Enough of them to tell good features from bad
+COARSE_BLENDS = (
+    Blend(1.0, 1.0, 1.0),
+    Blend(1.0, 0.0, 0.0, flat=True),
+    Blend(1.0, 0.3, 0.0, flat=True),
+    Blend(1.0, 3.0, 0.0, flat=True),
+    Blend(1.0, 0.0, 1.0, flat=True),
+    Blend(0.0, 0.0, 1.0),
+)
+IDENTITY = Blend(0.0, 0.0, 1.0)
+# Faces want none. Classes at the centre, or along one ray, want the largest.
+OFFSETS = (0.0, 0.5, 1.5)
 LOCAL_NEIGHBORS = 3  # few enough to stay within one mode of a class
-# The paper's solvers seldom beat the blend, so as its rivals they get this many n_components, at the
-# first ridge and this one.
+# The paper's solvers seldom beat the blend, so as its rivals they get this many values of
+# n_components, at the first ridge and this one.
 RIVAL_COUNTS = 2
 RIVAL_REG = 1.0
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
@@ -42,65 +56,77 @@ KERNEL_CHOICE_BLEND = Blend(whitened=0.1)
 class SearchSpace:
     """What the user fixed. None leaves a setting open."""
 
-    features: list[list[FeatureParams]]  # a list for each scaling; they run through gamma in step
+    scalings: tuple[Standardize, ...]
     solvers: tuple[str, ...]
     reg: float | None = None
     n_components: int | None = None
     blend: Blend | None = None
     tries_local: bool = True  # whether to try whitening along a local graph
+    offsets: tuple[float, ...] = (0.0,)  # to try with a blend that is open
     reg_factor: float = 1.0  # from the reg that was validated to that of the final fit
-    losses: tuple[Loss, ...] = ()  # with which to refine the closed form
-
-    @property
-    def all_features(self) -> list[FeatureParams]:
-        """Every scaling at every gamma."""
-        return [features for scaling in self.features for features in scaling]
-
-    @property
-    def has_several_gammas(self) -> bool:
-        """Whether gamma is open."""
-        return len(self.features[0]) > 1
-
-    @property
-    def is_open(self) -> bool:
-        """Whether there is anything to validate."""
-        shape = self.blend if self.solvers == ("blend",) else self.n_components
-        several = len(self.all_features) > 1 or len(self.solvers) > 1 or len(self.losses) > 1
-        return several or self.reg is None or shape is None
+    losses: tuple[Loss | None, ...] = (None,)  # with which to refine the closed form
 
     @property
     def needs_rows(self) -> bool:
         """Whether a solve needs rows, and not only their moments."""
-        return self.is_open or (self.blend is not None and self.blend.n_neighbors is not None)
+        several = len(self.scalings) > 1 or len(self.solvers) > 1
+        if several or self.reg is None or self.losses != (None,):
+            return True
+        if self.solvers != ("blend",):
+            return self.n_components is None
+        return self.blend is None or self.blend.n_neighbors is not None or self.blend.offset > 0
 
-    def at_gamma_of(self, chosen: FeatureParams) -> list[FeatureParams]:
-        """Return every scaling at the same step of gamma."""
-        step = next(scaling.index(chosen) for scaling in self.features if chosen in scaling)
-        return [scaling[step] for scaling in self.features]
+    @property
+    def searches_blend(self) -> bool:
+        """Whether the blend is open."""
+        return self.solvers[0] == "blend" and self.blend is None
 
-    def candidates(
-        self, all_features: list[FeatureParams], n_classes: int, coarse: bool = False
+    def coarse_grid(
+        self, features: FeatureParams, n_classes: int, offsets: tuple[float, ...]
     ) -> list[Candidate]:
-        """Return the grid. A coarse one has fewer ridges, no local blends and no rivals."""
-        regs = (COARSE_REGS if coarse else REGS) if self.reg is None else (self.reg,)
-        blends = list(BLENDS) if self.blend is None else [self.blend]
-        if self.blend is None and self.tries_local and not coarse:
-            whitening = [blend for blend in BLENDS if blend.discriminant or blend.whitened]
+        """Return a few candidates of the first solver, by which to judge some features."""
+        regs = COARSE_REGS if self.reg is None else (self.reg,)
+        if self.solvers[0] != "blend":
+            return self._paper_grid(features, self.solvers[0], regs, n_classes)
+        blends = [blend._replace(offset=h) for h in offsets for blend in COARSE_BLENDS]
+        blends = blends if self.blend is None else [self.blend]
+        return [Candidate(features, "blend", reg, None, blend) for reg in regs for blend in blends]
+
+    def blend_grid(self, features: FeatureParams, offset: float) -> list[Candidate]:
+        """Return every blend at every ridge, with all their columns."""
+        if self.solvers[0] != "blend":
+            return []
+        blends = [blend._replace(offset=offset) for blend in BLENDS]
+        if self.tries_local:
+            whitening = [blend for blend in blends if blend.discriminant or blend.whitened]
             blends += [blend._replace(n_neighbors=LOCAL_NEIGHBORS) for blend in whitening]
-        solvers = self.solvers[:1] if coarse else self.solvers
+        blends = blends if self.blend is None else [self.blend]
+        regs = REGS if self.reg is None else (self.reg,)
+        return [Candidate(features, "blend", reg, None, blend) for reg in regs for blend in blends]
+
+    def paper_grid(self, features: FeatureParams, n_classes: int) -> list[Candidate]:
+        """Return the candidates of the paper's solvers. Those that are only rivals get few."""
+        regs = REGS if self.reg is None else (self.reg,)
         found = []
-        for solver, features, reg in product(solvers, all_features, regs):
-            if solver == "blend":
-                found += [Candidate(features, solver, reg, self.n_components, b) for b in blends]
-                continue
-            counts = (
-                [self.n_components] if self.n_components else _component_counts(n_classes, solver)
-            )
-            if solver != solvers[0]:
-                is_tried = features == all_features[0] and reg in (regs[0], RIVAL_REG)
-                counts = counts[:RIVAL_COUNTS] if is_tried else []
-            found += [Candidate(features, solver, reg, d) for d in counts]
+        for solver in self.solvers:
+            if solver != self.solvers[0]:
+                few = tuple(reg for reg in regs if reg in (regs[0], RIVAL_REG))
+                found += self._paper_grid(features, solver, few, n_classes, RIVAL_COUNTS)
+            elif solver != "blend":
+                found += self._paper_grid(features, solver, regs, n_classes)
         return found
+
+    def _paper_grid(
+        self,
+        features: FeatureParams,
+        solver: str,
+        regs: tuple[float, ...],
+        n_classes: int,
+        n_counts: int | None = None,
+    ) -> list[Candidate]:
+        """Return one solver of the paper at each ridge and each n_components."""
+        counts = [self.n_components] if self.n_components else _component_counts(n_classes, solver)
+        return [Candidate(features, solver, reg, d) for reg in regs for d in counts[:n_counts]]
 
 
 def _component_counts(n_classes: int, solver: str) -> list[int]:
@@ -112,13 +138,13 @@ def _component_counts(n_classes: int, solver: str) -> list[int]:
     return list(dict.fromkeys(min(d, MAX_PAPER_COMPONENTS) for d in counts))
 
 
-def _features(
-    data: Dataset, feature_map: FeatureMap, standardize: bool | None, may_try_both: bool
-) -> list[list[FeatureParams]]:
-    """Return the feature spaces to try. A ``standardize`` of None is open."""
-    is_open = standardize is None and may_try_both and feature_map.may_standardize
-    scalings = [False, True] if is_open else [bool(standardize)]
-    return [feature_map.candidates(data, scaling) for scaling in scalings]
+def _scalings(
+    feature_map: FeatureMap, standardize: Standardize | None, is_free: bool
+) -> tuple[Standardize, ...]:
+    """Return the values of ``standardize`` to try; None leaves it open."""
+    if standardize is not None:
+        return (standardize,)
+    return feature_map.scalings if is_free else (False,)
 
 
 def csml_search_space(
@@ -130,17 +156,29 @@ def csml_search_space(
     reg: float | None,
     n_components: int | None,
     blend: Blend | None,
-    standardize: bool | None,
+    standardize: Standardize | None,
+    refine: bool | None,
 ) -> SearchSpace:
     """Return what CSML and KernelCSML search."""
-    # The user's radius, width and neighbours refer to distances in the rows as given.
-    may_try_both = fixed.has_default_rules and "blend" in solvers and blend is None
+    searches_blend = "blend" in solvers and blend is None
     default_graph = fixed.has_default_graph(data)
     if "blend" in solvers and not default_graph:
         # Algorithm 1 costs a factorisation every few steps here: too much for a rival.
         solvers = tuple(solver for solver in solvers if solver != "orthogonal")
-    features = _features(data, feature_map, standardize, may_try_both)
-    return SearchSpace(features, solvers, reg, n_components, blend, tries_local=default_graph)
+    losses: tuple[Loss | None, ...] = (NeighborLoss(),) if refine else (None,)
+    if refine is None and searches_blend:
+        losses = (None, NeighborLoss())
+    return SearchSpace(
+        # The user's radius, width and neighbours refer to distances in the rows as given.
+        _scalings(feature_map, standardize, fixed.has_default_rules and searches_blend),
+        solvers,
+        reg,
+        n_components,
+        blend,
+        tries_local=default_graph,
+        offsets=OFFSETS if fixed.center else (0.0,),
+        losses=losses,
+    )
 
 
 def kernel_reg_factor(data: Dataset, n_landmarks: int) -> float:
@@ -160,14 +198,14 @@ def iem_search_space(
     reg: float | None,
     n_components: int | None,
     blend: Blend | None,
-    standardize: bool | None,
+    standardize: Standardize | None,
     validate_tether: bool,
 ) -> SearchSpace:
-    """Return what IEM searches. Its start is validated with all columns, and narrowed afterwards."""
-    features = _features(data, feature_map, standardize, blend is None and init != "given")
+    """Return what IEM searches. Its start is validated whole, and narrowed afterwards."""
+    scalings = _scalings(feature_map, standardize, blend is None and init != "given")
     if init != "discriminant":
         return SearchSpace(
-            features, ("blend",), KERNEL_CHOICE_REG, blend=KERNEL_CHOICE_BLEND, losses=(energy,)
+            scalings, ("blend",), KERNEL_CHOICE_REG, blend=KERNEL_CHOICE_BLEND, losses=(energy,)
         )
     has_classes = data.supervision.judges_all_pairs
     is_narrow = n_components is not None and n_components < data.n_strata
@@ -179,10 +217,9 @@ def iem_search_space(
     if blend is None and is_narrow and has_classes and data.n_strata > 2:
         # How compact the classes are predicts the result better than the narrowed start does.
         blend = Blend(flat=True)
-    return SearchSpace(features, ("blend",), reg, None, blend, has_classes, losses=losses)
+    return SearchSpace(scalings, ("blend",), reg, None, blend, has_classes, losses=losses)
 
 
-def settled_search_space(data: Dataset, feature_map: FeatureMap, loss: Loss) -> SearchSpace:
+def settled_search_space(loss: Loss) -> SearchSpace:
     """Return the one candidate of a warm start, which has its kernel and solves no closed form."""
-    features = [feature_map.candidates(data, standardize=False)]
-    return SearchSpace(features, ("blend",), reg=0.0, blend=Blend(), losses=(loss,))
+    return SearchSpace((False,), ("blend",), reg=0.0, blend=Blend(), losses=(loss,))

@@ -1,21 +1,89 @@
-"""The scores of candidates on one fold, with one factorisation for all that can share it."""
+"""The scores of candidates on the folds, with one factorisation for all that can share it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
 
-from .._closed_form.problem import Candidate, Problem
-from .._features.space import FeatureMap
+from .._closed_form.problem import Candidate, Problem, Solution, auto_limit, blend_columns, solve
+from .._features.space import FeatureMap, FeatureParams
 from .._supervision.scorers import Scorer, score_embedding
 from .._utils.arrays import Array
 from .folds import Fold
 
-SINGLE_PRECISION_ENTRIES = 200_000  # of the validation rows; beyond, scoring is most of the time
+SINGLE_PRECISION_ENTRIES = 100_000  # of the products; beyond, scoring is most of the time
+MAX_KEPT_ENTRIES = 4_000_000  # of the validation rows of a fold that later stages reuse
+# With more columns than this, the one that an offset takes over hardly matters.
+FEW_COLUMNS = 32
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Scores candidates, and remembers what a later stage would compute again."""
+
+    feature_map: FeatureMap
+    sketch: bool = False  # whether a space need only hold the discriminant
+    _scores: dict[tuple[Fold, Candidate], float] = field(default_factory=dict)
+    _problems: dict[tuple[Fold, FeatureParams], tuple[Problem, Array]] = field(default_factory=dict)
+
+    def problems(
+        self, fold: Fold, all_features: list[FeatureParams], keep: bool = True
+    ) -> Iterator[tuple[FeatureParams, Problem, Array]]:
+        """Yield each feature space of a fold, with the validation rows' coordinates in it."""
+        missing = []
+        for features in all_features:
+            if (fold, features) in self._problems:
+                yield features, *self._problems[fold, features]
+            else:
+                missing.append(features)
+        for features, space, F_val in self.feature_map.fit_fold(
+            fold.train, fold.X_val, missing, self.sketch
+        ):
+            problem = Problem(space, on_fold=True)
+            if keep and F_val.size <= MAX_KEPT_ENTRIES:
+                self._problems[fold, features] = (problem, F_val)
+            yield features, problem, F_val
+
+    def estimate(self, fold: Fold, candidates: list[Candidate]) -> dict[Candidate, float]:
+        """Score candidates with all their columns, and any offset in a column of its own."""
+        new = [candidate for candidate in candidates if (fold, candidate) not in self._scores]
+        by_features = _grouped(new, attrgetter("features"))
+        keep = len(_grouped(candidates, attrgetter("features"))) == 1
+        for features, problem, F_val in self.problems(fold, list(by_features), keep):
+            for (solver, _), group in _grouped(by_features[features], factorization_of).items():
+                score = _score_blends if solver == "blend" else _score_paper
+                for candidate, value in score(problem, F_val, fold.scorer, group):
+                    self._scores[fold, candidate] = value
+        return {candidate: self._scores.get((fold, candidate), 0.0) for candidate in candidates}
+
+    def evaluate(self, fold: Fold, candidates: list[Candidate]) -> dict[Candidate, float]:
+        """Score candidates as ``fit`` would return them, if they can be solved."""
+        scores = {}
+        by_features = _grouped(candidates, attrgetter("features"))
+        for features, problem, F_val in self.problems(fold, list(by_features)):
+            whole = []
+            for candidate in by_features[features]:
+                if not _needs_own_solve(problem, candidate):
+                    whole.append(candidate)
+                elif _has_enough_columns(problem, candidate):
+                    scores[candidate] = score_solution(fold, F_val, solve(problem, candidate))
+            # While it is scored, the space is at hand even if it is too large to keep.
+            was_kept = (fold, features) in self._problems
+            self._problems[fold, features] = (problem, F_val)
+            scores |= self.estimate(fold, whole)
+            if not was_kept:
+                del self._problems[fold, features]
+        return scores
+
+
+def score_solution(fold: Fold, F_val: Array, solution: Solution) -> float:
+    """Score a solution on the coordinates F_val (n_val, rank) of a fold's validation rows."""
+    return score_embedding(fold.scorer, F_val @ solution.W + solution.offset)
 
 
 def factorization_of(candidate: Candidate) -> tuple[str, int | None]:
@@ -23,18 +91,25 @@ def factorization_of(candidate: Candidate) -> tuple[str, int | None]:
     return candidate.solver, candidate.blend.n_neighbors if candidate.blend else None
 
 
-def evaluate(
-    feature_map: FeatureMap, fold: Fold, candidates: list[Candidate]
-) -> dict[Candidate, float]:
-    """Score the candidates. One that cannot be solved on this fold is left out."""
-    scores: dict[Candidate, float] = {}
-    by_features = _grouped(candidates, attrgetter("features"))
-    for features, space, F_val in feature_map.fit_fold(fold.train, fold.X_val, list(by_features)):
-        problem = Problem(space, on_fold=True)
-        for (solver, _), group in _grouped(by_features[features], factorization_of).items():
-            score = _score_blends if solver == "blend" else _score_paper
-            scores.update(score(problem, F_val, fold.scorer, group))
-    return scores
+def _needs_own_solve(problem: Problem, candidate: Candidate) -> bool:
+    """Whether a blend loses columns that matter: to n_components, to "auto", or to its offset."""
+    blend = candidate.blend
+    basis = problem.space.basis
+    if blend is None:
+        return False
+    is_cut = blend.full_rank and basis.rank > auto_limit(basis)
+    return bool(candidate.n_components or is_cut or (blend.offset and basis.rank <= FEW_COLUMNS))
+
+
+def _has_enough_columns(problem: Problem, candidate: Candidate) -> bool:
+    """Whether a blend has the columns that were asked for, or two if none were."""
+    assert candidate.blend is not None
+    if candidate.blend.full_rank:
+        return True
+    rank = problem.space.basis.rank
+    terms = problem.factorize(candidate.blend.n_neighbors).terms(candidate.reg)
+    n_columns = blend_columns(candidate.blend, terms.n_separating, rank)
+    return n_columns >= min(candidate.n_components or 2, rank)
 
 
 def _grouped(
@@ -51,11 +126,14 @@ def _score_paper(
     problem: Problem, F_val: Array, scorer: Scorer, candidates: list[Candidate]
 ) -> Iterator[tuple[Candidate, float]]:
     """Score one solver of the paper on the coordinates F_val (n_val, rank)."""
+    rank = problem.space.basis.rank
+    if problem.space.fixed.auto_components and rank < len(problem.space.basis.mean):
+        # The rows limit the rank. More columns than that were not validated, nor fit fewer rows.
+        candidates = [c for c in candidates if (c.n_components or 0) <= max(rank, 2)]
     for reg, group in _grouped(candidates, attrgetter("reg")).items():
         # A longer solution starts with the shorter ones.
         longest = max(candidate.n_components or 0 for candidate in group)
-        W = problem.solve_paper(group[0].solver, reg, min(longest, problem.space.basis.rank))[1]
-        Z = F_val @ W
+        Z = F_val @ problem.solve_paper(group[0].solver, reg, min(longest, rank))[1]
         for candidate in group:
             yield candidate, score_embedding(scorer, Z[:, : candidate.n_components])
 
@@ -63,38 +141,36 @@ def _score_paper(
 def _score_blends(
     problem: Problem, F_val: Array, scorer: Scorer, candidates: list[Candidate]
 ) -> Iterator[tuple[Candidate, float]]:
-    """Score blends of one factorisation and one n_components on the coordinates F_val."""
+    """Score blends of one factorisation, from the products of the metrics that they mix."""
     basis = problem.space.basis
     factorization = problem.factorize(factorization_of(candidates[0])[1])
-    n_components = candidates[0].n_components
-    needed = min(n_components or 2, basis.rank)
-    if n_components is None:
-        turned = F_val if factorization.axes is None else F_val @ factorization.axes
-        dtype = np.float32 if F_val.size > SINGLE_PRECISION_ENTRIES else np.float64
-        unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
-        turned = (turned / unit).astype(dtype)
-        identity = scorer.products(turned)
+    turned = F_val if factorization.axes is None else F_val @ factorization.axes
+    dtype = np.float32 if len(F_val) * scorer.n_cases > SINGLE_PRECISION_ENTRIES else np.float64
+    unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
+    gain = unit * np.sqrt(basis.weight)
+    turned = (turned / unit).astype(dtype)
+    identity = scorer.products(turned)
+    constant = scorer.products(np.ones((len(turned), 1), dtype))
     for reg, group in _grouped(candidates, attrgetter("reg")).items():
         terms = factorization.terms(reg)
         blends = {
-            candidate: candidate.blend
+            candidate: blend
             for candidate in group
-            if candidate.blend and (candidate.blend.full_rank or terms.n_separating >= needed)
+            if (blend := candidate.blend)
+            and blend_columns(blend, terms.n_separating, basis.rank) >= min(2, basis.rank)
         }
-        if n_components is not None:  # each narrowed blend has axes of its own
-            for candidate, blend in blends.items():
-                W = factorization.solve(terms, blend)[1][:, :n_components]
-                yield candidate, score_embedding(scorer, F_val @ W)
-        elif blends:
-            gain = unit * np.sqrt(basis.weight)
-            separated = turned @ (gain * terms.V).astype(dtype)
-            metrics = [  # in the order of ``Blend.weights``
-                scorer.products(separated),
-                scorer.products(separated * np.sqrt(terms.shares).astype(dtype)),
-                scorer.products(turned * (gain * terms.whitening).astype(dtype)),
-                identity,
-            ]
-            mixtures = np.array([blend.weights for blend in blends.values()]) @ terms.units
-            mixtures *= np.array([1 / basis.weight] * 3 + [unit**2])
-            scores = scorer.score(metrics, mixtures.astype(dtype))
-            yield from zip(blends, scores.tolist(), strict=True)
+        if not blends:
+            continue
+        separated = turned @ (gain * terms.V).astype(dtype)
+        metrics = [  # in the order of ``Blend.weights``, and then the offset
+            scorer.products(separated),
+            scorer.products(separated * np.sqrt(terms.shares).astype(dtype)),
+            scorer.products(turned * (gain * terms.whitening).astype(dtype)),
+            identity,
+            constant,
+        ]
+        weights = np.array([blend.weights for blend in blends.values()])
+        mixtures = weights @ terms.units * np.array([1 / basis.weight] * 3 + [unit**2])
+        offsets = np.array([blend.offset for blend in blends.values()])
+        mixtures = np.column_stack([mixtures, offsets**2 * weights.sum(axis=1)])
+        yield from zip(blends, scorer.score(metrics, mixtures.astype(dtype)).tolist(), strict=True)

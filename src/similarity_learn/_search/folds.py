@@ -37,7 +37,7 @@ class CVConfig:
     seed: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
     """Rows to fit on, and the rows that the scorer looks at. Those may include a gallery."""
 
@@ -84,11 +84,23 @@ def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]
             if data.sample_weight[train].any() and data.sample_weight[held_out].any():
                 yield data.take(train).deduplicate(), data.take(held_out).deduplicate()
         return
-    data = data.deduplicate().sample(cv.max_train * n_folds // (n_folds - 1), cv.seed)
+    whole = data.deduplicate()
+    data = whole.sample(cv.max_train * n_folds // (n_folds - 1), cv.seed)
+    as_scored = replace(data, sample_weight=_weights_in_whole(data, whole))
     for repeat in range(1 if cv.n_folds else MAX_REPEATS):
         assigned = assign_folds(data, n_folds, cv.unseen_classes, (cv.seed + repeat) % 2**32)
         for train, held_out in splits_of(assigned, n_folds):
-            yield data.take(train), data.take(held_out)
+            yield data.take(train), as_scored.take(held_out)
+
+
+def _weights_in_whole(sample: Dataset, whole: Dataset) -> Array:
+    """A sample evens out the classes. Return weights (n,) that give them their shares back."""
+    if len(sample) == len(whole) or not whole.supervision.judges_all_pairs:
+        return sample.sample_weight
+    slots = sample.strata + 1
+    in_whole = np.bincount(whole.strata + 1, whole.sample_weight)[slots]
+    in_sample = np.bincount(slots, sample.sample_weight)[slots]
+    return np.asarray(sample.sample_weight * in_whole / in_sample)
 
 
 def splits_of(assigned: Array, n_folds: int) -> list[tuple[Array, Array]]:
@@ -101,9 +113,12 @@ def assign_folds(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -
     known = data.strata >= 0
     assigned = np.full(len(data), -1)
     holds_out_classes = unseen_classes and data.n_strata >= MIN_UNSEEN_CLASSES
-    if holds_out_classes or data.supervision.needs_whole_strata():
-        n_folds = min(n_folds, data.n_strata // 2)
-        assigned[known] = assign_groups(data.strata[known], n_folds, seed)
+    groups = data.supervision.fold_groups()
+    if groups is None and holds_out_classes:
+        groups = data.strata
+    if groups is not None:
+        n_folds = min(n_folds, len(np.unique(groups[known])) // 2)
+        assigned[known] = assign_groups(groups[known], n_folds, seed)
     else:
         order = np.lexsort((shuffle(len(data), seed), data.strata))
         assigned[order] = np.arange(len(data)) % n_folds
@@ -112,7 +127,9 @@ def assign_folds(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -
 
 def _scored(train: Dataset, held_out: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the fold of one split, or nothing if it cannot be scored."""
-    found = train.supervision.scorer(held_out.supervision, cv.euclidean, cv.seed)
+    found = train.supervision.scorer(
+        held_out.supervision, held_out.sample_weight, cv.euclidean, cv.seed
+    )
     if found is None:
         return []
     scorer, seen, held = found

@@ -16,6 +16,8 @@ C = TypeVar("C", bound=Hashable)
 FOLDS_TO_HALVE = 3
 CASES_TO_CUT = 80
 MIN_FAMILIES = 2
+# Standard errors. Candidates err on mostly the same cases, so their difference is surer than that.
+CLEAR_LEAD = 1.5
 SAME_SCORE = 1e-6  # smaller differences are rounding
 
 
@@ -27,26 +29,36 @@ class Result(NamedTuple, Generic[C]):
     n_folds: int
 
 
+def standard_error(score: float, n_cases: float) -> float:
+    """Return that of a share of won cases. One more win and loss keep it above zero."""
+    share = (score * n_cases + 1) / (n_cases + 2)
+    return float(np.sqrt(share * (1 - share) / n_cases))
+
+
 def successive_halving(
     candidates: Sequence[C],
     folds: list[Fold],
     evaluate: Callable[[Fold, list[C]], dict[C, float]],
     family: Callable[[C], Hashable],
+    size: Callable[[C], float] = lambda candidate: 0,
+    until_clear: bool = False,
 ) -> list[Result[C]]:
-    """Score the candidates, and return them best first. The earlier candidate wins a tie.
+    """Score candidates, and return them best first. Of equals the smaller wins, then the earlier.
 
     A family shares its costly work, so it stays or leaves as a whole. A candidate that
-    ``evaluate`` leaves out scores nothing on that fold.
+    ``evaluate`` leaves out scores nothing on that fold. With ``until_clear`` only the best
+    family is wanted, and the folds end as soon as it is clearly ahead.
     """
     totals = np.zeros(len(candidates))
     n_cases = np.zeros(len(candidates))
     n_folds = np.zeros(len(candidates), int)
     numbers: dict[Hashable, int] = {}
     families = np.array([numbers.setdefault(family(c), len(numbers)) for c in candidates])
+    sizes = np.array([size(candidate) for candidate in candidates])
 
     def ranked(among: Array) -> Array:
         coarse = np.round(totals[among] / n_cases[among] / SAME_SCORE)
-        return among[np.lexsort((-coarse, -n_folds[among]))]
+        return among[np.lexsort((sizes[among], -coarse, -n_folds[among]))]
 
     alive = np.arange(len(candidates))
     for done, fold in enumerate(track(folds, "validation"), start=1):
@@ -58,6 +70,15 @@ def successive_halving(
         share = min(CASES_TO_CUT / n_cases.max(), 0.5 ** (done // FOLDS_TO_HALVE))
         n_staying = max(int(share * len(numbers)), MIN_FAMILIES)
         leaders = list(dict.fromkeys(families[ranked(alive)].tolist()))
+        if until_clear:
+            means = totals[alive] / n_cases[alive]
+            is_close = means >= means.max() - CLEAR_LEAD * standard_error(
+                means.max(), n_cases.max()
+            )
+            leaders = leaders[: len(np.unique(families[alive][is_close]))]
+            n_staying = max(len(numbers) // 2 ** (done // FOLDS_TO_HALVE), MIN_FAMILIES)
+            if len(leaders) == 1:
+                break
         alive = alive[np.isin(families[alive], leaders[:n_staying])]
     order = ranked(np.arange(len(candidates)))
     return [Result(candidates[i], float(totals[i] / n_cases[i]), int(n_folds[i])) for i in order]

@@ -22,9 +22,23 @@ from .._refine.energy import EnergyParams
 from .._verifier import PairVerifier
 from .values import Fields, Record
 
-FORMAT = 1
+FORMAT = 2
+
+
+def _from_format_1(model: Record) -> Record:
+    """Add what format 2 records of a kernel's scale and of the classifier's vote."""
+    fields = dict(model.fields)
+    if "_kernel" in fields:
+        fields["_standardize"] = fields["scale_"] is not None
+        fields["_relevance"] = 0
+    if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
+        fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
+        fields["_miss_rate"] = 0.0
+    return model._replace(fields=fields)
+
+
 # For each older format, the function that turns one of its models into one of the next
-MIGRATIONS: dict[int, Callable[[Record], Record]] = {}
+MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_format_1}
 
 Names = dict[str, str]  # from a name in the format to an attribute in the code
 
@@ -53,6 +67,8 @@ _KERNEL: Names = {
     "landmarks_": "landmarks",
     "landmark_indices_": "landmark_indices",
     "_asked_landmarks": "n_landmarks_param",
+    "_standardize": "standardize",
+    "_relevance": "relevance",
 }
 _COLUMNS = _same("n_features_in_", "feature_names_in_", "_sklearn_output_config")
 _MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_results_")
@@ -67,7 +83,7 @@ MODELS: dict[str, tuple[type, Names]] = {
     "IEMMetricLearner": (IEMMetricLearner, _COLUMNS | _MAP | _KERNEL | _ENERGY | _FORCES),
     "GeneralizedCorrelationClassifier": (
         GeneralizedCorrelationClassifier,
-        _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery"),
+        _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery", "n_neighbors_", "_miss_rate"),
     ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
 }

@@ -11,6 +11,7 @@ from .._graphs.edges import Distances
 from .._graphs.graphs import Graph, GraphRules
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
 from .._utils.arrays import Array
+from .losses import Objective
 from .scorers import Scorer
 
 UNKNOWN = -1  # the stratum of a row about which nothing was said
@@ -51,24 +52,30 @@ class Supervision(ABC):
 
     @abstractmethod
     def neighborhoods(self, Y: Array, counts: NeighborCounts, seed: int) -> Neighborhoods:
-        """Return each row's neighbours in the embedding Y (n, d), for the refinement."""
+        """Return each row's neighbours in the embedding Y (n, d), for IEM."""
 
     @abstractmethod
     def require_neighbor_memory(self, counts: NeighborCounts) -> None:
         """Raise ValueError if ``neighborhoods`` would not fit in memory."""
 
     @abstractmethod
+    def neighbor_loss(
+        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+    ) -> Objective:
+        """Return the loss that refines a correlation: of the columns Y, beside fixed ones."""
+
+    @abstractmethod
     def scorer(
-        self, held_out: Self, euclidean: bool, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Return a scorer of what is learned from these rows; None if there is nothing to score.
 
         With it come the rows that it looks at: some of these, then some of the held-out ones.
         """
 
-    def needs_whole_strata(self) -> bool:
-        """Whether a fold that cuts through the strata would lose most of what was said."""
-        return False
+    def fold_groups(self) -> Array | None:
+        """Return groups (n,) that a fold must not cut, or it loses most of what was said."""
+        return None
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
         """Yield training and held-out judgements on the same rows, if rows cannot be spared."""

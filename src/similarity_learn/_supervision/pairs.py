@@ -1,7 +1,7 @@
 """Judged pairs, and graphs that the user built: nothing is known of the other pairs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,11 +20,13 @@ from .._graphs.neighborhoods import (
 from .._utils.arrays import Array, Sparse
 from .._utils.sampling import shuffle
 from .base import UNKNOWN, Supervision, close_gaps
+from .losses import Objective, pair_loss, softmax_loss
 from .scorers import PairScorer, Scorer
 
 MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to about 0.005
-# With fewer judged dissimilar pairs for each similar one, random pairs are scored too.
-MIN_DISSIMILAR_SHARE = 0.25
+MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
+# Fewer judged dissimilar pairs than this cannot validate, so random pairs are scored with them.
+MIN_DISSIMILAR = 12
 # With this many connected components, each of four folds can hold several out whole.
 MIN_COMPONENTS = 20
 
@@ -35,6 +37,7 @@ class PairGraphs(Supervision):
 
     similar: Sparse  # (n, n) weights, symmetric, with a zero diagonal
     dissimilar: Sparse
+    n_judged_dissimilar: int  # in all that the user gave, of which this may be a part
     judges_all_pairs = False
 
     @classmethod
@@ -42,23 +45,28 @@ class PairGraphs(Supervision):
         """Find the strata. A row in no pair is UNKNOWN."""
         components = connected_components(similar, directed=False)[1]
         judged = np.diff(similar.indptr) + np.diff(dissimilar.indptr) > 0
-        return cls(close_gaps(np.where(judged, components, UNKNOWN)), similar, dissimilar)
+        strata = close_gaps(np.where(judged, components, UNKNOWN))
+        return cls(strata, similar, dissimilar, dissimilar.nnz // 2)
 
     def take(self, which: Array) -> Self:
         similar = self.similar[which][:, which]
         dissimilar = self.dissimilar[which][:, which]
-        return type(self)(self.strata[which], similar, dissimilar)
+        return replace(self, strata=self.strata[which], similar=similar, dissimilar=dissimilar)
 
     def copy_keys(self) -> Array:
         """Copies of a row may be in different pairs, so none is merged."""
         return np.arange(len(self.strata))
 
     def sample(self, size: int, seed: int) -> Array:
-        """Random rows would keep almost no pairs, so draw the ends of random similar pairs."""
+        """Random rows would keep almost no pairs, so draw the ends of random pairs."""
         n_rows = len(self.strata)
         if n_rows <= size:
             return np.arange(n_rows)
-        ends = _shuffled_edges(self.similar, seed).ravel()
+        similar = _shuffled_edges(self.similar, seed)
+        dissimilar = _shuffled_edges(self.dissimilar, seed)
+        # The similar pairs say more, so they are drawn twice as often.
+        turns = np.r_[np.arange(len(similar)), 2 * np.arange(len(dissimilar))]
+        ends = np.concatenate([similar, dissimilar])[np.argsort(turns, kind="stable")].ravel()
         rows, first = np.unique(np.r_[ends, shuffle(n_rows, seed)], return_index=True)
         return np.sort(rows[np.argsort(first)[:size]])
 
@@ -95,20 +103,47 @@ class PairGraphs(Supervision):
         alone = self.strata.max() + 1 + np.arange(len(self.strata))
         return np.where(self.strata >= 0, self.strata, alone)
 
+    def neighbor_loss(
+        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+    ) -> Objective:
+        """Without dissimilar pairs, the components count as classes."""
+        if self.dissimilar.nnz == 0 or self.similar.nnz == 0:
+            n_edges = np.diff(self.similar.indptr)
+            edge_weight = np.where(n_edges, self.similar.sum(axis=1), 1) / np.maximum(n_edges, 1)
+            weights = sample_weight * edge_weight
+            return softmax_loss(self._components(), weights, rest, sharpness, seed)
+        pairs, weights, n_similar = self._listed(sample_weight, MAX_LOSS_PAIRS, seed)
+        return pair_loss(pairs, np.arange(len(pairs)) < n_similar, weights, Y, rest, sharpness)
+
     def scorer(
-        self, held_out: Self, euclidean: bool, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out similar pairs should rank above the dissimilar ones."""
         if self.similar.nnz == 0 or held_out.similar.nnz == 0:
             return None
-        similar = _shuffled_edges(held_out.similar, seed)[:MAX_PAIRS]
-        dissimilar = _shuffled_edges(held_out.dissimilar, seed)[:MAX_PAIRS]
-        if len(dissimilar) < MIN_DISSIMILAR_SHARE * len(similar):
-            dissimilar = np.concatenate([dissimilar, held_out._random_pairs(seed)])
-        if len(dissimilar) == 0:
+        pairs, weights, n_similar = held_out._listed(held_out_weight, MAX_PAIRS, seed)
+        if self.n_judged_dissimilar < MIN_DISSIMILAR:
+            drawn = held_out._random_pairs(seed)
+            pairs = np.concatenate([pairs, drawn])
+            weights = np.r_[weights, held_out_weight[drawn].prod(axis=1)]
+        if len(pairs) == n_similar:
             return None
-        rows, ends = np.unique(np.concatenate([similar, dissimilar]).ravel(), return_inverse=True)
-        return PairScorer(ends.reshape(-1, 2), len(similar), euclidean), rows[:0], rows
+        rows, ends = np.unique(pairs.ravel(), return_inverse=True)
+        return PairScorer(ends.reshape(-1, 2), weights, n_similar, euclidean), rows[:0], rows
+
+    def _listed(self, sample_weight: Array, limit: int, seed: int) -> tuple[Array, Array, int]:
+        """Draw up to ``limit`` pairs of each kind, the similar first.
+
+        Return them (n_pairs, 2), their weights times their rows', and how many are similar.
+        """
+        similar = _shuffled_edges(self.similar, seed)[:limit]
+        dissimilar = _shuffled_edges(self.dissimilar, seed)[:limit]
+        weights = [
+            graph[edges[:, 0], edges[:, 1]] * sample_weight[edges].prod(axis=1)
+            for graph, edges in ((self.similar, similar), (self.dissimilar, dissimilar))
+            if len(edges)
+        ]
+        return np.concatenate([similar, dissimilar]), np.concatenate(weights), len(similar)
 
     def _random_pairs(self, seed: int) -> Array:
         """Draw pairs of rows, (n_pairs, 2), that were not judged similar."""
@@ -116,10 +151,14 @@ class PairGraphs(Supervision):
         first, second = drawn.T
         return np.asarray(drawn[(first != second) & (self.similar[first, second] == 0)])
 
-    def needs_whole_strata(self) -> bool:
-        """Many short chains of similar pairs lose most pairs when they are cut."""
-        sizes = np.bincount(self.strata[self.strata >= 0])
-        return bool((sizes > 1).sum() >= MIN_COMPONENTS and sizes.max() < sizes.sum() / 2)
+    def fold_groups(self) -> Array | None:
+        """Many short chains of pairs, of both kinds if possible, are held out whole."""
+        chains = connected_components(self.similar + self.dissimilar, directed=False)[1]
+        for groups in (chains, self.strata):
+            sizes = np.bincount(groups[self.strata >= 0])
+            if (sizes > 1).sum() >= MIN_COMPONENTS and sizes.max() < sizes.sum() / 2:
+                return np.asarray(groups)
+        return None
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
         for fold in range(n_folds):
@@ -128,6 +167,7 @@ class PairGraphs(Supervision):
                 for graph in (self.similar, self.dissimilar)
             )
             train = self.of(self.similar - similar, self.dissimilar - dissimilar)
+            train = replace(train, n_judged_dissimilar=self.n_judged_dissimilar)
             yield train, self.of(similar, dissimilar)
 
 

@@ -141,6 +141,6 @@ def descending_eigh(matrix: Array) -> tuple[Array, Array]:
 
 def signs(components: Array) -> Array:
     """Return the factors ±1 that make each row's largest entry positive: LAPACK picks no sign."""
-    sizes = np.abs(components)
-    largest = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-7)).argmax(axis=1)
+    peak = np.maximum(components.max(axis=1), -components.min(axis=1))[:, None] * (1 - 1e-7)
+    largest = ((components >= peak) | (components <= -peak)).argmax(axis=1)
     return np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)

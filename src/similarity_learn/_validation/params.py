@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._closed_form.blend import Blend
+from .._features.scaling import Standardize
 from .._graphs.graphs import GraphRule, GraphRules
 from .._typing import RandomStateLike
 from .._utils.reporting import warn_unused
@@ -90,6 +91,13 @@ def flag(name: str, value: object, *, also: Words = ()) -> bool | None:
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise _refusal(name, value, "True or False", also)
     return bool(value)
+
+
+def standardize(value: object) -> Standardize | None:
+    """Return the scaling, or None for "auto"."""
+    if _is_among(value, ["unit"]):
+        return "unit"
+    return flag("standardize", value, also=["auto", "unit"])
 
 
 def for_each_graph(name: str, value: object) -> tuple[object, object]:
@@ -173,6 +181,7 @@ def blend(value: object) -> Blend | None:
         identity=number("blend['identity']", given["identity"]),
         n_neighbors=integer("blend['n_neighbors']", given["n_neighbors"], also=[None]),
         flat=flag("blend['flat']", given["flat"]),
+        offset=number("blend['offset']", given["offset"]),
     )
     if not any(checked.weights):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")

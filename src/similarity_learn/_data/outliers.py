@@ -1,0 +1,74 @@
+"""The few corrupt rows, such as sentinels of -9999, that would decide every mean and variance."""
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from .._utils.arrays import Array, Matrix, dense, is_sparse, reciprocal, unit_rows
+from .._utils.rows import Rows
+from .dataset import Dataset
+
+# Outliers lie this many times farther out than every other row. Heavy tails, as of incomes or
+# word counts, have no such gap.
+GAP = 30
+MAX_SHARE = 0.05  # of the rows; more are a part of the data
+MIN_ROWS = 20
+SAMPLE_ROWS = 500  # on which the centre and the spread are estimated
+
+
+def find_outliers(data: Dataset) -> Array:
+    """Return a mask (n,) of the rows that lie far beyond all others, as a whole or in a column."""
+    rows = data.rows
+    strata = data.strata
+    if len(rows) < MIN_ROWS:
+        return np.zeros(len(rows), bool)
+    with np.errstate(over="ignore"):
+        reach = _reach(rows)
+    farthest = np.sort(reach)[-int(MAX_SHARE * len(rows)) - 1 :]
+    gaps = np.flatnonzero(farthest[1:] / GAP > np.maximum(farthest[:-1], 1))
+    if len(gaps) == 0:
+        return np.zeros(len(rows), bool)
+    is_far = reach > farthest[gaps[0]]
+    # A small class that lies far away is no fault: it is what there is to learn.
+    is_far_class = np.bincount(strata + 1, is_far) > np.bincount(strata + 1) / 2
+    is_far_class[0] = False
+    return np.asarray(is_far & ~is_far_class[strata + 1])
+
+
+def _reach(rows: Rows) -> Array:
+    """Return how far out each row lies, (n,), in units of how far most rows do."""
+    sample = rows.read(slice(None, None, 1 + len(rows) // SAMPLE_ROWS))
+    center = np.zeros(rows.n_features)
+    column_factors = np.zeros(rows.n_features)
+    if not is_sparse(sample):
+        center = np.median(sample, axis=0)
+        typical, most = _typical_and_most(np.abs(sample - center))
+        # A column that is mostly constant, such as a rare category, has no spread to go by.
+        column_factors = reciprocal(most) * (typical > 0)
+
+    def deviations(X: Matrix) -> Matrix:
+        return X if is_sparse(X) else np.abs(X - center)
+
+    row_factor = reciprocal(_typical_and_most(row_norms(deviations(sample))[:, None])[1])
+    reach = np.empty(len(rows))
+    for block in rows.blocks():
+        gaps = deviations(rows.read(block))
+        reach[block] = row_norms(gaps) * row_factor
+        if column_factors.any():
+            gaps *= column_factors
+            reach[block] = np.maximum(reach[block], gaps.max(axis=1))
+    return reach
+
+
+def _typical_and_most(deviations: Array) -> Array:
+    """Return each column's median, and the value that only outliers exceed: (2, n_columns)."""
+    return np.asarray(np.quantile(deviations, [0.5, 1 - MAX_SHARE], axis=0, method="lower"))
+
+
+def leaves_a_line(data: Dataset) -> bool:
+    """Whether the rows vary in two directions, once their lengths and units are evened out."""
+    if data.precomputed or len(data) == 0:
+        return False
+    X = dense(data.rows.read(slice(None, None, 1 + len(data) // MIN_ROWS)))
+    X = X - np.median(X, axis=0)
+    X *= reciprocal(np.quantile(np.abs(X), 0.75, axis=0))
+    return bool(np.linalg.matrix_rank(unit_rows(X), tol=1e-3) > 1)

@@ -1,0 +1,66 @@
+"""The refinement of the CSML learners: a few steps on the supervision's own neighbour loss.
+
+The closed form sees only means and scatters. These steps let it see which rows are neighbours.
+The output becomes Z + F Δ, with F the leading principal components.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._closed_form.blend import principal_axes
+from .._closed_form.problem import Solution
+from .._features.space import Space
+from .lbfgs import StopRule, TetheredMap, descend
+
+# These bound the cost, whatever the size of the data.
+MAX_ROWS = 10_000
+MAX_AXES = 200  # of F; the fainter ones mostly fit noise
+MAX_COLUMNS = 128  # of Δ
+# One round. Stopping early is part of the regularisation.
+STOP = StopRule(max_iter=10, tol=np.inf, max_evaluations=14)
+# Of the softmax over distances on the unit sphere. On images, speech and tables, a sharper one or
+# a firmer tether gained less.
+SHARPNESS = 10.0
+TETHER = 3.0  # on ‖Δ‖², against the loss summed over the rows
+
+
+@dataclass(frozen=True)
+class NeighborLoss:
+    """The loss of ``refine=True``."""
+
+    tether: float = TETHER
+
+    def refine(self, space: Space, solution: Solution) -> Solution:
+        """Take the steps, and turn the output to its principal axes again."""
+        basis = space.basis
+        sample = space.sample(MAX_ROWS)
+        size = np.sqrt(basis.variance(solution.W))
+        W = solution.W / size
+        offset = solution.offset / size
+        d = W.shape[1]
+        # The last column holds the offset, if there is one.
+        moves = (np.arange(d) < MAX_COLUMNS - 1) | (np.arange(d) == d - 1)
+        axes = np.eye(basis.rank, min(basis.rank, MAX_AXES))
+        axes /= np.sqrt(basis.variance(axes))
+        Z, F = np.hsplit(sample.embed(np.hstack([W, axes])), [d])
+        Z = Z + offset
+
+        # An offset shrinks all angles by this factor, which the loss must make up for.
+        shrinkage = np.sqrt(1 + offset @ offset)
+        data = sample.data
+        objective = data.supervision.neighbor_loss(
+            Z[:, moves], Z[:, ~moves], data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
+        )
+        tether = self.tether * shrinkage**2 / len(Z)
+        tethered = TetheredMap(np.ascontiguousarray(F), Z[:, moves], tether)
+        start = np.zeros((axes.shape[1], moves.sum()))
+        descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
+        W[:, moves] += axes @ descent.departure
+
+        variances, rotation = principal_axes(basis, W * size)
+        W = size * W @ rotation
+        return replace(solution, W=W, offset=solution.offset @ rotation, eigenvalues=variances)
+
+    def as_params(self) -> dict[str, object]:
+        return {"refine": True}
