@@ -41,7 +41,9 @@ MODELS = {
     "relevance": lambda: sl.KernelCSML(
         kernel="auto", standardize="unit", relevance=2, refine=True, reg=0.1, blend={"offset": 1}
     ).fit(X, y),
-    "vote": lambda: sl.GeneralizedCorrelationClassifier("auto").fit(np.r_[X, X + 1], np.r_[NAMES, NAMES]),
+    "vote": lambda: sl.GeneralizedCorrelationClassifier("auto").fit(
+        np.r_[X, X + 1], np.r_[NAMES, NAMES]
+    ),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
     "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
 }

@@ -3,8 +3,8 @@ import pytest
 import reference
 from numpy.testing import assert_array_equal
 from scipy.special import expit
-from sklearn.metrics import log_loss
 from sklearn import config_context
+from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from support import assert_close, blobs, largest_allocation
@@ -103,7 +103,10 @@ def test_auto_votes_where_classes_overlap_and_gives_calibrated_probabilities():
     model = Classifier("auto").fit(*overlapping(600, 0))
     rows, labels = overlapping(2000, 1)
     assert model.n_neighbors_ >= 16
-    assert model.score(rows, labels) > Classifier().fit(*overlapping(600, 0)).score(rows, labels) + 0.05
+    assert (
+        model.score(rows, labels)
+        > Classifier().fit(*overlapping(600, 0)).score(rows, labels) + 0.05
+    )
     shares = model.predict_proba(rows)
     assert_array_equal(shares.argmax(1), model.predict(rows))
     assert_close(shares.sum(1), np.ones(2000))

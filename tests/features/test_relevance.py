@@ -9,10 +9,10 @@ from support import assert_close, blobs, held_out_error
 from similarity_learn import IEMMetricLearner, KernelCSML
 from similarity_learn._closed_form.blend import Blend
 from similarity_learn._closed_form.problem import Candidate, Problem, solve
-from similarity_learn._features.kernel_functions import Kernel
-from similarity_learn._utils.rows import Rows
 from similarity_learn._features import kernel
+from similarity_learn._features.kernel_functions import Kernel
 from similarity_learn._features.space import FeatureParams, FixedParams
+from similarity_learn._utils.rows import Rows
 from similarity_learn._validation.supervision import make_dataset
 
 START = {"reg": 0.1, "blend": {"whitened": 1}}
@@ -54,7 +54,9 @@ def test_the_search_learns_relevance_and_the_choice_refits():
     assert_close(again.transform(X), model.transform(X))
 
 
-@pytest.mark.parametrize("params", [{"gamma": 0.1}, {"standardize": False}, {"solver": "ratio_trace"}])
+@pytest.mark.parametrize(
+    "params", [{"gamma": 0.1}, {"standardize": False}, {"solver": "ratio_trace"}]
+)
 def test_auto_leaves_the_features_alone_where_the_call_refers_to_them(params):
     assert KernelCSML(cv=2, **params).fit(*ring_in_noise(100)).scale_ is None
 

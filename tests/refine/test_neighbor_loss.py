@@ -67,7 +67,9 @@ def test_the_refined_output_is_on_its_principal_axes(params, max_columns, monkey
 
 def test_a_stream_refines_on_its_sample():
     X, y = chessboard()
-    streamed = CSML(refine=True, **START).partial_fit(X[300:], y[300:]).partial_fit(X[:300], y[:300])
+    streamed = (
+        CSML(refine=True, **START).partial_fit(X[300:], y[300:]).partial_fit(X[:300], y[:300])
+    )
     assert_close(streamed.similarity(X), clone(streamed).fit(X, y).similarity(X))
 
 

@@ -51,7 +51,16 @@ def test_defaults_hold_up_against_plain_cosine(load, share):
         {"standardize": True},
         {"center": False},
         {"standardize": "unit", "refine": True},
-        {"blend": {"discriminant": 1, "whitened": 0, "identity": 0, "n_neighbors": None, "flat": False, "offset": 2}},
+        {
+            "blend": {
+                "discriminant": 1,
+                "whitened": 0,
+                "identity": 0,
+                "n_neighbors": None,
+                "flat": False,
+                "offset": 2,
+            }
+        },
     ],
     ids=str,
 )
@@ -177,7 +186,11 @@ def test_weights_steer_the_choice(by_class):
 
     def score(weights):
         if by_class:
-            return CSML(class_weight=dict(enumerate(weights)), cv=2).fit(X, y).search_results_["score"][0]
+            return (
+                CSML(class_weight=dict(enumerate(weights)), cv=2)
+                .fit(X, y)
+                .search_results_["score"][0]
+            )
         return CSML(cv=2).fit(X, y, np.array(weights)[y]).search_results_["score"][0]
 
     assert score([20, 20, 1, 1]) > 0.95

@@ -7,7 +7,7 @@ generalised eigenvector of (S_b, C) by λ / (1 + λ); its *flat* form weights th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from .scatter import Scatters, Symmetric
 
 # The least ridge, relative to the mean variance: a class without scatter has no whitening.
 RIDGE_FLOOR = 1e-9
+MAX_KEPT_ENTRIES = 100_000
 
 
 class Blend(NamedTuple):
@@ -69,6 +70,7 @@ class BlendFactorization:
     spectrum: Array  # (rank,): of S_w along the axes, or of S_e if there are none
     S_b: Symmetric  # along the axes
     S_e: Array  # along the axes; just its diagonal if there are none
+    _terms: dict[float, BlendTerms] = field(default_factory=dict)
 
     @classmethod
     def of(cls, basis: Basis, scatters: Scatters, S_w: Array | None = None) -> BlendFactorization:
@@ -80,6 +82,13 @@ class BlendFactorization:
         return cls(basis, axes, np.maximum(spectrum, 0), scatters.S_b.rotated(axes), root.T @ root)
 
     def terms(self, reg: float) -> BlendTerms:
+        """Return the terms at one ridge. Those of low rank are kept for the next call."""
+        terms = self._terms.get(reg) or self._solve_terms(reg)
+        if terms.V.size <= MAX_KEPT_ENTRIES:
+            self._terms[reg] = terms
+        return terms
+
+    def _solve_terms(self, reg: float) -> BlendTerms:
         """Solve the generalised eigenproblem at one ridge, and find each metric's unit."""
         ridge = max(reg, RIDGE_FLOOR) * self.basis.mean_eigenvalue
         whitening = (self.spectrum + ridge) ** -0.5

@@ -167,7 +167,9 @@ def blend_columns(blend: Blend, n_separating: int, rank: int) -> int:
 def auto_limit(basis: Basis) -> int:
     """Return the most columns that "auto" keeps, unless the discriminant has more."""
     n_inputs = len(basis.mean)
-    return min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // max(n_inputs - basis.n_empty, n_inputs // 2, 1))
+    return min(
+        MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // max(n_inputs - basis.n_empty, n_inputs // 2, 1)
+    )
 
 
 def _too_narrow(n_components: int, n_separating: int) -> ValueError:

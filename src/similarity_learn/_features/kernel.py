@@ -14,8 +14,7 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.moments import Moments, moments_of
-from .._supervision.base import close_gaps
-from .._utils.arrays import EPS, Array, indicator
+from .._utils.arrays import EPS, Array
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._utils.sampling import proportional_sample, shuffle
@@ -25,22 +24,22 @@ from .pca import (
     basis_from_gram,
     basis_from_moments,
     positive_eigenpairs,
-    ridge_basis,
     rounding_noise,
 )
 from .relevance import stretch_by_relevance
 from .scaling import Standardize, feature_scale
+from .sketch import sketch_from_gram, sketch_from_moments, sketch_size
 from .space import FeatureParams, FixedParams, Space
 
 # Multiples of the inverse mean base value; the best varies over two decades between data sets.
 # The first is the choice where nothing can be validated. The exponential kernel cares less.
 GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
 EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
-RELEVANCE_ROUNDS = (0, 1, 2, 4)
+RELEVANCE_ROUNDS = (0, 1, 3)
 MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
-# Kernels are compared within the span of the discriminants at these ridges, where that is faster.
-SKETCH_REGS = (1.0, 0.1, 0.005)
+# A sketch pays on this many rows or more, and this many for each of its dimensions.
 MIN_SKETCH_ROWS = 150
+ROWS_PER_SKETCH_DIMENSION = 2
 # The kernels of a distance, for which stretching a feature says how much it matters
 OF_A_DISTANCE = ("rbf", "exponential", "laplacian")
 GAMMA_SAMPLE_ROWS = 500  # on which that mean is estimated
@@ -143,6 +142,18 @@ class KernelMap:
             scales.append(stretch_by_relevance(clean, latest, self.fixed.seed))
         return scales[features.relevance]
 
+    @property
+    def allows_sketch(self) -> bool:
+        """Whether the kernel is positive definite, and the settings are those a sketch assumes."""
+        fixed = self.fixed
+        is_plain = fixed.has_default_rules and fixed.center and not fixed.pca_components
+        return is_plain and self.kernels[0].name in OF_A_DISTANCE
+
+    def can_sketch(self, data: Dataset, n_axes: int) -> bool:
+        n_inputs = min(self.n_landmarks, len(data.deduplicate()))
+        least = max(MIN_SKETCH_ROWS, ROWS_PER_SKETCH_DIMENSION * sketch_size(data, n_axes))
+        return self.allows_sketch and n_inputs > least
+
     def fit_kernel(self, data: Dataset, features: FeatureParams) -> FittedKernel:
         """Scale the features and pick the landmarks."""
         distinct = data.deduplicate()
@@ -152,7 +163,7 @@ class KernelMap:
         if self.fitted is None and self._is_exact(data.deduplicate()):
             space = self._fit_exact(data, features)
         else:
-            space = self._fit_landmarks(data, self.fitted or self.fit_kernel(data, features))
+            space = self._fit_landmarks(data, features)
         if space.basis.indefinite:
             warn(
                 "The kernel is indefinite: it has negative eigenvalues, and only its positive part "
@@ -166,10 +177,12 @@ class KernelMap:
         kernel = self._fitted_kernel(data.without_zero_weights().rows, distinct, features)
         scale = kernel.feature_scale
         K = kernel.kernel.transform(distinct.rows, distinct.rows, scale, features.gamma)
-        return replace(self._exact_space(distinct, scale, K), kernel=kernel, exact_over=data)
+        space = self._exact_space(distinct, scale, K.collect(), features)
+        return replace(space, kernel=kernel, exact_over=data)
 
-    def _fit_landmarks(self, data: Dataset, kernel: FittedKernel) -> Space:
+    def _fit_landmarks(self, data: Dataset, features: FeatureParams) -> Space:
         """Solve over the kernel's landmarks."""
+        kernel = self.fitted or self.fit_kernel(data, features)
         moments = data.stream_moments
         data = data.deduplicate() if moments is None else data
         landmarks = kernel.landmark_rows
@@ -177,32 +190,34 @@ class KernelMap:
             landmarks = Rows(data.rows.source, kernel.landmark_indices)
         values = kernel.transform(data.rows)
         gram = kernel.transform(landmarks)
-        space = self._landmark_space(data, kernel.feature_scale, values, gram, moments)
+        space = self._landmark_space(data, kernel.feature_scale, values, gram, features, moments)
         return replace(space, kernel=kernel, landmark_gram=gram)
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
         exact = self.n_landmarks >= len(train)  # given landmarks too would span all the rows
         landmarks = train.rows if exact else self._landmarks(train)
-        row_sets = [train.rows, X_val] if exact else [train.rows, X_val, landmarks]
-        pays = len(train) > max(MIN_SKETCH_ROWS, 3 * len(SKETCH_REGS) * train.n_strata)
+        # A gallery is made of training rows, whose coordinates come with their space.
+        in_train = X_val.find_in(train.rows)
+        is_new = in_train < 0
+        row_sets = [train.rows, X_val.take(np.flatnonzero(is_new))] + [landmarks] * (not exact)
         for shared, group in groupby(candidates, lambda features: features._replace(gamma=None)):
             assert shared.kernel is not None
             scale = self._scale(train, shared)
             base = shared.kernel.base(landmarks, scale)
             bases = [rows.mapped(base, len(landmarks)).collect() for rows in row_sets]
             for features in group:
-                K = [Rows(shared.kernel.values(values, features.gamma)) for values in bases]
+                K = [shared.kernel.values(values, features.gamma) for values in bases]
                 with suppress(NoVarianceError):
-                    if exact and sketch and pays and shared.kernel.name in OF_A_DISTANCE:
-                        space = self._sketched_space(train, scale, K[0])
-                    elif exact:
-                        space = self._exact_space(train, scale, K[0])
+                    if exact:
+                        space = self._exact_space(train, scale, K[0], features)
                         space = replace(space, exact_over=train)
                     else:
-                        space = self._landmark_space(train, scale, K[0], K[2])
-                    yield features, space, space.basis.project(K[1])
+                        space = self._landmark_space(train, scale, Rows(K[0]), Rows(K[2]), features)
+                    F_val = space.coordinates()[in_train]
+                    F_val[is_new] = space.basis.project(Rows(K[1]))
+                    yield features, space, F_val
 
     def _is_exact(self, distinct: Dataset) -> bool:
         """Whether every row is a landmark."""
@@ -231,18 +246,18 @@ class KernelMap:
             n_landmarks_param=self.n_landmarks_param,
         )
 
-    def _exact_space(self, data: Dataset, scale: Array | None, K: Rows) -> Space:
+    def _exact_space(
+        self, data: Dataset, scale: Array | None, K: Array, features: FeatureParams
+    ) -> Space:
         """Run kernel PCA on the rows' own kernel matrix (n, n)."""
-        basis, coordinates = basis_from_gram(
-            _symmetric(K.collect()), data.sample_weight, self.fixed.center, _resolution(data)
-        )
-        return Space.from_coordinates(data, self.fixed, scale, basis, coordinates)
-
-    def _sketched_space(self, data: Dataset, scale: Array | None, K: Rows) -> Space:
-        """Run kernel PCA only where the discriminant lies."""
-        members = indicator(close_gaps(data.strata), np.ones(len(data)), data.n_strata)
-        basis, coordinates = ridge_basis(K.read(), members, data.sample_weight, SKETCH_REGS)
-        return Space.from_coordinates(data, self.fixed, scale, basis, coordinates)
+        fixed = self.fixed
+        if features.n_axes is not None:
+            basis, coordinates = sketch_from_gram(K, data, features.n_axes, fixed.seed)
+        else:
+            basis, coordinates = basis_from_gram(
+                _symmetric(K), data.sample_weight, fixed.center, _resolution(data)
+            )
+        return Space.from_coordinates(data, fixed, scale, basis, coordinates)
 
     def _landmark_space(
         self,
@@ -250,18 +265,23 @@ class KernelMap:
         scale: Array | None,
         values: Rows,
         gram: Rows,
+        features: FeatureParams,
         moments: Moments | None = None,
     ) -> Space:
         """Run PCA on values @ gram^-½: kernel values (n, m), and the landmarks' own (m, m)."""
+        fixed = self.fixed
         K = _symmetric(gram.collect())
+        moments = moments or moments_of(values, data.strata, data.sample_weight)
+        if features.n_axes is not None:
+            has_classes = data.supervision.judges_all_pairs
+            basis = sketch_from_moments(moments, K, has_classes, features.n_axes, fixed.seed)
+            return Space.from_moments(data, fixed, scale, basis, values, moments)
         noise = rounding_noise(K, _resolution(data)) + LANDMARK_CUT * np.abs(K).sum(axis=1).max()
         lengths, whitening, indefinite = positive_eigenpairs(K, noise)
         whitening = whitening / np.sqrt(lengths)
         del K
-        moments = moments or moments_of(values, data.strata, data.sample_weight)
-        basis = basis_from_moments(moments, self.fixed.center, whitening)
-        basis = replace(basis, indefinite=indefinite)
-        return Space.from_moments(data, self.fixed, scale, basis, values, moments)
+        basis = replace(basis_from_moments(moments, fixed.center, whitening), indefinite=indefinite)
+        return Space.from_moments(data, fixed, scale, basis, values, moments)
 
 
 def _resolution(data: Dataset) -> float:

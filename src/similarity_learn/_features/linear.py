@@ -45,11 +45,14 @@ class LinearMap:
     def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
         return [best]
 
+    def can_sketch(self, data: Dataset, n_axes: int) -> bool:
+        return False
+
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         return self._space(data, features, data.stream_moments)
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
         moments = None  # every scaling shares them
         for features in candidates:

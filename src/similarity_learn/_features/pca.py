@@ -11,13 +11,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.moments import Moments, moments_of
-from .._utils.arrays import EPS, Array, Sparse, descending_eigh, project, reciprocal
+from .._utils.arrays import EPS, Array, descending_eigh, project
 from .._utils.memory import blocks
 from .._utils.rows import Rows
 
 
 class NoVarianceError(ValueError):
     """All rows are one point."""
+
+    def __str__(self) -> str:
+        return (
+            "The rows do not differ, so there is nothing to learn. Check X for constant "
+            "features. With a kernel, subtract any large offset, and suit gamma to the scale of X."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,10 +76,7 @@ class Basis:
 def _basis(mean: Array, axes: Array, S_e: Array, weight: float) -> Basis:
     """Build the basis, unless it is empty."""
     if len(S_e) == 0:
-        raise NoVarianceError(
-            "The rows do not differ, so there is nothing to learn. Check X for constant "
-            "features. With a kernel, subtract any large offset, and suit gamma to the scale of X."
-        )
+        raise NoVarianceError
     return Basis(mean, axes, S_e, float(S_e.mean()), weight)
 
 
@@ -123,35 +126,6 @@ def basis_from_gram(
         axes -= np.outer(sample_weight / weight, axes.sum(axis=0))
     coordinates = vectors * (np.sqrt(S_e) / root[:, None])
     return replace(_basis(mean, axes, S_e, weight), indefinite=indefinite), coordinates
-
-
-def ridge_basis(
-    gram: Array, members: Sparse, sample_weight: Array, regs: tuple[float, ...]
-) -> tuple[Basis, Array]:
-    """Do as ``basis_from_gram``, but only within the span of a few kernel ridge regressions.
-
-    Their targets are the classes, ``members`` (n_classes, n). The span holds the discriminant at
-    each of the ridges, and costs a fraction of an eigendecomposition.
-    """
-    weight = float(sample_weight.sum())
-    mean = sample_weight @ gram / weight
-    centered = gram - mean
-    centered -= (mean - mean @ sample_weight / weight)[:, None]
-    mean_eigenvalue = float(sample_weight @ centered.diagonal()) / (len(gram) - 1)
-    if not mean_eigenvalue > rounding_noise(gram, EPS):
-        raise NoVarianceError
-    targets = members.T.toarray() - members @ sample_weight / weight
-    # Single precision is enough to find the span. What follows is exact within it.
-    relative = (centered / mean_eigenvalue).astype(np.float32)
-    solutions = []
-    for reg in regs:
-        np.fill_diagonal(relative, centered.diagonal() / mean_eigenvalue + reg / sample_weight)
-        solutions.append(np.linalg.solve(relative, targets[:, 1:].astype(np.float32)))
-    span = np.hstack(solutions).astype(np.float64)
-    span -= np.outer(sample_weight / weight, span.sum(axis=0))
-    span *= reciprocal(np.linalg.norm(span, axis=0))
-    basis, coordinates = basis_within(span, centered @ span, sample_weight)
-    return replace(basis, mean=mean, mean_eigenvalue=mean_eigenvalue), coordinates
 
 
 def basis_within(span: Array, images: Array, sample_weight: Array) -> tuple[Basis, Array]:

@@ -5,6 +5,7 @@ the classes, stretch each feature by how steeply the fit changes along it, and r
 """
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from sklearn.utils.extmath import row_norms
 
 from .._data.dataset import Dataset
@@ -22,6 +23,8 @@ from .._utils.arrays import (
 from .._utils.memory import blocks
 
 MAX_ROWS = 2000  # of the regression, whose time is cubic
+GRADIENT_ENTRIES = 100_000  # rows times features; on wide data fewer rows give the mean gradient
+MIN_GRADIENT_ROWS = 100
 MAX_TARGETS = 6  # random mixtures stand for more classes than this
 # The regression has the kernel exp(-‖x - z‖ / mean distance), whatever the learner's is, and this
 # ridge. That kernel needs no tuning, so the scales serve every gamma.
@@ -70,14 +73,16 @@ def _squared_gradients(X: Matrix, Y: Array, shares: Array, columns: Array) -> Ar
     distances = np.sqrt(squared)
     K = np.exp(distances / -(shares @ distances @ shares))
     ridge = RIDGE * (1 - shares @ K @ shares) / (shares * len(K))
-    coefficients = np.linalg.solve(K + np.diag(ridge), Y)
+    coefficients = cho_solve(cho_factor(K + np.diag(ridge), check_finite=False), Y)
 
     # The gradient at row i is Σ_l coefficient_l K_il (x_l - x_i) / distance_il.
-    K *= reciprocal(distances)
+    n_rows = max(GRADIENT_ENTRIES // len(columns), MIN_GRADIENT_ROWS)
+    at = slice(None, None, max(len(K) // n_rows, 1))
+    K = K[at] * reciprocal(distances[at])
     slopes = np.zeros(len(columns))
-    for part in blocks(len(columns), 8 * len(K)):
+    for part in blocks(len(columns), 8 * len(shares)):
         block = dense(X[:, columns[part]])
         for coefficient in coefficients.T:
-            gradient = K @ (coefficient[:, None] * block) - (K @ coefficient)[:, None] * block
-            slopes[part] += shares @ gradient**2
+            gradient = K @ (coefficient[:, None] * block) - (K @ coefficient)[:, None] * block[at]
+            slopes[part] += shares[at] @ gradient**2
     return slopes

@@ -41,12 +41,13 @@ class FixedParams:
 
 
 class FeatureParams(NamedTuple):
-    """The searched parameters that decide the feature space. The last three are a kernel's."""
+    """The searched parameters that decide the feature space. All but the first are a kernel's."""
 
     standardize: Standardize = False
     relevance: int = 0
     kernel: Kernel | None = None
     gamma: float | None = None
+    n_axes: int | None = None  # of a sketch, beside the discriminant; None is the whole space
 
 
 class FeatureMap(Protocol):
@@ -69,16 +70,16 @@ class FeatureMap(Protocol):
     def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
         """Return ``best`` under each kernel and gamma that is to be tried."""
 
+    def can_sketch(self, data: Dataset, n_axes: int) -> bool:
+        """Whether a space of the discriminant and so many principal axes would save time."""
+
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         """Fit the space of the final model."""
 
     def fit_fold(
-        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams], sketch: bool = False
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
-        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it.
-
-        With ``sketch``, a space need only hold the discriminant of the classes.
-        """
+        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from .._refine.lbfgs import Loss
 from .._search.folds import CVConfig
 from .._search.search import Config, Stages, search
 from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from .._supervision.scorers import Matching
 from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
 from .._utils.arrays import Array, Matrix, dense, project
 from .._utils.matches import Matches
@@ -130,12 +131,12 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """The one fit. If it ``continues`` a stream or a warm start, the kernel stays as it is."""
         config = self._check_params(data, continues)
         best, loss, stages = search(config, data)
-        space = config.feature_map.fit(data, best.features)
-        solution = config.solve(Problem(space), best)
+        problem = Problem(config.feature_map.fit(data, best.features))
+        solution = config.solve(problem, best)
         if loss is not None:
-            solution = loss.refine(space, solution)
+            solution = loss.refine(problem, solution)
         report = self._report(solution.candidate, loss, stages)
-        self._publish(data, space, solution, report, continues)
+        self._publish(data, problem.space, solution, report, continues)
 
     @abstractmethod
     def _check_params(self, data: Dataset, continues: bool) -> Config:
@@ -210,12 +211,10 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         kernel = getattr(self, "kernel", None)
         return isinstance(kernel, str) and kernel == "precomputed"
 
-    def _check_cv(
-        self, data: Dataset, max_train: int, seed: int, euclidean: bool = False
-    ) -> CVConfig:
+    def _check_cv(self, data: Dataset, max_train: int, seed: int, matching: Matching) -> CVConfig:
         """Parse ``cv`` and ``unseen_classes``."""
         unseen_classes = check.flag("unseen_classes", self.unseen_classes)
-        config = CVConfig(max_train, unseen_classes=unseen_classes, euclidean=euclidean, seed=seed)
+        config = CVConfig(max_train, matching, unseen_classes=unseen_classes, seed=seed)
         return check_cv_config(config, self.cv, data)
 
     def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:
@@ -237,6 +236,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             params["blend"] = candidate.blend._asdict()
             if not check.is_auto(self.blend) and "offset" not in self.blend:
                 del params["blend"]["offset"]
+            if features.n_axes is not None:
+                params["blend"]["n_axes"] = features.n_axes
         params |= {} if loss is None else loss.as_params()
         return {name: value for name, value in params.items() if name in vars(self)}
 

@@ -138,6 +138,7 @@ class ClosedFormLearner(BaseLearner):
             reg=check.number("reg", self.reg, also=["auto"]),
             n_components=check.integer("n_components", self.n_components, also=["auto"]),
             blend=blend,
+            n_axes=check.blend_axes(self.blend),
             standardize=check.standardize(self.standardize),
             refine=check.flag("refine", self.refine, also=["auto"]),
         )

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from .._data.dataset import Dataset
 from .._features.linear import LinearMap
-from .._search.folds import linear_fold_rows
+from .._search.folds import BY_COSINE, linear_fold_rows
 from .._search.search import Config
 from .._typing import (
     Auto,
@@ -154,5 +154,8 @@ class CSML(ClosedFormLearner):
         fixed = self._check_fixed_params(data)
         feature_map = LinearMap.for_data(data, fixed)
         search_space = self._check_search_space(data, feature_map, fixed)
-        cv = self._check_cv(data, linear_fold_rows(data, feature_map.approximate), fixed.seed)
+        if search_space.n_axes is not None:
+            raise ValueError("blend['n_axes'] is for kernels. Use pca_components.")
+        max_train = linear_fold_rows(data, feature_map.approximate)
+        cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
         return Config(feature_map, search_space, cv)

@@ -8,8 +8,8 @@ from .._data.dataset import Dataset
 from .._data.stream import SAMPLE_ROWS
 from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
-from .._search.candidates import kernel_reg_factor
-from .._search.folds import MAX_KERNEL_FOLD_ROWS
+from .._search.candidates import kernel_reg_factor, with_sketch
+from .._search.folds import BY_KERNEL_COSINE, MAX_KERNEL_FOLD_ROWS
 from .._search.search import Config, Search
 from .._typing import (
     Auto,
@@ -174,10 +174,11 @@ class KernelCSML(ClosedFormLearner):
         search_space = self._check_search_space(data, feature_map, fixed)
         if search_space.scalings == (False,):  # the features are to stay as they are
             feature_map = replace(feature_map, relevance=relevance or 0)
+        search_space = with_sketch(search_space, feature_map, data)
         if search_space.reg is None:
             reg_factor = kernel_reg_factor(data, feature_map.n_landmarks)
             search_space = replace(search_space, reg_factor=reg_factor)
-        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed)
+        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, BY_KERNEL_COSINE)
         return Config(feature_map, search_space, cv)
 
     def _check_relevance(self) -> int | None:

@@ -20,9 +20,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from .._closed_form.problem import Solution
+from .._closed_form.problem import Problem, Solution
 from .._data.dataset import Dataset
-from .._features.space import Space
 from .._graphs.edges import edge_squares
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
 from .._supervision.losses import Objective
@@ -78,8 +77,9 @@ class EnergyParams:
     tether: float  # on ‖W - start‖² * (the features' variance) / (width * n)
     stop: StopRule = NO_STEPS
 
-    def refine(self, space: Space, solution: Solution) -> EnergySolution:
+    def refine(self, problem: Problem, solution: Solution) -> EnergySolution:
         """Move all of W (rank, d) to maximise the energy."""
+        space = problem.space
         basis = space.basis
         anchor = solution.W if solution.anchor is None else solution.anchor
         d = anchor.shape[1]

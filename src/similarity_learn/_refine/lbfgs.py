@@ -17,8 +17,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs
 from scipy.optimize import minimize
 
-from .._closed_form.problem import Solution
-from .._features.space import Space
+from .._closed_form.problem import Problem, Solution
 from .._supervision.losses import Objective
 from .._utils.arrays import FEW_COLUMNS, Array
 from .._utils.reporting import counting
@@ -36,7 +35,7 @@ Rounds = Callable[[Array], tuple[Objective, Objective]]
 class Loss(Hashable, Protocol):
     """A way to refine a closed form through this loop. The search can validate several."""
 
-    def refine(self, space: Space, solution: Solution) -> Solution:
+    def refine(self, problem: Problem, solution: Solution) -> Solution:
         """Improve a solution by gradient steps on the embedded training rows."""
 
     def as_params(self) -> dict[str, object]:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._closed_form.blend import principal_axes
-from .._closed_form.problem import Solution
-from .._features.space import Space
+from .._closed_form.problem import Problem, Solution
+from .._supervision.losses import SINGLE_PRECISION_ROWS
 from .lbfgs import StopRule, TetheredMap, descend
 
 # These bound the cost, whatever the size of the data.
 MAX_ROWS = 10_000
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
-MAX_COLUMNS = 128  # of Δ
+MAX_COLUMNS = 64  # of Δ
 # One round. Stopping early is part of the regularisation.
 STOP = StopRule(max_iter=10, tol=np.inf, max_evaluations=14)
 # Of the softmax over distances on the unit sphere. On images, speech and tables, a sharper one or
@@ -31,8 +31,9 @@ class NeighborLoss:
 
     tether: float = TETHER
 
-    def refine(self, space: Space, solution: Solution) -> Solution:
+    def refine(self, problem: Problem, solution: Solution) -> Solution:
         """Take the steps, and turn the output to its principal axes again."""
+        space = problem.space
         basis = space.basis
         sample = space.sample(MAX_ROWS)
         size = np.sqrt(basis.variance(solution.W))
@@ -53,10 +54,13 @@ class NeighborLoss:
             Z[:, moves], Z[:, ~moves], data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )
         tether = self.tether * shrinkage**2 / len(Z)
-        tethered = TetheredMap(np.ascontiguousarray(F), Z[:, moves], tether)
+        dtype = np.float32 if len(Z) > SINGLE_PRECISION_ROWS else np.float64
+        tethered = TetheredMap(np.ascontiguousarray(F, dtype), Z[:, moves].astype(dtype), tether)
         start = np.zeros((axes.shape[1], moves.sum()))
         descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
         W[:, moves] += axes @ descent.departure
+        if problem.on_fold:  # no turn changes a score
+            return replace(solution, W=W * size)
 
         variances, rotation = principal_axes(basis, W * size)
         W = size * W @ rotation

@@ -6,6 +6,7 @@ from itertools import product
 from .._closed_form.blend import Blend
 from .._closed_form.problem import Candidate
 from .._data.dataset import Dataset
+from .._features.kernel import KernelMap
 from .._features.scaling import Standardize
 from .._features.space import FeatureMap, FeatureParams, FixedParams
 from .._refine.energy import EnergyParams
@@ -16,7 +17,8 @@ from .folds import MAX_KERNEL_FOLD_ROWS, N_FOLDS
 # In every grid the first value is the choice where nothing can be validated.
 # Pixels of digits want a ridge near 1, and faces one a hundred times smaller.
 REGS = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
-COARSE_REGS = (0.1, 1.0, 0.01, 0.002)
+COARSE_REGS = (0.3, 0.01)
+REG_REACH = 11  # the full grid has the ridges within this factor of the best coarse one
 SHARES = (1.0, 0.3, 3.0, 0.0)  # of the whitened metric and the identity, beside the discriminant
 BLENDS = (
     *(Blend(1.0, whitened, identity) for whitened, identity in product((1.0, 0.0), repeat=2)),
@@ -31,8 +33,7 @@ BLENDS = (
 COARSE_BLENDS = (
     Blend(1.0, 1.0, 1.0),
     Blend(1.0, 0.0, 0.0, flat=True),
-    Blend(1.0, 0.3, 0.0, flat=True),
-    Blend(1.0, 3.0, 0.0, flat=True),
+    Blend(1.0, 1.0, 0.0, flat=True),
     Blend(1.0, 0.0, 1.0, flat=True),
     Blend(0.0, 0.0, 1.0),
 )
@@ -40,11 +41,9 @@ IDENTITY = Blend(0.0, 0.0, 1.0)
 # Faces want none. Classes at the centre, or along one ray, want the largest.
 OFFSETS = (0.0, 0.5, 1.5)
 LOCAL_NEIGHBORS = 3  # few enough to stay within one mode of a class
-# The paper's solvers seldom beat the blend, so as its rivals they get this many values of
-# n_components, at the first ridge and this one.
-RIVAL_COUNTS = 2
-RIVAL_REG = 1.0
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
+# Principal axes of a kernel that an open blend keeps beside the discriminant of the classes
+SKETCH_AXES = 200
 # IEM's tethers. The second all but keeps the start, which suits few rows of many features.
 TETHERS = (0.1, 10.0)
 # The closed form by which the kernel is chosen, when IEM starts elsewhere
@@ -62,6 +61,7 @@ class SearchSpace:
     n_components: int | None = None
     blend: Blend | None = None
     tries_local: bool = True  # whether to try whitening along a local graph
+    n_axes: int | None = None  # of a kernel's sketch; None is the whole space
     offsets: tuple[float, ...] = (0.0,)  # to try with a blend that is open
     reg_factor: float = 1.0  # from the reg that was validated to that of the final fit
     losses: tuple[Loss | None, ...] = (None,)  # with which to refine the closed form
@@ -81,52 +81,50 @@ class SearchSpace:
         """Whether the blend is open."""
         return self.solvers[0] == "blend" and self.blend is None
 
-    def coarse_grid(
-        self, features: FeatureParams, n_classes: int, offsets: tuple[float, ...]
-    ) -> list[Candidate]:
+    def coarse_grid(self, features: FeatureParams, n_classes: int) -> list[Candidate]:
         """Return a few candidates of the first solver, by which to judge some features."""
         regs = COARSE_REGS if self.reg is None else (self.reg,)
         if self.solvers[0] != "blend":
             return self._paper_grid(features, self.solvers[0], regs, n_classes)
-        blends = [blend._replace(offset=h) for h in offsets for blend in COARSE_BLENDS]
+        extremes = dict.fromkeys([self.offsets[0], self.offsets[-1]])
+        blends = [blend._replace(offset=h) for h in extremes for blend in COARSE_BLENDS]
         blends = blends if self.blend is None else [self.blend]
         return [Candidate(features, "blend", reg, None, blend) for reg in regs for blend in blends]
 
-    def blend_grid(self, features: FeatureParams, offset: float) -> list[Candidate]:
-        """Return every blend at every ridge, with all their columns."""
+    def blend_grid(self, coarse: Candidate) -> list[Candidate]:
+        """Return every blend, with all its columns, at the ridges near a coarse candidate's."""
         if self.solvers[0] != "blend":
             return []
-        blends = [blend._replace(offset=offset) for blend in BLENDS]
+        assert coarse.blend is not None
+        near = [reg for reg in REGS if 1 / REG_REACH < reg / coarse.reg < REG_REACH]
+        regs = near if self.reg is None else [self.reg]
+        if self.blend is not None:
+            return [coarse._replace(reg=reg) for reg in regs]
+        blends = [blend._replace(offset=coarse.blend.offset) for blend in BLENDS]
+        grid = [coarse._replace(reg=reg, blend=blend) for reg in regs for blend in blends]
         if self.tries_local:
-            whitening = [blend for blend in blends if blend.discriminant or blend.whitened]
-            blends += [blend._replace(n_neighbors=LOCAL_NEIGHBORS) for blend in whitening]
-        blends = blends if self.blend is None else [self.blend]
-        regs = REGS if self.reg is None else (self.reg,)
-        return [Candidate(features, "blend", reg, None, blend) for reg in regs for blend in blends]
+            whitening = [b._replace(n_neighbors=LOCAL_NEIGHBORS) for b in blends if b != blends[-1]]
+            regs = sorted(regs)[:: 1 + (len(regs) > 2)]
+            grid += [coarse._replace(reg=reg, blend=blend) for reg in regs for blend in whitening]
+        return grid
 
-    def paper_grid(self, features: FeatureParams, n_classes: int) -> list[Candidate]:
-        """Return the candidates of the paper's solvers. Those that are only rivals get few."""
+    def paper_grid(self, features: FeatureParams, n_classes: int, reg: float) -> list[Candidate]:
+        """Return the candidates of the paper's solvers.
+
+        They seldom beat the blend, so as its rivals they get one try each, at its ridge ``reg``.
+        """
+        if self.solvers[0] == "blend":
+            rivals = self.solvers[1:]
+            return [self._paper_grid(features, solver, (reg,), n_classes)[0] for solver in rivals]
         regs = REGS if self.reg is None else (self.reg,)
-        found = []
-        for solver in self.solvers:
-            if solver != self.solvers[0]:
-                few = tuple(reg for reg in regs if reg in (regs[0], RIVAL_REG))
-                found += self._paper_grid(features, solver, few, n_classes, RIVAL_COUNTS)
-            elif solver != "blend":
-                found += self._paper_grid(features, solver, regs, n_classes)
-        return found
+        return [c for s in self.solvers for c in self._paper_grid(features, s, regs, n_classes)]
 
     def _paper_grid(
-        self,
-        features: FeatureParams,
-        solver: str,
-        regs: tuple[float, ...],
-        n_classes: int,
-        n_counts: int | None = None,
+        self, features: FeatureParams, solver: str, regs: tuple[float, ...], n_classes: int
     ) -> list[Candidate]:
         """Return one solver of the paper at each ridge and each n_components."""
         counts = [self.n_components] if self.n_components else _component_counts(n_classes, solver)
-        return [Candidate(features, solver, reg, d) for reg in regs for d in counts[:n_counts]]
+        return [Candidate(features, solver, reg, d) for reg in regs for d in counts]
 
 
 def _component_counts(n_classes: int, solver: str) -> list[int]:
@@ -156,6 +154,7 @@ def csml_search_space(
     reg: float | None,
     n_components: int | None,
     blend: Blend | None,
+    n_axes: int | None,
     standardize: Standardize | None,
     refine: bool | None,
 ) -> SearchSpace:
@@ -176,9 +175,26 @@ def csml_search_space(
         n_components,
         blend,
         tries_local=default_graph,
+        n_axes=n_axes,
         offsets=OFFSETS if fixed.center else (0.0,),
         losses=losses,
     )
+
+
+def with_sketch(
+    space: SearchSpace, feature_map: KernelMap, data: Dataset, may_choose: bool = True
+) -> SearchSpace:
+    """Confine an open blend to a sketch of the kernel's space, if the rows are many."""
+    if space.n_axes is not None and not feature_map.allows_sketch:
+        raise ValueError(
+            "blend['n_axes'] needs the 'rbf', 'exponential' or 'laplacian' kernel, the default "
+            "graphs, centring and no pca_components. Leave it out."
+        )
+    n_axes = SKETCH_AXES if data.supervision.judges_all_pairs else 2 * SKETCH_AXES
+    is_open = may_choose and space.searches_blend and (space.n_components or 0) <= n_axes // 2
+    if is_open and feature_map.can_sketch(data, n_axes):
+        return replace(space, solvers=("blend",), n_axes=n_axes)
+    return space
 
 
 def kernel_reg_factor(data: Dataset, n_landmarks: int) -> float:
@@ -191,13 +207,14 @@ def kernel_reg_factor(data: Dataset, n_landmarks: int) -> float:
 
 def iem_search_space(
     data: Dataset,
-    feature_map: FeatureMap,
+    feature_map: KernelMap,
     energy: EnergyParams,
     *,
     init: str,
     reg: float | None,
     n_components: int | None,
     blend: Blend | None,
+    n_axes: int | None,
     standardize: Standardize | None,
     validate_tether: bool,
 ) -> SearchSpace:
@@ -217,7 +234,9 @@ def iem_search_space(
     if blend is None and is_narrow and has_classes and data.n_strata > 2:
         # How compact the classes are predicts the result better than the narrowed start does.
         blend = Blend(flat=True)
-    return SearchSpace(scalings, ("blend",), reg, None, blend, has_classes, losses=losses)
+    space = SearchSpace(scalings, ("blend",), reg, None, blend, has_classes, n_axes, losses=losses)
+    # In few columns the refinement needs the whole space to place the rows.
+    return with_sketch(space, feature_map, data, may_choose=n_components is None)
 
 
 def settled_search_space(loss: Loss) -> SearchSpace:

@@ -10,12 +10,11 @@ import numpy as np
 
 from .._closed_form.problem import Candidate, Problem, Solution, auto_limit, blend_columns, solve
 from .._features.space import FeatureMap, FeatureParams
-from .._supervision.scorers import Scorer, score_embedding
+from .._supervision.scorers import Scorer, score_embedding, scoring_dtype
 from .._utils.arrays import Array
 from .folds import Fold
 
-SINGLE_PRECISION_ENTRIES = 100_000  # of the products; beyond, scoring is most of the time
-MAX_KEPT_ENTRIES = 4_000_000  # of the validation rows of a fold that later stages reuse
+MAX_KEPT_ENTRIES = 10_000_000  # of the validation rows' coordinates that later stages reuse
 # With more columns than this, the one that an offset takes over hardly matters.
 FEW_COLUMNS = 32
 
@@ -27,12 +26,11 @@ class Evaluator:
     """Scores candidates, and remembers what a later stage would compute again."""
 
     feature_map: FeatureMap
-    sketch: bool = False  # whether a space need only hold the discriminant
     _scores: dict[tuple[Fold, Candidate], float] = field(default_factory=dict)
     _problems: dict[tuple[Fold, FeatureParams], tuple[Problem, Array]] = field(default_factory=dict)
 
     def problems(
-        self, fold: Fold, all_features: list[FeatureParams], keep: bool = True
+        self, fold: Fold, all_features: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Problem, Array]]:
         """Yield each feature space of a fold, with the validation rows' coordinates in it."""
         missing = []
@@ -41,20 +39,25 @@ class Evaluator:
                 yield features, *self._problems[fold, features]
             else:
                 missing.append(features)
-        for features, space, F_val in self.feature_map.fit_fold(
-            fold.train, fold.X_val, missing, self.sketch
-        ):
+        if not missing:
+            return
+        for features, space, F_val in self.feature_map.fit_fold(fold.train, fold.X_val, missing):
             problem = Problem(space, on_fold=True)
-            if keep and F_val.size <= MAX_KEPT_ENTRIES:
+            kept = sum(coordinates.size for _, coordinates in self._problems.values())
+            if kept + F_val.size <= MAX_KEPT_ENTRIES:
                 self._problems[fold, features] = (problem, F_val)
             yield features, problem, F_val
+
+    def keep_only(self, features: FeatureParams) -> None:
+        """Forget the spaces of all other features."""
+        for key in [key for key in self._problems if key[1] != features]:
+            del self._problems[key]
 
     def estimate(self, fold: Fold, candidates: list[Candidate]) -> dict[Candidate, float]:
         """Score candidates with all their columns, and any offset in a column of its own."""
         new = [candidate for candidate in candidates if (fold, candidate) not in self._scores]
         by_features = _grouped(new, attrgetter("features"))
-        keep = len(_grouped(candidates, attrgetter("features"))) == 1
-        for features, problem, F_val in self.problems(fold, list(by_features), keep):
+        for features, problem, F_val in self.problems(fold, list(by_features)):
             for (solver, _), group in _grouped(by_features[features], factorization_of).items():
                 score = _score_blends if solver == "blend" else _score_paper
                 for candidate, value in score(problem, F_val, fold.scorer, group):
@@ -145,12 +148,13 @@ def _score_blends(
     basis = problem.space.basis
     factorization = problem.factorize(factorization_of(candidates[0])[1])
     turned = F_val if factorization.axes is None else F_val @ factorization.axes
-    dtype = np.float32 if len(F_val) * scorer.n_cases > SINGLE_PRECISION_ENTRIES else np.float64
+    dtype = scoring_dtype(scorer, len(F_val))
     unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
     gain = unit * np.sqrt(basis.weight)
     turned = (turned / unit).astype(dtype)
     identity = scorer.products(turned)
-    constant = scorer.products(np.ones((len(turned), 1), dtype))
+    ones: Array = np.ones((), dtype)
+    constant = np.broadcast_to(ones, identity[0].shape), np.broadcast_to(ones, len(turned))
     for reg, group in _grouped(candidates, attrgetter("reg")).items():
         terms = factorization.terms(reg)
         blends = {

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._supervision.scorers import Scorer
+from .._supervision.scorers import Matching, Scorer
 from .._utils.arrays import Array
 from .._utils.rows import Rows
 from .._utils.sampling import assign_groups, shuffle
 
 N_FOLDS = 4
-# Folds are made until they hold out this many cases, which measures an error to about a point.
-# Small data is split anew, up to MAX_REPEATS times, to get nearer to it.
-ENOUGH_CASES = 1500
-MAX_REPEATS = 3
+# Folds are made until they hold out a quarter as many cases as there are rows, within these
+# bounds, which measures an error to about a point. Small data is split anew to get nearer to it.
+ENOUGH_CASES = (600, 1500)
+MAX_REPEATS = 2
 MIN_UNSEEN_CLASSES = 4  # two to train on, and two to hold out
 
 # The most rows that one fold trains on, so that a fold takes about a second whatever its route.
@@ -24,16 +24,21 @@ MAX_WIDE_FOLD_ROWS = 1500  # where each fold needs the Gram matrix
 MAX_CHEAP_FOLD_ROWS = 20_000  # where no cost is quadratic in the rows
 MAX_KERNEL_FOLD_ROWS = 1000  # where each fold needs a Gram matrix for each gamma
 
+BY_COSINE = Matching()
+BY_DISTANCE = Matching(euclidean=True)
+# A kernel can suit its output to either rule, and a compromise between them serves neither.
+BY_KERNEL_COSINE = Matching(better_rule_share=0.85)
+
 
 @dataclass(frozen=True)
 class CVConfig:
     """How to validate."""
 
     max_train: int
+    matching: Matching = BY_COSINE
     n_folds: int | None = None  # None takes as many as the size of the data calls for
     splits: list[tuple[Array, Array]] | None = None  # the user's own
     unseen_classes: bool = False
-    euclidean: bool = False
     seed: int = 0
 
 
@@ -58,11 +63,12 @@ def linear_fold_rows(data: Dataset, approximate: bool) -> int:
 def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the folds that can be scored; on tiny data there may be none."""
     chosen_by_user = cv.n_folds or cv.splits or data.groups is not None
+    enough = np.clip(len(data.deduplicate()) // N_FOLDS, *ENOUGH_CASES)
     folds: list[Fold] = []
     for train, held_out in _split_rows(data, cv):
         if len(train) > 1 and len(held_out):
             folds += _scored(train.sample(cv.max_train, cv.seed), held_out, cv)
-        if not chosen_by_user and sum(fold.scorer.n_cases for fold in folds) >= ENOUGH_CASES:
+        if not chosen_by_user and sum(fold.scorer.n_cases for fold in folds) >= enough:
             break
     if folds or cv.splits is not None:
         return folds
@@ -128,7 +134,7 @@ def assign_folds(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -
 def _scored(train: Dataset, held_out: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the fold of one split, or nothing if it cannot be scored."""
     found = train.supervision.scorer(
-        held_out.supervision, held_out.sample_weight, cv.euclidean, cv.seed
+        held_out.supervision, held_out.sample_weight, cv.matching, cv.seed
     )
     if found is None:
         return []

@@ -13,7 +13,7 @@ C = TypeVar("C", bound=Hashable)
 
 # The families halve every few folds, and sooner where the folds are large, since their scores are
 # then sure sooner: after n cases, a share of at most CASES_TO_CUT / n stays.
-FOLDS_TO_HALVE = 3
+FOLDS_TO_HALVE = 2
 CASES_TO_CUT = 80
 MIN_FAMILIES = 2
 # Standard errors. Candidates err on mostly the same cases, so their difference is surer than that.

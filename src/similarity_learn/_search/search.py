@@ -1,6 +1,6 @@
 """The one search. It settles one thing at a time, each stage starting from the best so far:
 
-    scaling → gamma → offset → shortlist → final → refinement
+    scaling → gamma → coarse → shortlist → final → refinement
 
 A stage with nothing to choose is skipped.
 """
@@ -14,17 +14,20 @@ import numpy as np
 
 from .._closed_form.problem import Candidate, Problem, Solution, solve
 from .._data.dataset import Dataset
-from .._features.scaling import Standardize
+from .._features.scaling import Standardize, distinct_scalings
 from .._features.space import FeatureMap, FeatureParams
 from .._refine.lbfgs import Loss
 from .candidates import IDENTITY, SearchSpace
 from .evaluate import Evaluator, factorization_of, score_solution
-from .folds import CVConfig, Fold, make_folds
+from .folds import N_FOLDS, CVConfig, Fold, make_folds
 from .halving import Result, standard_error, successive_halving
 
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
 # The scaling that ignores units is kept unless another wins by this many standard errors.
 UNIT_PREFERENCE = 0.5
+# Each feature space and each refinement costs as much as a whole grid of blends. They are judged
+# on folds up to this many cases, and on no repeat of the folds.
+COSTLY_CASES = 450
 
 # The results of each stage, best first
 Stages = dict[str, list[Result[Candidate]] | list[Result[Loss | None]]]
@@ -44,7 +47,7 @@ def search(config: Config, data: Dataset) -> tuple[Candidate, Loss | None, Stage
     """Return the best closed form, the loss to refine it with, and the scores behind both."""
     run = Search(config, data)
     features = run.choose_features()
-    best = run.choose_closed_form(features, run.choose_offset(features))
+    best = run.choose_closed_form(run.choose_coarse(features))
     loss = run.choose_loss(best)
     return best._replace(reg=best.reg * config.search_space.reg_factor), loss, run.stages
 
@@ -63,6 +66,14 @@ class Search:
         return make_folds(self.data, self.config.cv)
 
     @cached_property
+    def first_folds(self) -> list[Fold]:
+        """Those on which costly choices are made; all, if the user chose them."""
+        if self.config.cv.n_folds or self.config.cv.splits:
+            return self.folds
+        n_cases = np.cumsum([fold.scorer.n_cases for fold in self.folds[:N_FOLDS]])
+        return self.folds[: min(int(np.searchsorted(n_cases, COSTLY_CASES)) + 1, N_FOLDS)]
+
+    @cached_property
     def evaluator(self) -> Evaluator:
         """What all stages score with."""
         return Evaluator(self.config.feature_map)
@@ -71,87 +82,97 @@ class Search:
         """Settle the factors for the features, then the kernel and its gamma."""
         feature_map = self.config.feature_map
         data = self.data
-        first, *others = (
-            feature_map.first_choice(data, s) for s in self.config.search_space.scalings
+        space = self.config.search_space
+        n_axes = 0 if self._discriminant_decides() else space.n_axes
+        best, *others = (
+            feature_map.first_choice(data, scaling)._replace(n_axes=n_axes)
+            for scaling in distinct_scalings(data, space.scalings)
         )
-        evaluator = Evaluator(feature_map, sketch=self._discriminant_decides())
-        best = first
-        if results := self._rank_features(
-            "scaling", feature_map.scaled_variants(data, first) + others, evaluator
-        ):
-            best = self._preferring(first.standardize, results).features
-        if results := self._rank_features(
-            "gamma", feature_map.gamma_variants(data, best), evaluator
-        ):
+        options = feature_map.scaled_variants(data, best) + others
+        if results := self._rank_features("scaling", options):
+            best = self._preferring(best.standardize, results).features
+        if results := self._rank_features("gamma", feature_map.gamma_variants(data, best)):
             best = results[0].candidate.features
+        best = best._replace(n_axes=space.n_axes)
+        self.evaluator.keep_only(best)
         return best
 
     def _discriminant_decides(self) -> bool:
-        """Whether the discriminant of the training classes shows which features are best."""
-        fixed = self.config.feature_map.fixed
-        is_plain = fixed.has_default_graph(self.data) and fixed.center and not fixed.pca_components
-        meets_new_classes = self.config.cv.unseen_classes or self.data.groups is not None
-        return is_plain and self.config.search_space.searches_blend and not meets_new_classes
+        """Whether the discriminant of the training classes alone shows which features are best."""
+        data = self.data
+        meets_new_classes = self.config.cv.unseen_classes or data.groups is not None
+        suits = data.supervision.judges_all_pairs and not meets_new_classes
+        is_open = self.config.search_space.searches_blend
+        return suits and is_open and self.config.feature_map.can_sketch(data, 0)
 
-    def _rank_features(
-        self, stage: str, options: list[FeatureParams], evaluator: Evaluator
-    ) -> list[Result[Candidate]]:
+    def _rank_features(self, stage: str, options: list[FeatureParams]) -> list[Result[Candidate]]:
         """Judge each option by a coarse grid. There are no results if there is no choice."""
         if len(options) == 1 or not self.folds:
             return []
         space = self.config.search_space
-        extremes = tuple(dict.fromkeys([space.offsets[0], space.offsets[-1]]))
-        grid = [c for f in options for c in space.coarse_grid(f, self.data.n_strata, extremes)]
-        return self._run(stage, grid, evaluator.estimate, attrgetter("features"))
+        grid = [c for features in options for c in space.coarse_grid(features, self.data.n_strata)]
+        return self._run(stage, grid, self.evaluator.estimate, attrgetter("features"))
 
     def _preferring(self, scaling: Standardize, results: list[Result[Candidate]]) -> Candidate:
         """Return the best candidate under one scaling, unless another is clearly better."""
         best = results[0]
         preferred = next(r for r in results if r.candidate.features.standardize == scaling)
-        n_cases = min(sum(fold.scorer.n_cases for fold in self.folds), len(self.data.deduplicate()))
+        n_cases = min(
+            sum(fold.scorer.n_cases for fold in self.first_folds), len(self.data.deduplicate())
+        )
         margin = UNIT_PREFERENCE * standard_error(best.score, n_cases)
         is_close = preferred.n_folds == best.n_folds and best.score - preferred.score < margin
         return preferred.candidate if is_close else best.candidate
 
-    def choose_offset(self, features: FeatureParams) -> float:
-        """Settle the offset at which the whole grid of blends is tried."""
+    def choose_coarse(self, features: FeatureParams) -> Candidate:
+        """Settle the offset and the range of ridges at which the whole grid of blends is tried."""
         space = self.config.search_space
-        if not space.searches_blend or len(space.offsets) == 1 or not self.folds:
-            return space.offsets[0]
-        grid = space.coarse_grid(features, self.data.n_strata, space.offsets)
-        blend = self._run("offset", grid, self.evaluator.estimate, attrgetter("blend.offset"))[
-            0
-        ].candidate.blend
-        assert blend is not None
-        return blend.offset
+        grid = space.coarse_grid(features, self.data.n_strata)
+        if space.solvers[0] != "blend" or len(grid) == 1 or not self.folds:
+            return grid[0]
+        return self._run("coarse", grid, self.evaluator.estimate, _ridge_and_offset)[0].candidate
 
-    def choose_closed_form(self, features: FeatureParams, offset: float) -> Candidate:
+    def choose_closed_form(self, coarse: Candidate) -> Candidate:
         """Shortlist blends with all their columns, and judge them as they would be returned."""
         space = self.config.search_space
-        blends = space.blend_grid(features, offset)
+        blends = space.blend_grid(coarse)
         finalists = blends[:1]
         if len(blends) > 1 and self.folds:
             ranked = [r.candidate for r in self._run("shortlist", blends, self.evaluator.estimate)]
             finalists = ranked[:SHORTLIST]
-            if space.n_components and space.searches_blend:
+            if space.searches_blend:
+                finalists += [_at_offset(ranked[0], offset) for offset in space.offsets]
+                finalists += self._untouched(coarse)
+            if space.searches_blend and space.n_components:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
                 finalists += narrow[:SHORTLIST]
-            if space.searches_blend:
-                finalists = [_at_offset(c, h) for h in (offset, *space.offsets) for c in finalists]
-                finalists += self._untouched(features, blends[0].reg)
+                finalists += [_at_offset(c, 0.0) for c in finalists]
         finalists = [c._replace(n_components=space.n_components) for c in finalists]
-        finalists = list(dict.fromkeys(finalists + space.paper_grid(features, self.data.n_strata)))
+        reg = finalists[0].reg if finalists else coarse.reg
+        finalists += space.paper_grid(coarse.features, self.data.n_strata, reg)
+        finalists = list(dict.fromkeys(finalists))
         if (len(finalists) == 1 and "shortlist" not in self.stages) or not self.folds:
             return finalists[0]
         return self._run("final", finalists, self.evaluator.evaluate)[0].candidate
 
-    def _untouched(self, features: FeatureParams, reg: float) -> list[Candidate]:
-        """Return the candidates that learn no metric: on the chosen features, and unscaled."""
-        options = [features]
-        if False in self.config.search_space.scalings and features.standardize:
-            options.append(self.config.feature_map.first_choice(self.data, False))
-        return [Candidate(option, "blend", reg, None, IDENTITY) for option in options]
+    def _untouched(self, coarse: Candidate) -> list[Candidate]:
+        """Return the candidates that learn no metric: on the chosen features, and unscaled.
+
+        The unscaled ones were tried with the scalings, and return only if they came close there.
+        """
+        untouched = [coarse._replace(blend=IDENTITY)]
+        results = [r for r in self.stages.get("scaling", []) if isinstance(r.candidate, Candidate)]
+        for candidate, score, n_folds in results:
+            assert isinstance(candidate, Candidate)
+            if candidate.blend == IDENTITY and not candidate.features.standardize:
+                margin = standard_error(results[0].score, len(self.data.deduplicate()))
+                if n_folds == results[0].n_folds and score > results[0].score - margin:
+                    n_axes = coarse.features.n_axes
+                    features = candidate.features._replace(n_axes=n_axes)
+                    untouched.append(untouched[0]._replace(features=features))
+                break
+        return untouched
 
     def choose_loss(self, best: Candidate) -> Loss | None:
         """Refine the closed form on each fold under each loss; None leaves it as it is."""
@@ -164,11 +185,11 @@ class Search:
             for _, problem, F_val in self.evaluator.problems(fold, [best.features]):
                 start = self.config.solve(problem, best)
                 for loss in running:
-                    solution = start if loss is None else loss.refine(problem.space, start)
+                    solution = start if loss is None else loss.refine(problem, start)
                     scores[loss] = score_solution(fold, F_val, solution)
             return scores
 
-        results = successive_halving(losses, self.folds, evaluate, id, until_clear=True)
+        results = successive_halving(losses, self.first_folds, evaluate, id, until_clear=True)
         self.stages["refine" if None in losses else "tether"] = results
         return results[0].candidate
 
@@ -182,7 +203,7 @@ class Search:
         """Run and record a stage. If only a part of the winner is ``wanted``, stop early."""
         results = successive_halving(
             candidates,
-            self.folds,
+            self.folds if wanted is None else self.first_folds,
             evaluate,
             wanted or _shared_products,
             self._n_columns,
@@ -202,6 +223,12 @@ class Search:
 def _shared_products(candidate: Candidate) -> Hashable:
     """Return what the candidates that share their products have in common."""
     return candidate.features, factorization_of(candidate), candidate.reg
+
+
+def _ridge_and_offset(candidate: Candidate) -> Hashable:
+    """Return what the coarse stage settles."""
+    assert candidate.blend is not None
+    return candidate.reg, candidate.blend.offset
 
 
 def _at_offset(candidate: Candidate, offset: float) -> Candidate:

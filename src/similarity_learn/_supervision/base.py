@@ -12,7 +12,7 @@ from .._graphs.graphs import Graph, GraphRules
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
 from .._utils.arrays import Array
 from .losses import Objective
-from .scorers import Scorer
+from .scorers import Matching, Scorer
 
 UNKNOWN = -1  # the stratum of a row about which nothing was said
 
@@ -66,7 +66,7 @@ class Supervision(ABC):
 
     @abstractmethod
     def scorer(
-        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
+        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Return a scorer of what is learned from these rows; None if there is nothing to score.
 

@@ -10,22 +10,19 @@ from .._graphs.edges import Distances, require_edge_memory
 from .._graphs.graphs import Graph, GraphRules, graph_of_classes
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods, class_neighborhoods, searches
 from .._utils.arrays import Array
-from .._utils.sampling import class_sample, rank_within_class, shuffle
+from .._utils.sampling import class_sample, shuffle
 from .base import Supervision
 from .losses import Objective, softmax_loss
-from .scorers import NeighborScorer, Scorer
+from .scorers import Matching, NeighborScorer, Scorer
 
 # A fold scores at most this many held-out rows against this many training rows, which bounds
 # the cost of a candidate.
-MAX_QUERIES = 500
-MAX_GALLERY = 2250
+MAX_QUERIES = 750
+MAX_GALLERY = 1500
 # The share of the score that rewards ranking a whole class first. For known classes it only
 # settles near-ties of the nearest neighbour. New classes are met in retrieval, where it matters.
-RANKING_SHARE = 0.04
+RANKING_SHARE = 0.06
 UNSEEN_RANKING_SHARE = 0.5
-# The nearest rows of this many parts of a class stand for a vote of about twice as many rows.
-MAX_PARTS = 24
-ROWS_PER_PART = 8
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class ClassLabels(Supervision):
         return softmax_loss(self.strata, sample_weight, rest, sharpness, seed)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
+        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out rows query the training rows or, if their classes are new, each other."""
         if len(np.unique(self.strata[self.strata >= 0])) < 2:
@@ -81,28 +78,25 @@ class ClassLabels(Supervision):
         held = held_out._gallery(seed)
         is_query = np.isin(held_out.codes[held], self.codes[seen])
         if is_query.any():
-            parts = np.zeros(len(seen), int) if euclidean else _vote_parts(self.strata[seen])
-            order = np.lexsort((parts, self.strata[seen]))
-            seen = seen[order]
-            parts = parts[order]
+            n_gallery = len(seen)
             held = held[_draw_queries(is_query, seed)]
             queries = len(seen) + np.arange(len(held))
             ranking_share = RANKING_SHARE
         else:
             seen = seen[:0]
-            parts = np.zeros(len(held), int)
+            n_gallery = len(held)
             has_classmate = np.bincount(held_out.codes[held])[held_out.codes[held]] > 1
             queries = _draw_queries(has_classmate, seed)
             ranking_share = UNSEEN_RANKING_SHARE
         codes = np.r_[self.codes[seen], held_out.codes[held]]
-        gallery_codes = list(dict.fromkeys(codes[: len(parts)].tolist()))
+        gallery_codes = list(dict.fromkeys(codes[:n_gallery].tolist()))
         if len(queries) == 0 or len(gallery_codes) < 2:
             return None
         classes = np.empty(codes.max() + 1, np.int64)  # numbered along the gallery
         classes[gallery_codes] = np.arange(len(gallery_codes))
         query_weight = held_out_weight[held[queries - len(seen)]]
         scorer = NeighborScorer(
-            classes[codes], parts, queries, query_weight, ranking_share, euclidean
+            classes[codes], n_gallery, queries, query_weight, ranking_share, matching
         )
         return scorer, seen, held
 
@@ -111,13 +105,6 @@ class ClassLabels(Supervision):
         known = np.flatnonzero(self.strata >= 0)
         known = known[self.take(known).sample(MAX_GALLERY, seed)]
         return known[np.argsort(self.strata[known], kind="stable")]
-
-
-def _vote_parts(classes: Array) -> Array:
-    """Deal each class of a gallery into parts, (n,): as many as its typical class can fill."""
-    sizes = np.bincount(classes)
-    n_parts = np.clip(np.median(sizes[sizes > 0]) // ROWS_PER_PART, 1, MAX_PARTS)
-    return rank_within_class(classes, np.arange(len(classes))) % int(n_parts)
 
 
 def _draw_queries(eligible: Array, seed: int) -> Array:

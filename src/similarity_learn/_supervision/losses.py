@@ -16,12 +16,12 @@ from .._utils.memory import blocks
 from .._utils.sampling import ROWS_PER_CLASS, rank_within_class, shuffle
 
 # The softmax runs within batches of at most this many rows, so its time is linear in the rows.
-BATCH_ROWS = 2500
+BATCH_ROWS = 1000
 # Added to a row's probability before the logarithm, so that hopeless rows do not steer the fit.
 PROBABILITY_FLOOR = 0.05
 SMOOTHING = 1e-4  # added to squared distances: a distance has no gradient at zero
-MIN_LOGIT = -25  # keeps products of the weights clear of slow, subnormal numbers
-SINGLE_PRECISION_ROWS = 700  # in larger batches, the passes over pairs are most of a fit
+LEAST_WEIGHT = 1e-18  # of all a row's neighbours; it keeps a row that is far from all in range
+SINGLE_PRECISION_ROWS = 400  # in larger batches, the passes over pairs are most of a fit
 
 # From an embedding Y (n, d) to a value and its gradient (n, d)
 Objective = Callable[[Array], tuple[float, Array]]
@@ -40,7 +40,7 @@ def softmax_loss(
     dtype = np.float32 if len(known) > SINGLE_PRECISION_ROWS else np.float64
     known = known[np.argsort(classes[known], kind="stable")]
     batches = [known[batch] for batch in _batches(classes[known], seed)]
-    rests = [np.asarray(rest[rows], dtype) for rows in batches]
+    rests: list[Array] = [np.asarray(rest[rows], dtype) for rows in batches]
     rest_products = [part @ part.T if part.size else None for part in rests]
 
     def objective(Y: Array) -> tuple[float, Array]:
@@ -70,41 +70,45 @@ def _batch_softmax(
     rest_norms = 0 if rest_products is None else rest_products.diagonal()
     inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
     U = Y * inverse_lengths[:, None]
+    ones = np.ones((len(Y), 1), Y.dtype)
     gain = 2 * float(sharpness) ** 2  # (sharpness * distance)² = gain * (1 - cosine)
+    left = np.hstack([-gain * U, gain * (1 + SMOOTHING / 2) * ones])
+    right = np.hstack([U, ones])
+    weighted = shares[:, None] * U
     total = 0.0
-    # With G the gradient with respect to the cosines: Σ_j G_ij u_j, and Σ_j G_ij cosine_ij
+    # With G the gradient with respect to the cosines: Σ_j G_ij u_j, and Σ_j G_ij cosine_ij.
+    # Factors of whole rows or columns of G go into the small matrices, to spare passes over it.
     pulls = np.zeros_like(Y)
+    pulled = np.zeros_like(Y)
     radial = np.zeros_like(inverse_lengths)
-    for tile in blocks(len(Y), 128 * Y.itemsize * len(Y), at_least=96):  # stays in the cache
-        distances = (-gain * U[tile]) @ U.T  # all are times the sharpness
+    for tile in blocks(len(Y), 64 * Y.itemsize * len(Y), at_least=64):  # stays in the cache
+        distances = left[tile] @ right.T  # all are times the sharpness
         if rest_products is not None:
             rest_cosines = rest_products[tile] * inverse_lengths
             rest_cosines *= -gain * inverse_lengths[tile, None]
             distances += rest_cosines
-        distances += gain * (1 + SMOOTHING / 2)
         np.sqrt(distances, out=distances)
-        np.fill_diagonal(distances[:, tile], np.inf)
-        G = distances.min(axis=1, keepdims=True) - distances
-        np.exp(np.maximum(G, MIN_LOGIT, out=G), out=G)
-        G *= shares
+        G = np.negative(distances)
+        np.exp(G, out=G)
+        np.fill_diagonal(G[:, tile], 0)
 
-        near = slice(*np.searchsorted(classes, classes[tile][[0, -1]] + [0, 1]))
-        is_own = classes[tile, None] == classes[near]
-        sums = G.sum(axis=1)
-        p = G[:, near].sum(axis=1, where=is_own) / sums
+        first, last = classes[tile][[0, -1]]
+        near = slice(*np.searchsorted(classes, [first, last + 1]))
+        own = G[:, near] if first == last else G[:, near] * (classes[tile, None] == classes[near])
+        sums = G @ shares + LEAST_WEIGHT
+        p = (own @ shares[near] + LEAST_WEIGHT**2) / sums
         total -= float(shares[tile] @ np.log(p + PROBABILITY_FLOOR))
 
+        G[:, near] -= own / p[:, None]
         G /= distances
-        own_terms = G[:, near] * is_own
-        G *= p[:, None]
-        G[:, near] -= own_terms
-        G *= (gain / 2 * shares[tile] / (sums * (p + PROBABILITY_FLOOR)))[:, None]
-        pulls[tile] += G @ U
-        pulls += G.T @ U[tile]
+        row_factors = gain / 2 * shares[tile] * p / (sums * (p + PROBABILITY_FLOOR))
+        pulls[tile] = row_factors[:, None] * (G @ weighted)
+        pulled += G.T @ (row_factors[:, None] * U[tile])
         if rest_products is not None:
             G *= rest_cosines
-            radial[tile] -= G.sum(axis=1) / gain
-            radial -= G.sum(axis=0) / gain
+            radial[tile] -= row_factors * (G @ shares) / gain
+            radial -= shares * (row_factors @ G) / gain
+    pulls += shares[:, None] * pulled
     radial += np.einsum("ij,ij->i", pulls, U)
     return total, (pulls - radial[:, None] * U) * inverse_lengths[:, None]
 

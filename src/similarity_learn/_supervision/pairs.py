@@ -21,7 +21,7 @@ from .._utils.arrays import Array, Sparse
 from .._utils.sampling import shuffle
 from .base import UNKNOWN, Supervision, close_gaps
 from .losses import Objective, pair_loss, softmax_loss
-from .scorers import PairScorer, Scorer
+from .scorers import Matching, PairScorer, Scorer
 
 MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to about 0.005
 MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
@@ -116,7 +116,7 @@ class PairGraphs(Supervision):
         return pair_loss(pairs, np.arange(len(pairs)) < n_similar, weights, Y, rest, sharpness)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
+        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out similar pairs should rank above the dissimilar ones."""
         if self.similar.nnz == 0 or held_out.similar.nnz == 0:
@@ -129,7 +129,8 @@ class PairGraphs(Supervision):
         if len(pairs) == n_similar:
             return None
         rows, ends = np.unique(pairs.ravel(), return_inverse=True)
-        return PairScorer(ends.reshape(-1, 2), weights, n_similar, euclidean), rows[:0], rows
+        scorer = PairScorer(ends.reshape(-1, 2), weights, n_similar, matching.euclidean)
+        return scorer, rows[:0], rows
 
     def _listed(self, sample_weight: Array, limit: int, seed: int) -> tuple[Array, Array, int]:
         """Draw up to ``limit`` pairs of each kind, the similar first.

@@ -6,21 +6,23 @@ theirs: a scorer forms each metric's products once and scores all the mixtures f
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from itertools import groupby
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit
 
 from .._utils.arrays import Array, reciprocal
-from .._utils.memory import blocks
 
 # A relative margin of this size scores 0.73. That is close to counting errors, yet smooth enough
 # to part candidates that make the same ones. A softer score favours narrow outputs, whose margins
 # are wider whether right or wrong.
 TEMPERATURE = 0.006
-RANKED_ROWS = 8  # of a query's own class; they stand for the whole class
-# Users pick the nearest neighbour or a vote, whichever suits their data, so that one counts most.
-BETTER_RULE_SHARE = 0.85
+RANKED_ROWS = 4  # of a query's own class; they stand for the whole class
+# The nearest rows of this many parts of a class stand for a vote of about twice as many rows.
+MAX_PARTS = 24
+ROWS_PER_PART = 8
+SINGLE_PRECISION_ENTRIES = 20_000
+TILE_BYTES = 400_000  # two such tiles stay in the processor's cache
 # Rounding must not rank rows that coincide, so no distance is less than the first of these. A
 # query that cannot be told from another class has lost, so its own must be nearer by the second.
 LEAST_DISTANCE = 1e-3
@@ -29,6 +31,13 @@ TIE = 1e-6  # relative difference below which two distances are equal
 
 # Under one metric: the inner products that a scorer needs, and each row's squared norm (n_val,)
 Products = tuple[Array, Array]
+
+
+class Matching(NamedTuple):
+    """How a learner's output will be used, which is how it is validated."""
+
+    euclidean: bool = False  # by distance, and not by cosine
+    better_rule_share: float = 0.5  # of the nearest neighbour and the vote, the better one's weight
 
 
 class Scorer(Protocol):
@@ -48,7 +57,13 @@ class Scorer(Protocol):
 def score_embedding(scorer: Scorer, Z: Array) -> float:
     """Score the validation rows Z (n_val, d) as one candidate maps them."""
     Z = Z / (np.sqrt(np.vdot(Z, Z) / len(Z)) or 1)
-    return float(scorer.score([scorer.products(Z)], np.ones((1, 1)))[0])
+    dtype = scoring_dtype(scorer, len(Z))
+    return float(scorer.score([scorer.products(Z.astype(dtype))], np.ones((1, 1), dtype))[0])
+
+
+def scoring_dtype(scorer: Scorer, n_val: int) -> type:
+    """Return float32 where the products are many, as scoring is then most of a search."""
+    return np.float32 if n_val * scorer.n_cases > SINGLE_PRECISION_ENTRIES else np.float64
 
 
 @dataclass(frozen=True)
@@ -61,95 +76,135 @@ class NeighborScorer:
     parts, which stands for a vote; and, for p alone, to any of its rows, which rewards ranking.
     """
 
-    classes: Array  # (n_val,) from 0; the gallery comes first, sorted by class and part
-    parts: Array  # (n_gallery,)
+    classes: Array  # (n_val,) from 0; the gallery comes first, sorted by class
+    n_gallery: int
     queries: Array  # numbers of validation rows; one in the gallery is not its own neighbour
     query_weight: Array
     ranking_share: float
-    euclidean: bool = False
+    matching: Matching
 
     @property
     def n_cases(self) -> int:
         return len(self.queries)
 
     def products(self, Z: Array) -> Products:
-        return Z[self.queries] @ Z[: len(self.parts)].T, np.einsum("ij,ij->i", Z, Z)
+        return Z[: self.n_gallery] @ Z[self.queries].T, np.einsum("ij,ij->i", Z, Z)
 
     def score(self, metrics: list[Products], mixtures: Array) -> Array:
-        n_gallery = len(self.parts)
-        norms = np.maximum(mixtures @ np.stack([norms for _, norms in metrics]), 0)
+        inners = [inner for inner, _ in metrics]
+        norms = np.maximum(np.stack([norms for _, norms in metrics], axis=1) @ mixtures.T, 0)
         inverse_lengths = reciprocal(np.sqrt(norms))
-        closeness = np.empty((self.n_cases, len(mixtures), 4 + RANKED_ROWS), norms.dtype)
-        # Tiles of about a megabyte stay in the cache through the passes of ``_pick``.
-        for block in blocks(self.n_cases, 16 * norms.itemsize * n_gallery * len(mixtures), 8):
-            tile = mixtures @ np.stack([inner[block] for inner, _ in metrics], axis=1)
-            if self.euclidean:
-                tile -= norms[:, :n_gallery] / 2
-            else:
-                tile *= inverse_lengths[:, :n_gallery]
-            closeness[block] = self._pick(tile, block)
-        if self.euclidean:
-            squared = norms.T[self.queries, :, None] - 2 * closeness
+        # A gallery row's closeness to a query is its factors times their inner products.
+        if self.matching.euclidean:
+            inners.append(np.broadcast_to(norms.dtype.type(1), inners[0].shape))
+            factors = np.empty((self.n_gallery, len(mixtures), len(inners)), norms.dtype)
+            factors[:, :, :-1] = mixtures
+            factors[:, :, -1] = norms[: self.n_gallery] / -2
         else:
-            squared = 2 - 2 * closeness * inverse_lengths.T[self.queries, :, None]
-        distances = np.sqrt(np.maximum(squared, 0) + LEAST_DISTANCE**2, dtype=np.float64)
-        p, q, vote_p, vote_q = np.moveaxis(distances[..., :4], 2, 0)
-        ranking = _wins(distances[..., 4:], q[..., None]).mean(axis=2)
-        shares = self.query_weight / self.query_weight.sum()
-        worse, better = np.sort([shares @ _wins(p, q), shares @ _wins(vote_p, vote_q)], axis=0)
-        deciding = BETTER_RULE_SHARE * better + (1 - BETTER_RULE_SHARE) * worse
-        return np.asarray(
-            (1 - self.ranking_share) * deciding + self.ranking_share * (shares @ ranking)
+            factors = inverse_lengths[: self.n_gallery, :, None] * mixtures
+        closeness = np.concatenate(
+            [self._to_classes(inners, factors), self._to_classmates(inners, factors)]
         )
-
-    def _pick(self, tile: Array, block: slice) -> Array:
-        """Reduce the closeness of some queries to the gallery, (block, n_mixtures, n_gallery).
-
-        What is left is that of their own class and of the nearest other, the same by vote, and
-        that of RANKED_ROWS classmates. ``tile`` is overwritten.
-        """
-        part_starts, class_starts, classmates = self._layout
-        queries = self.queries[block]
-        rows = np.arange(len(tile))
-        in_gallery = queries < len(self.parts)
-        tile[rows[in_gallery], :, queries[in_gallery]] = -np.inf
-        picked = np.empty((*tile.shape[:2], 4 + RANKED_ROWS), tile.dtype)
-        picked[:, :, 4:] = tile[rows[:, None], :, classmates[block]].swapaxes(1, 2)
-        own = self.classes[queries]
-
-        def own_and_other(by_class: Array) -> Array:
-            own_closeness = by_class[rows, :, own]
-            by_class[rows, :, own] = -np.inf
-            return np.stack([own_closeness, by_class.max(axis=2)], axis=2)
-
-        by_part = np.maximum.reduceat(tile, part_starts, axis=2)
-        if len(part_starts) == len(class_starts):
-            picked[:, :, :2] = picked[:, :, 2:4] = own_and_other(by_part)
+        if self.matching.euclidean:
+            squared = norms[self.queries].T - 2 * closeness
         else:
-            n_parts = np.diff(class_starts, append=len(part_starts)).astype(tile.dtype)
-            picked[:, :, :2] = own_and_other(np.maximum.reduceat(by_part, class_starts, axis=2))
-            picked[:, :, 2:4] = own_and_other(np.add.reduceat(by_part, class_starts, 2) / n_parts)
-        return picked
+            squared = 2 - 2 * closeness * inverse_lengths[self.queries].T
+        distances = np.sqrt(np.maximum(squared, 0) + LEAST_DISTANCE**2)
+        p, q, vote_p, vote_q = distances[:4]
+        ranking = _wins(distances[4:], q).mean(axis=0)
+        shares = self.query_weight / self.query_weight.sum()
+        worse, better = np.sort([_wins(p, q) @ shares, _wins(vote_p, vote_q) @ shares], axis=0)
+        deciding = worse + self.matching.better_rule_share * (better - worse)
+        return np.asarray(deciding + self.ranking_share * (ranking @ shares - deciding))
+
+    def _to_classes(self, inners: list[Array], factors: Array) -> Array:
+        """Return the closeness to the own class and to the nearest other, then the same by vote.
+
+        The shape is (4, n_mixtures, n_queries).
+        """
+        shape = (factors.shape[1], self.n_cases)
+        own = np.empty((2, *shape), factors.dtype)
+        other = np.full_like(own, -np.inf)
+        places, layers = self._layers
+        _, n_classes, n_parts = layers[0].shape
+        query_places = places[self.classes[self.queries]]
+        has_vote = self.queries[0] >= self.n_gallery and not self.matching.euclidean
+        step = max(TILE_BYTES // (n_parts * own[0].nbytes), 1)
+        for start in range(0, n_classes, step):
+            runs = [run[:, start : start + step] for run in layers if run.shape[1] > start]
+            by_part = self._nearest_in_parts(inners, factors, runs)
+            nearest = by_part.max(axis=1)
+            by_class = np.stack([nearest, by_part.mean(axis=1) if has_vote else nearest], axis=1)
+            members = np.flatnonzero((query_places >= start) & (query_places < start + step))
+            at_own = (query_places[members] - start, slice(None), slice(None), members)
+            own[:, :, members] = np.moveaxis(by_class[at_own], 0, 2)
+            by_class[at_own] = -np.inf
+            np.maximum(other, by_class.max(axis=0), out=other)
+        return np.stack([own[0], other[0], own[1], other[1]])
+
+    def _nearest_in_parts(self, inners: list[Array], factors: Array, runs: list[Array]) -> Array:
+        """Return the closeness to some classes' parts, (classes, parts, n_mixtures, n_queries)."""
+        shape = (factors.shape[1], self.n_cases)
+        nearest = np.full((*runs[0].shape[1:], *shape), -np.inf, factors.dtype)
+        step = max(TILE_BYTES // nearest.nbytes, 1)
+        for layers in (run[k : k + step] for run in runs for k in range(0, len(run), step)):
+            rows = layers.ravel()
+            if len(inners) == 1:
+                tile = factors[rows] * inners[0][rows, None]
+            else:
+                stacked = np.concatenate([inner[rows] for inner in inners], axis=1)
+                tile = factors[rows] @ stacked.reshape(len(rows), len(inners), -1)
+            if self.queries[0] < self.n_gallery:
+                row, query = np.nonzero(rows[:, None] == self.queries)
+                tile[row, :, query] = -np.inf
+            tile = tile.reshape(*layers.shape, *shape)
+            reached = nearest[: layers.shape[1]]
+            np.maximum(reached, tile[0] if len(tile) == 1 else tile.max(axis=0), out=reached)
+        return nearest
+
+    def _to_classmates(self, inners: list[Array], factors: Array) -> Array:
+        """Return the closeness to rows of the own class, (RANKED_ROWS, n_mixtures, n_queries)."""
+        rows = self._classmates
+        picked = np.stack([inner[rows, np.arange(self.n_cases)] for inner in inners], axis=2)
+        return np.asarray((factors[rows] @ picked[..., None])[..., 0].swapaxes(1, 2))
 
     @cached_property
-    def _layout(self) -> tuple[Array, Array, Array]:
-        """Where each part starts, where each class starts among the parts, and the classmates."""
-        gallery = self.classes[: len(self.parts)]
-        part_starts = np.flatnonzero(np.diff([gallery, self.parts], prepend=-1).any(axis=0))
-        class_starts = np.flatnonzero(np.diff(gallery[part_starts], prepend=-1))
+    def _layers(self) -> tuple[Array, list[Array]]:
+        """Each class's place by descending size, and the gallery's rows dealt into parts.
+
+        Layer k holds the k-th row of every part, (n_classes, n_parts), for the classes that have
+        so many. A part that has run out repeats a row. Layers of one shape are stacked in a run.
+        """
+        sizes = np.bincount(self.classes[: self.n_gallery])
+        n_parts = int(np.clip(np.median(sizes) // ROWS_PER_PART, 1, MAX_PARTS))
+        order = np.argsort(-sizes, kind="stable")
+        starts = (np.cumsum(sizes) - sizes)[order, None]
+        sizes = sizes[order, None]
+        layers = []
+        for first in range(0, sizes.max(), n_parts):
+            size = sizes[: np.count_nonzero(sizes > first)]
+            ranks = first + np.arange(n_parts)
+            repeated = ranks - n_parts if first else ranks % size
+            layers.append(starts[: len(size)] + np.where(ranks < size, ranks, repeated))
+        return np.argsort(order), [np.stack(list(run)) for _, run in groupby(layers, len)]
+
+    @cached_property
+    def _classmates(self) -> Array:
+        """Gallery rows spread over each query's own class, (RANKED_ROWS, n_queries)."""
+        gallery = self.classes[: self.n_gallery]
         own = self.classes[self.queries]
         starts = np.searchsorted(gallery, own)
         stops = np.searchsorted(gallery, own, "right")
-        in_gallery = self.queries < len(gallery)
+        in_gallery = self.queries < self.n_gallery
         steps = (np.arange(RANKED_ROWS) + 0.5) / RANKED_ROWS
-        classmates = starts[:, None] + np.outer(stops - starts - in_gallery, steps).astype(int)
-        classmates += in_gallery[:, None] & (classmates >= self.queries[:, None])
-        return part_starts, class_starts, classmates
+        rows = starts + np.outer(steps, stops - starts - in_gallery).astype(int)
+        return np.asarray(rows + (in_gallery & (rows >= self.queries)))
 
 
 def _wins(p: Array, q: Array) -> Array:
     """Return how surely the distances p are less than q, from 0 to 1."""
-    wins = expit((q - p - LEAST_MARGIN) / (q + p) / TEMPERATURE)
+    margins = (q - p - LEAST_MARGIN) / (q + p)
+    wins = (1 + np.tanh(margins / (2 * TEMPERATURE))) / 2  # the sigmoid, but faster
     return np.asarray(wins * (np.abs(q - p) > TIE * q))
 
 

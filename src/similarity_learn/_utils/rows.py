@@ -62,6 +62,13 @@ class Rows:
         """Select rows by number, without reading them."""
         return replace(self, index=which if self.index is None else self.index[which])
 
+    def find_in(self, other: Rows) -> Array:
+        """Return each row's number among other rows of the same source, or -1; (n,)."""
+        order = np.argsort(other.positions)
+        places = np.searchsorted(other.positions, self.positions, sorter=order)
+        found = order[np.minimum(places, len(order) - 1)]
+        return np.where(other.positions[found] == self.positions, found, -1)
+
     def mapped(self, step: Callable[[Matrix], Matrix], n_features: int) -> Rows:
         """Add a step that makes dense rows of ``n_features`` columns."""
         return replace(self, steps=(*self.steps, step), n_mapped=n_features)

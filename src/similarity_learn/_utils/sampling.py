@@ -1,5 +1,6 @@
 """Orders and samples of rows that depend on their content, never on their position."""
 
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from .rows import Rows
 
 # A sample takes whole groups of this many rows from a class, or too few would share a class.
 ROWS_PER_CLASS = 8
+SMALL_SHUFFLE = 5000
 
 
 def lexicographic_ranks(rows: Rows) -> Array:
@@ -102,7 +104,16 @@ def proportional_sample(classes: Array, priority: Array, size: int) -> Array:
 
 def shuffle(count: int, seed: int) -> Array:
     """Return a permutation that is the same in every version of NumPy."""
-    return np.random.RandomState(seed).permutation(count)
+    draw = _small_shuffle if count <= SMALL_SHUFFLE else _small_shuffle.__wrapped__
+    return draw(count, seed)
+
+
+@lru_cache(maxsize=64)
+def _small_shuffle(count: int, seed: int) -> Array:
+    """Remember permutations: seeding a generator takes longer than a small fold's solve."""
+    order = np.random.RandomState(seed).permutation(count)
+    order.flags.writeable = False
+    return order
 
 
 def assign_groups(groups: Array, n_folds: int, seed: int) -> Array:

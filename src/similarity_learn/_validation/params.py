@@ -171,7 +171,7 @@ def blend(value: object) -> Blend | None:
     """Return the blend, or None for "auto"."""
     if is_auto(value):
         return None
-    keys = list(Blend._fields)
+    keys = [*Blend._fields, "n_axes"]
     if not isinstance(value, Mapping) or not set(value) <= set(keys):
         raise _refusal("blend", value, f"a dict with some of the keys {keys}", ["auto"])
     given = Blend()._asdict() | dict(value)
@@ -186,3 +186,9 @@ def blend(value: object) -> Blend | None:
     if not any(checked.weights):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")
     return checked
+
+
+def blend_axes(value: object) -> int | None:
+    """Return the number of principal axes that a blend is confined to, if it is."""
+    n_axes = value.get("n_axes") if isinstance(value, Mapping) else None
+    return integer("blend['n_axes']", n_axes, least=0, also=[None])
