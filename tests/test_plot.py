@@ -55,3 +55,18 @@ def test_the_search_shows_the_winner(setting):
     assert (table["params"][best][setting], table["score"][best]) in points
     with pytest.raises(ValueError, match="did not try"):
         SearchDisplay.from_estimator(CSML(2, solver="orthogonal", reg=0).fit(X, y))
+
+
+def test_labels_are_plain_text_and_unknown_rows_are_grey():
+    labels = np.array(["$$", "_hidden", None])[y]
+    model = CSML(2, reg=0.1, blend={"identity": 1}, unknown_label=np.nan)
+    display = EmbeddingDisplay.from_estimator(model.fit(X, labels), X, labels)
+    display.figure_.canvas.draw()
+    shown = [text.get_text() for text in display.ax_.get_legend().get_texts()]
+    assert shown == ["$$", "_hidden", "Unknown"]
+    assert_close(display.ax_.collections[2].get_offsets(), model.transform(X[y == 2]))
+
+
+def test_nearly_equal_similarities_are_drawn():
+    display = SimilarityDisplay(np.array([1, 1 - 2e-16, 1]), np.array([True, False, True])).plot()
+    assert [patch.get_xy()[:, 1].max() for patch in display.ax_.patches] == [2, 1]

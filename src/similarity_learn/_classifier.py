@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from ._learners.drafts import draft_of
 from ._sklearn import BaseEstimator, ClassifierMixin
 from ._typing import Auto, Labels, MatrixLike
-from ._utils.arrays import Array, Matrix, descending_eigh
-from ._utils.matches import most_similar, unit_gallery
+from ._utils.arrays import Array, Matrix, descending_eigh, reciprocal
+from ._utils.matches import Gallery, MatchParams, most_similar
 from ._utils.memory import require_memory
 from ._utils.rows import Rows
 from ._utils.votes import choose_vote, tally, vote_weights
 from ._validation import params as check
-from ._validation.inputs import check_rows, output_dtype
+from ._validation.inputs import check_rows
 from ._validation.labels import encode_labels
 
 TIE_BREAK = 1e-6  # of a vote
@@ -61,7 +61,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     _miss_rate: float  # how often a row's own class gets no vote under "auto"
     _codes: Array  # of the gallery's rows, into classes_
     _factor: Array | None  # W with W Wᵀ = M
-    _gallery: Matrix  # of unit rows
+    _gallery: Gallery
 
     def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
         self.n_neighbors = n_neighbors
@@ -86,7 +86,8 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             draft.classes_, draft._codes = encode_labels(y, rows.shape[0])
             k = check.integer("n_neighbors", self.n_neighbors, also=["auto"])
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
-            draft._gallery = unit_gallery(draft._mapped(rows), output_dtype(rows))
+            own = rows.copy() if self.M is None else draft._mapped(rows).collect()
+            draft._gallery = Gallery.of(own)
             if k is None:
                 draft.n_neighbors_, draft._miss_rate = choose_vote(draft._gallery, draft._codes)
             else:
@@ -147,14 +148,16 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         indices : ndarray of shape (n_queries, n_neighbors)
         """
         check_is_fitted(self)
-        queries = Rows(self._gallery) if X is None else self._queries(X)
+        queries = Rows(self._gallery.rows) if X is None else self._queries(X)
         asked = self._n_voters() if n_neighbors is None else n_neighbors
         k = _checked_count(asked, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
-        _, cosines, indices = zip(*most_similar(queries, self._gallery, k, X is None), strict=True)
+        matches = most_similar(queries, self._gallery, MatchParams(k, skip_self=X is None))
+        _, cosines, indices = zip(*matches, strict=True)
         if not return_distance:
             return np.concatenate(indices)
-        return np.sqrt(2 - 2 * np.concatenate(cosines)), np.concatenate(indices)
+        distances = np.sqrt(2 - 2 * np.concatenate(cosines))
+        return distances.astype(self._gallery.rows.dtype), np.concatenate(indices)
 
     def _n_voters(self) -> object:
         """Return ``n_neighbors``, or what ``fit`` chose for "auto"."""
@@ -165,7 +168,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         k = _checked_count(self._n_voters(), len(self._codes))
         is_weighted = check.is_auto(self.n_neighbors)
         n_found = min(k + is_weighted, len(self._codes))
-        for block, cosines, indices in most_similar(queries, self._gallery, n_found):
+        for block, cosines, indices in most_similar(queries, self._gallery, MatchParams(n_found)):
             voters = self._codes[indices[:, :k]]
             weights = vote_weights(cosines, k) if is_weighted else np.ones(voters.shape)
             votes = tally(voters, weights, len(self.classes_))
@@ -247,5 +250,11 @@ def _factor(M: ArrayLike, n_features: int) -> Array:
             "M must be positive semidefinite and not zero; its eigenvalues run from "
             f"{values[-1]:.3g} to {values[0]:.3g}. Build it as W @ W.T."
         )
+    # Features in large units have tiny entries, which M's own eigenvalues lose in rounding.
+    units = np.sqrt(np.maximum(M.diagonal(), 0))
+    evened = descending_eigh(M * reciprocal(units) * reciprocal(units)[:, None])
+    if evened[0][-1] > -tolerance * evened[0][0]:  # otherwise those entries are rounding themselves
+        values = evened[0]
+        vectors = units[:, None] * evened[1]
     keep = values > 1e-15 * values[0]
     return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))

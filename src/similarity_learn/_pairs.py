@@ -1,6 +1,6 @@
 """Drawing pairs from labels, and splitting pairs by identity."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,12 @@ from ._utils.memory import require_memory
 from ._utils.rows import Rows
 from ._utils.sampling import assign_groups, lexicographic_ranks
 from ._validation import params as check
-from ._validation.labels import encode_labels, label_array
+from ._validation.labels import encode_labels, group_codes, label_array
 from ._validation.pairs import check_pairs, check_vector_pairs
 
 
 def draw_pairs(
-    y: Labels, n_pairs: int, *, random_state: RandomStateLike = 0
+    y: Labels, n_pairs: int, *, unknown_label: Hashable = None, random_state: RandomStateLike = 0
 ) -> tuple[Array, Array]:
     """Draw random pairs of distinct rows, alternately of one class and of two.
 
@@ -28,6 +28,8 @@ def draw_pairs(
     ----------
     y : array-like of shape (n_samples,)
     n_pairs : int
+    unknown_label : label, default=None
+        Rows with this label, which may be NaN, have no class and are in no pair.
     random_state : int, RandomState or None, default=0
 
     Returns
@@ -45,7 +47,9 @@ def draw_pairs(
     [True, False, True, False]
     """
     y = label_array(y)
-    codes = encode_labels(y, len(y))[1]
+    codes = encode_labels(y, len(y), unknown_label)[1]
+    known = np.flatnonzero(codes >= 0)
+    codes = codes[known]
     rng = check_random_state(random_state)
     n_pairs = check.integer("n_pairs", n_pairs)
     require_memory(12 * n_pairs, f"Drawing {n_pairs:,} pairs", "Lower n_pairs.")
@@ -64,7 +68,7 @@ def draw_pairs(
     step = rng.randint(np.where(same, size - 1, len(codes) - size))
     inside = start + (first - start + 1 + step) % size
     outside = (start + size + step) % len(codes)
-    return order[np.column_stack([first, np.where(same, inside, outside)])], same
+    return known[order][np.column_stack([first, np.where(same, inside, outside)])], same
 
 
 def distinct_rows(vector_pairs: ArrayLike) -> tuple[Array, Array]:
@@ -138,7 +142,8 @@ def identity_splits(
             f"groups must hold the two identities of each pair, in shape ({n_pairs}, 2); got "
             f"{np.shape(groups)}. For labels y and index pairs, that is np.asarray(y)[pairs]."
         )
-    parts = assign_groups(np.ravel(groups), count, seed).reshape(-1, 2)
+    identities = group_codes(np.ravel(groups), 2 * n_pairs)
+    parts = assign_groups(identities, count, seed).reshape(-1, 2)
     return [
         (np.flatnonzero((parts != k).all(axis=1)), np.flatnonzero((parts == k).all(axis=1)))
         for k in range(count)

@@ -23,7 +23,7 @@ from ._utils.reporting import warn
 from ._utils.rows import Rows
 from ._utils.sampling import rank_within_class, shuffle
 from ._validation import params as check
-from ._validation.inputs import check_names, check_rows, check_weights
+from ._validation.inputs import check_names, check_rows, check_weights, column_names
 from ._validation.labels import encode_labels
 from ._validation.pairs import check_pair_indices, check_pair_labels, check_vector_pairs
 
@@ -141,7 +141,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
                     parts.append(_similarities(model, rows, pairs[test]))
                 scores = np.concatenate(parts)
                 held = np.concatenate([test for _, test in splits])
-            if hasattr(self.rows, "columns"):  # the learner saw an array; it gets the names here
+            if column_names(self.rows):  # the learner saw an array; it gets the names here
                 check_names(self.rows, draft.learner_, reset=draft.learner_ is not learner)
             prior = float(np.average(same, weights=weights))
             goal = self.criterion if rate is None else rate

@@ -7,7 +7,7 @@ Both take ``ax=`` and return the display, with the attributes ``ax_`` and ``figu
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
@@ -24,7 +24,7 @@ from ._validation import params as check
 from ._validation.labels import encode_labels
 from ._validation.pairs import check_pair_labels, check_vector_pairs
 from ._verifier import PairVerifier
-from ._wrappers import transforming_part
+from ._wrappers import apply_steps, last_learner, steps_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +38,7 @@ COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#00
 MARKERS = "os^vDP*X<>"
 MAX_LEGEND = 20
 MAX_ARROWS = 150
+MIN_RANGE = 1e-3  # of a histogram of similarities, which may all be equal
 
 
 def _axes(ax: Axes | Sequence[Axes] | Array | None, count: int = 1) -> Any:
@@ -70,6 +71,7 @@ class EmbeddingDisplay:
     embedding: Array
     labels: Labels
     forces: Array | None = None
+    unknown_label: Hashable = None
 
     @classmethod
     def from_estimator(
@@ -86,23 +88,31 @@ class EmbeddingDisplay:
         With ``forces``, arrows show the direction of an ``IEMMetricLearner``'s net force on up to
         150 rows.
         """
-        if forces and not hasattr(estimator, "forces"):
+        steps = steps_of(estimator)
+        if forces and not hasattr(steps[-1], "forces"):
             raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
-        embedding = np.asarray(transforming_part(estimator).transform(X))
-        return cls(embedding, y, np.add(*estimator.forces(X, y)) if forces else None).plot(ax)
+        inputs = apply_steps(steps[:-1], X)
+        embedding = np.asarray(apply_steps(steps[-1:], inputs))
+        net = np.add(*steps[-1].forces(inputs, y)) if forces else None
+        unknown_label = getattr(last_learner(steps), "unknown_label", None)
+        return cls(embedding, y, net, unknown_label).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on one axes."""
         if self.embedding.shape[1] < 2:
             raise ValueError("The embedding has one column. Fit with n_components=2.")
-        names, codes = encode_labels(self.labels, len(self.embedding))
+        names, codes = encode_labels(self.labels, len(self.embedding), self.unknown_label)
         self.ax_ = _axes(ax)
         self.figure_ = self.ax_.figure
         points = self.embedding[:, :2]
-        for code, name in enumerate(names):
-            self.ax_.scatter(
-                *points[codes == code].T, s=14, alpha=0.7, lw=0, label=str(name), **_style(code)
-            )
+        look = {"s": 14, "alpha": 0.7, "lw": 0}
+        groups = [
+            self.ax_.scatter(*points[codes == code].T, label=str(name), **look, **_style(code))
+            for code, name in enumerate(names)
+        ]
+        if (codes < 0).any():
+            unknown = points[codes < 0].T
+            groups.append(self.ax_.scatter(*unknown, label="Unknown", c="0.7", zorder=0, **look))
         if self.forces is not None:
             lengths = np.linalg.norm(self.forces[:, :2], axis=1)
             shown = np.flatnonzero(lengths > 0)[:: 1 + (len(points) - 1) // MAX_ARROWS]
@@ -115,12 +125,15 @@ class EmbeddingDisplay:
         if len(names) <= MAX_LEGEND:
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "lw": 0}
             for code, name in enumerate(names):
-                self.ax_.text(
-                    *np.median(points[codes == code], axis=0), name, ha="center", bbox=box
-                )
-            self.ax_.legend(
-                title="Class", markerscale=2, loc="center left", bbox_to_anchor=(1, 0.5)
+                center = np.median(points[codes == code], axis=0)
+                self.ax_.text(*center, str(name), ha="center", bbox=box, parse_math=False)
+            place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+            legend = self.ax_.legend(
+                groups, [""] * len(groups), title="Class", markerscale=2, **place
             )
+            # Given to legend(), "$" would start a formula and a leading "_" would hide the entry.
+            for text, group in zip(legend.get_texts(), groups, strict=True):
+                text.set(text=group.get_label(), parse_math=False)
         return self
 
 
@@ -204,7 +217,9 @@ class SimilarityDisplay:
         """Draw on one axes."""
         self.ax_ = _axes(ax)
         self.figure_ = self.ax_.figure
-        bins = np.histogram_bin_edges(self.similarities, 40)
+        low, high = float(np.min(self.similarities)), float(np.max(self.similarities))
+        margin = max(MIN_RANGE - (high - low), 0) / 2
+        bins = np.linspace(low - margin, high + margin, 41)
         for kind, name, hatch in ((True, "Same", None), (False, "Different", "//")):
             look = {
                 "color": COLORS[not kind],

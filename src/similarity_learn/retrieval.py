@@ -1,61 +1,87 @@
 """Exact top-k search and retrieval metrics, in blocks and without hidden cut-offs.
 
 Every function compares rows by a fitted ``learner``'s similarity, or by the cosine if there is
-none. Without a ``gallery``, each row queries all the others. The metrics count a gallery row as
-relevant if it has the query's label, and leave out queries that have no relevant row.
+none. The learner may be an adapter or a correlation classifier, and may sit inside a pipeline, a
+search, a verifier or a ``FrozenEstimator``. Without a ``gallery``, each row queries all the
+others; an adapter's queries search its documents.
+
+The metrics take class labels, under which a gallery row is relevant if it has the query's label,
+or a matrix of relevance judgements. They leave out queries that have no relevant row.
 """
 
+import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from ._learners.base import BaseLearner
 from ._typing import Labels, MatrixLike
-from ._utils.arrays import Array
-from ._utils.matches import Matches, best_cosines
+from ._utils import rankings
+from ._utils.arrays import Array, is_sparse
+from ._utils.matches import Matches, MatchParams, best_cosines
 from ._utils.memory import require_memory
+from ._utils.rankings import GainMatrix, Relevance, SameClass
 from ._utils.rows import Rows
 from ._validation import params as check
-from ._validation.inputs import check_rows
+from ._validation.inputs import check_weights, column_names
 from ._validation.labels import encode_labels
-from ._wrappers import last_step, transforming_part
+from ._validation.relevance import check_relevance
+from ._wrappers import embed, last_learner, steps_of
 
-__all__ = ["map_at_r", "precision_at_k", "r_precision", "recall_at_k", "retrieval_scorer", "top_k"]
+__all__ = [
+    "hit_rate_at_k",
+    "map_at_r",
+    "mrr_at_k",
+    "ndcg_at_k",
+    "precision_at_k",
+    "r_precision",
+    "recall_at_k",
+    "retrieval_scorer",
+    "top_k",
+]
 
-
-def _embed(
-    X: MatrixLike, gallery: MatrixLike | None, learner: BaseEstimator | None
-) -> tuple[Rows, Rows]:
-    """Return the queries and the gallery as the learner maps them; one object if they are one."""
-    have_columns = hasattr(X, "columns") and hasattr(gallery, "columns")
-    if learner is None and have_columns and list(X.columns) != list(gallery.columns):  # type: ignore[union-attr]
-        raise ValueError("X and the gallery differ in their columns. Use gallery[X.columns].")
-    transformer = transforming_part(learner)
-
-    def embed(rows: MatrixLike) -> Rows:
-        return Rows(check_rows(rows if learner is None else transformer.transform(rows)))
-
-    queries = embed(X)
-    items = queries if gallery is None else embed(gallery)
-    if queries.n_features != items.n_features:
-        raise ValueError(
-            f"X has {queries.n_features} features and the gallery has {items.n_features}. "
-            "Embed both in the same way."
-        )
-    return queries, items
+Judgements: TypeAlias = Labels | MatrixLike
 
 
-def _best_matches(queries: Rows, items: Rows, k: int, learner: BaseEstimator | None) -> Matches:
-    """Search by the learner's own similarity, or by the cosine."""
-    skip_self = items is queries
-    available = len(items) - skip_self
-    if k > available:
-        raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
-    step = last_step(learner)
-    search = step._best_matches if isinstance(step, BaseLearner) else best_cosines
-    return search(queries, items, k, skip_self)
+@dataclass(frozen=True)
+class _Sides:
+    """The queries and the gallery as a model maps them; one object if they are one."""
+
+    queries: Rows
+    gallery: Rows
+    steps: list[BaseEstimator]
+
+    @classmethod
+    def of(cls, X: MatrixLike, gallery: MatrixLike | None, learner: BaseEstimator | None) -> Self:
+        """Map both sides."""
+        names = column_names(X), column_names(gallery)
+        if learner is None and None not in names and names[0] != names[1]:
+            raise ValueError("X and the gallery differ in their columns. Put them in one order.")
+        steps = steps_of(learner)
+        queries = Rows(embed(steps, X))
+        items = queries if gallery is None else Rows(embed(steps, gallery))
+        if queries.n_features != items.n_features:
+            raise ValueError(
+                f"X has {queries.n_features} features and the gallery has {items.n_features}. "
+                "Embed both in the same way."
+            )
+        return cls(queries, items, steps)
+
+    def matches(self, k: int, settles_each_rank: bool = True) -> Matches:
+        """Search by the last step's own similarity, or by the cosine."""
+        skip_self = self.gallery is self.queries
+        available = len(self.gallery) - skip_self
+        if k > available:
+            raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
+        last = self.steps[-1] if self.steps else None
+        search = last._best_matches if isinstance(last, BaseLearner) else best_cosines
+        return search(self.queries, self.gallery, MatchParams(k, skip_self, settles_each_rank))
 
 
 def top_k(
@@ -72,7 +98,7 @@ def top_k(
     X : array-like or sparse matrix of shape (n_queries, n_features)
     gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
     k : int, default=10
-    learner : fitted learner, pipeline or verifier, default=None
+    learner : fitted estimator, default=None
 
     Returns
     -------
@@ -86,133 +112,246 @@ def top_k(
     >>> top_k([[1, 0]], [[0, 1], [3, 4], [2, 0]], k=2)
     (array([[1. , 0.6]]), array([[2, 1]]))
     """
-    queries, items = _embed(X, gallery, learner)
-    matches = _best_matches(queries, items, check.integer("k", k), learner)
-    require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
+    sides = _Sides.of(X, gallery, learner)
+    matches = sides.matches(check.integer("k", k))
+    require_memory(4 * len(sides.queries) * k, f"Listing {k:,} matches", "Query in batches.")
     _, similarities, indices = zip(*matches, strict=True)
     return np.concatenate(similarities), np.concatenate(indices)
 
 
-def _mean_over_queries(
-    per_query: Callable[[Array, Array], Array],
-    X: MatrixLike,
-    y: Labels,
-    gallery: MatrixLike | None,
-    gallery_labels: Labels | None,
-    learner: BaseEstimator | None,
-    k: int | None = None,
-) -> float:
-    """Average per_query(hits, number of relevant rows); without k, look as far as that number."""
-    if (gallery is None) != (gallery_labels is None):
-        raise ValueError("gallery and gallery_labels go together. Pass both, or neither.")
-    queries, items = _embed(X, gallery, learner)
-    names, own = encode_labels(y, len(queries))
+@dataclass(frozen=True)
+class _Task:
+    """The checked arguments of a metric."""
+
+    sides: _Sides
+    relevance: Relevance
+    query_weight: Array  # zero for a query that is left out
+
+    @classmethod
+    def of(
+        cls,
+        X: MatrixLike,
+        y: Judgements,
+        gallery: MatrixLike | None,
+        gallery_labels: Labels | None,
+        learner: BaseEstimator | None,
+        sample_weight: ArrayLike | None,
+    ) -> Self:
+        """Map the rows, and read the labels or the judgements."""
+        sides = _Sides.of(X, gallery, learner)
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+        has_own_gallery = sides.gallery is not sides.queries
+        is_matrix = is_sparse(y) or (has_own_gallery and len(shape) == 2 and shape[1] > 1)
+        relevance: Relevance
+        if gallery_labels is None and (is_matrix or (gallery is None and has_own_gallery)):
+            relevance = _judged(sides, y)
+        elif is_matrix or (gallery is None) != (gallery_labels is None):
+            raise ValueError(
+                "gallery and gallery_labels go together. Pass both, or neither; or pass the "
+                "gallery alone, with a relevance matrix as y."
+            )
+        else:
+            relevance = _by_class(sides, y, gallery_labels)
+        weights = check_weights(sample_weight, len(sides.queries)) * (relevance.counts > 0)
+        if not weights.any():
+            raise ValueError(
+                "No query has a relevant row. Check that the gallery shares their labels, or that "
+                "the judgements hold positive gains."
+            )
+        return cls(sides, relevance, weights)
+
+    def mean(
+        self, measure: Callable[[Array], Array], k: int | None, best: Array | int = 1
+    ) -> float:
+        """Average a measure of each query's top k, over its ``best`` value.
+
+        Without k, a query's ranking ends at its number of relevant rows.
+        """
+        counts = self.relevance.counts
+        depth = int(counts.max()) if k is None else check.integer("k", k)
+        values = np.empty(len(counts))
+        for block, _, rows in self.sides.matches(depth, settles_each_rank=False):
+            gains = self.relevance.gains(block, rows)
+            if k is None:
+                gains = gains * (np.arange(depth) < counts[block, None])
+            values[block] = measure(gains)
+        return float(np.average(values / np.where(counts, best, 1), weights=self.query_weight))
+
+
+def _judged(sides: _Sides, y: Judgements) -> GainMatrix:
+    """Read a matrix of gains. A row that queries the others is not relevant to itself."""
+    gains = check_relevance(y, len(sides.queries), len(sides.gallery))
+    if sides.gallery is sides.queries:
+        gains = gains - sparse.diags_array(gains.diagonal())
+    return GainMatrix(gains)
+
+
+def _by_class(sides: _Sides, y: Judgements, gallery_labels: Labels | None) -> SameClass:
+    """Read labels. Rows that the learner takes as unlabelled are relevant to nothing."""
+    unknown_label = getattr(last_learner(sides.steps), "unknown_label", None)
+    names, own = encode_labels(y, len(sides.queries), unknown_label)
     classes = own
     if gallery_labels is not None:
-        gallery_names, classes = encode_labels(gallery_labels, len(items))
+        gallery_names, classes = encode_labels(gallery_labels, len(sides.gallery), unknown_label)
         codes = {name: code for code, name in enumerate(gallery_names.tolist())}
-        own = np.array([codes.get(name, -1) for name in names.tolist()])[own]
-    relevant = np.r_[np.bincount(classes), 0][own] - (gallery is None)
-    if not relevant.any():
-        raise ValueError("No query has a relevant row. Check that the gallery shares their labels.")
-    total = 0.0
-    for block, _, rows in _best_matches(queries, items, k or int(relevant.max()), learner):
-        counted = relevant[block] > 0
-        hits = (classes[rows] == own[block, None])[counted]
-        count = relevant[block][counted]
-        if k is None:
-            hits &= np.arange(hits.shape[1]) < count[:, None]
-        total += float(per_query(hits, count).sum())
-    return total / int(np.count_nonzero(relevant))
+        own = np.array([*(codes.get(name, -1) for name in names.tolist()), -1])[own]
+    counts = np.bincount(classes + 1)[own + 1] - (gallery_labels is None)
+    return SameClass(own, classes, np.where(own >= 0, counts, 0))
 
 
-def _share_of_relevant(hits: Array, relevant: Array) -> Array:
-    return np.asarray(hits.sum(axis=1) / relevant)
-
-
-def _average_precision(hits: Array, relevant: Array) -> Array:
-    precisions = hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
-    return np.asarray(precisions.sum(axis=1, where=hits) / relevant)
+def _n_hits(gains: Array) -> Array:
+    return np.asarray(np.count_nonzero(gains, axis=1))
 
 
 def precision_at_k(
     X: MatrixLike,
-    y: Labels,
+    y: Judgements,
     gallery: MatrixLike | None = None,
     gallery_labels: Labels | None = None,
     *,
     k: int = 1,
     learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mean share of a query's top k rows that are relevant.
 
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_queries, n_features)
-    y : array-like of shape (n_queries,)
+        The queries.
+    y : array-like of shape (n_queries,), or sparse matrix of shape (n_queries, n_gallery)
+        The queries' class labels, or the gain of each gallery row for each query. A row with a
+        positive gain is relevant.
     gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
+        The rows to search.
     gallery_labels : array-like of shape (n_gallery,), default=None
+        Their class labels, if y holds labels.
     k : int, default=1
-    learner : fitted learner or pipeline, default=None
+        How many rows a query retrieves.
+    learner : fitted estimator, default=None
+        Whose similarity ranks the rows. None ranks them by the cosine.
+    sample_weight : array-like of shape (n_queries,), default=None
+        Each query's weight in the mean.
     """
-    sides = (X, y, gallery, gallery_labels)
-    return _mean_over_queries(
-        lambda hits, _: hits.mean(axis=1), *sides, learner, check.integer("k", k)
-    )
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(rankings.precision, k)
 
 
 def recall_at_k(
     X: MatrixLike,
-    y: Labels,
+    y: Judgements,
     gallery: MatrixLike | None = None,
     gallery_labels: Labels | None = None,
     *,
     k: int = 1,
     learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mean share of a query's relevant rows that are in its top k.
 
-    Papers on deep metric learning often give this name to the share of queries with any hit;
-    at k = 1 that is ``precision_at_k``, whose parameters these are.
+    Papers on deep metric learning often give this name to ``hit_rate_at_k``.
+
+    The parameters are those of ``precision_at_k``.
     """
-    sides = (X, y, gallery, gallery_labels)
-    return _mean_over_queries(_share_of_relevant, *sides, learner, check.integer("k", k))
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(_n_hits, k, best=task.relevance.counts)
+
+
+def hit_rate_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the share of queries with a relevant row in their top k.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(rankings.hit, k)
+
+
+def mrr_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the mean reciprocal rank of a query's first relevant row; 0 beyond the top k.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(rankings.reciprocal_rank, k)
+
+
+def ndcg_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the mean discounted gain of a query's top k, as a share of the best possible.
+
+    A row counts as gain / log₂(1 + rank). Under labels, every gain is 1.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    best = task.relevance.best_gains(min(check.integer("k", k), len(task.sides.gallery)))
+    return task.mean(rankings.discounted_gain, k, best=rankings.discounted_gain(best))
 
 
 def r_precision(
     X: MatrixLike,
-    y: Labels,
+    y: Judgements,
     gallery: MatrixLike | None = None,
     gallery_labels: Labels | None = None,
     *,
     learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mean precision at R, each query's number of relevant rows.
 
     The parameters are those of ``precision_at_k``.
     """
-    return _mean_over_queries(_share_of_relevant, X, y, gallery, gallery_labels, learner)
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(_n_hits, None, best=task.relevance.counts)
 
 
 def map_at_r(
     X: MatrixLike,
-    y: Labels,
+    y: Judgements,
     gallery: MatrixLike | None = None,
     gallery_labels: Labels | None = None,
     *,
     learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return MAP@R: the precision at each hit in the top R, summed, over R, and averaged.
 
     R is a query's number of relevant rows. The parameters are those of ``precision_at_k``.
     """
-    return _mean_over_queries(_average_precision, X, y, gallery, gallery_labels, learner)
+    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    return task.mean(rankings.summed_precision, None, best=task.relevance.counts)
 
 
 def retrieval_scorer(
     metric: Callable[..., float] = map_at_r, **params: object
 ) -> Callable[..., float]:
-    """Make a ``scoring=`` argument in which the held-out rows query each other.
+    """Make a ``scoring=`` argument. Held-out rows query each other, or an adapter's documents.
 
     Parameters
     ----------
@@ -223,10 +362,25 @@ def retrieval_scorer(
     """
     if not callable(metric):
         raise TypeError(f"metric must be a function such as map_at_r; got {metric!r}.")
-    return partial(_score, partial(metric, **params))
+    return _Scorer(partial(metric, **params))
 
 
-def _score(
-    metric: Callable[..., float], estimator: BaseEstimator, X: MatrixLike, y: Labels
-) -> float:
-    return metric(X, y, learner=estimator)
+@dataclass(frozen=True)
+class _Scorer:
+    """A metric as scikit-learn's searches call it."""
+
+    metric: Callable[..., float]
+
+    def __call__(
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Judgements,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.metric(X, y, learner=estimator, **weights)
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each of them this."""
+        return "sample_weight" in inspect.signature(self.metric).parameters

@@ -320,8 +320,10 @@ def test_bad_sample_weights(learner, weights, message):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("model", [CSML(cv=2), CSML(3, solver="orthogonal", reg=0.1)], ids=repr)
-def test_the_mean_is_similar_to_nothing(model, dtype):
+@pytest.mark.parametrize(
+    "model", [CSML(cv=2, blend={"whitened": 1}), CSML(3, solver="orthogonal", reg=0.1)], ids=repr
+)
+def test_without_an_offset_the_training_mean_is_similar_to_nothing(model, dtype):
     rows = X.astype(dtype)
     assert not clone(model).fit(rows, y).similarity(rows.mean(axis=0)[None], rows).any()
     centred = rows - rows.mean(axis=0)

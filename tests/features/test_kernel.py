@@ -150,7 +150,8 @@ def test_gamma_is_searched_over_two_decades_and_can_be_refitted():
     rows, classes = make_circles(120, noise=0.05, factor=0.5, random_state=0)
     model = KernelCSML()
     assert held_out_error(model, rows, classes) == 0
-    gammas = [p["gamma"] for p in model.search_results_["params"] if not p["standardize"]]
+    table = zip(model.search_results_["stage"], model.search_results_["params"], strict=True)
+    gammas = [params["gamma"] for stage, params in table if stage == "gamma"]
     assert max(gammas) >= 100 * min(gammas)
     again = clone(model).set_params(**model.chosen_params_).fit(rows[::2], classes[::2])
     assert again.search_results_["params"] == []

@@ -7,13 +7,6 @@ from sklearn.base import clone
 from support import assert_close, blobs, held_out_error
 
 from similarity_learn import IEMMetricLearner, KernelCSML
-from similarity_learn._closed_form.blend import Blend
-from similarity_learn._closed_form.problem import Candidate, Problem, solve
-from similarity_learn._features import kernel
-from similarity_learn._features.kernel_functions import Kernel
-from similarity_learn._features.space import FeatureParams, FixedParams
-from similarity_learn._utils.rows import Rows
-from similarity_learn._validation.supervision import make_dataset
 
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 
@@ -78,18 +71,3 @@ def test_a_stream_keeps_the_relevance_of_its_first_batch():
     assert model.scale_ is scale
     with pytest.raises(ValueError, match="relevance has changed"):
         model.set_params(relevance=1).partial_fit(X, y)
-
-
-@pytest.mark.parametrize("reg", kernel.SKETCH_REGS)
-def test_a_sketch_holds_the_exact_discriminant(reg):
-    X, y = blobs(sizes=(60, 50, 70))
-    data = make_dataset(X, y, 1 + np.arange(180) % 3).deduplicate()
-    features = FeatureParams(kernel=Kernel("rbf"), gamma=0.05)
-    feature_map = kernel.KernelMap(FixedParams(), (features.kernel,), 0.05, 0, 1000, "auto")
-    embeddings = []
-    for sketch in (False, True):
-        _, space, F_val = next(feature_map.fit_fold(data, Rows(X + 0.5), [features], sketch))
-        assert (space.basis.rank <= 6) == sketch
-        Z = F_val @ solve(Problem(space), Candidate(features, "blend", reg, None, Blend())).W
-        embeddings.append(Z @ Z.T)
-    assert_close(*embeddings, 1e-3)

@@ -142,3 +142,49 @@ def test_set_output_cannot_gather_a_lazy_result():
         model.transform(rows)
     with pytest.raises(ValueError, match="lazy array"):
         model.set_output(transform="polars").transform(rows)
+
+
+def shuffled_frames():
+    rows = pd.DataFrame(X, columns=list("abcdef")).assign(id=np.arange(700) * 11 % 700)
+    rest = pd.DataFrame({"id": rows.id, "label": y, "weight": 1.0 + np.arange(700) % 3})
+    left = dd.from_pandas(rows, npartitions=5)
+    right = dd.from_pandas(rest.sample(frac=1, random_state=0, ignore_index=True), npartitions=4)
+    whole = dd.from_pandas(rows.assign(label=y, weight=rest.weight), npartitions=5)
+    return {
+        "merge": left.merge(right, on="id"),
+        "shuffle": whole.shuffle("label"),  # which leaves some partitions empty
+        "sort": whole.sort_values("weight"),
+    }
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+@pytest.mark.parametrize("step", ["merge", "shuffle", "sort"])
+def test_rows_keep_their_labels_and_weights_after_a_shuffle(step, method):
+    expected = CSML(**PAPER).fit(X, y, 1 + np.arange(700) % 3).M_
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        frame = shuffled_frames()[step]
+        assert_close(
+            CSML(**PAPER).fit(frame[list("abcdef")], frame.label, frame.weight).M_, expected
+        )
+
+
+def test_parts_that_were_shuffled_apart_are_refused_and_the_cure_works():
+    frame = shuffled_frames()["merge"]
+    rows = frame[list("abcdef")]
+    apart = [(rows, frame.label.compute()), (rows.to_dask_array(), frame.label.to_dask_array())]
+    for arguments in [*apart, (rows, frame.label, np.ones(700))]:
+        with pytest.raises(ValueError, match="persist"):
+            CSML(**PAPER).fit(*arguments)
+    expected = CSML(**PAPER).fit(X, y).M_
+    kept = frame.persist()
+    assert_close(CSML(**PAPER).fit(kept[list("abcdef")].values, kept.label.compute()).M_, expected)
+    table = frame[[*"abcdef", "label"]].to_dask_array()
+    assert_close(CSML(**PAPER).fit(table[:, :6], table[:, 6]).M_, expected)
+
+
+def test_copies_of_one_row_do_not_crowd_out_the_landmarks():
+    rows, labels = blobs(sizes=(4000, 4000))
+    rows[::2] = 0
+    model = KernelCSML(n_landmarks=50, gamma=0.05, **PAPER)
+    model.fit(da.from_array(rows, 1000), da.from_array(labels, 1000))
+    assert len(np.unique(model.landmarks_, axis=0)) >= 49

@@ -9,6 +9,7 @@ from sklearn.utils import estimator_html_repr
 from support import assert_close, blobs, neighbor_error
 
 from similarity_learn import CSML, KernelCSML
+from similarity_learn._learners import closed_form
 
 X, y = blobs(sizes=(300, 150, 250))
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
@@ -135,7 +136,7 @@ def test_settings_that_cannot_stream_say_so(params):
 
 
 def test_what_was_not_kept_cannot_be_continued_or_searched():
-    with pytest.raises(ValueError, match="fitted on pairs"):
+    with pytest.raises(ValueError, match="without class labels"):
         CSML(**PAPER).fit(X, pairs=[[0, 1]]).partial_fit(X, y)
     with pytest.raises(ValueError, match="no sample"):
         CSML(**PAPER).partial_fit(X, y).set_params(reg="auto").transform(X)
@@ -175,3 +176,17 @@ def test_a_solve_drops_the_rows_that_were_waiting():
     assert X[0].tobytes() in pickle.dumps(model)
     model.transform(X)
     assert X[0].tobytes() not in pickle.dumps(model)
+
+
+def test_copies_of_one_row_neither_fill_nor_outweigh_the_sample(monkeypatch):
+    monkeypatch.setattr(closed_form, "SAMPLE_ROWS", 200)
+    rows, labels = blobs(sizes=(3000, 3000))
+    rows[::10] = 0
+    model = CSML(cv=2)
+    for part in np.split(np.arange(6000), 12):
+        model.partial_fit(rows[part], labels[part])
+    sample = model._summary.dataset()
+    is_empty = ~sample.rows.read().any(axis=1)
+    assert (len(sample), is_empty.sum()) == (200, 2)
+    assert np.average(is_empty, weights=sample.sample_weight) < 0.3
+    assert model.search_results_["score"][0] > 0.7

@@ -14,7 +14,7 @@ def halve(scores, n_cases):
 def test_the_worst_leave_first_and_the_earlier_wins_a_tie():
     results = halve([0.1, 0.5, 0.9, 0.2, 0.9, 0.3, 0.4, 0.6], n_cases=5)
     assert [result.candidate for result in results] == [2, 4, 7, 1, 6, 5, 3, 0]
-    assert [result.n_folds for result in results] == [12, 12, 6, 6, 3, 3, 3, 3]
+    assert [result.n_folds for result in results] == [12, 12, 4, 4, 2, 2, 2, 2]
 
 
 def test_large_folds_decide_sooner():

@@ -1,8 +1,11 @@
+import gzip
 import hashlib
+import io
 import json
 import os
 import pickle
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +14,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
-from stored_models import MODELS, START, X, outputs, y
+from stored_models import MODELS, PAIRS, SAME, START, X, outputs, y
 from support import assert_close, largest_allocation
 
-from similarity_learn import CSML, KernelCSML, load, save
+from similarity_learn import CSML, KernelCSML, PairVerifier, load, save
 from similarity_learn._features.kernel_functions import Kernel
 from similarity_learn._storage import schema
 
@@ -203,3 +207,46 @@ def test_newer_and_foreign_files(path):
     path.write_bytes(pickle.dumps(CSML()))
     with pytest.raises(ValueError, match="not written by"):
         load(path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX permissions and pipes")
+def test_a_file_keeps_its_permissions_and_a_pipe_stays_a_pipe(tmp_path):
+    model = MODELS["csml"]()
+    private = tmp_path / ("a" * 255)
+    private.touch(0o640)
+    save(model, private)
+    assert private.stat().st_mode & 0o777 == 0o640
+
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(load, pipe)
+        save(model, pipe)
+    assert pipe.is_fifo()
+    assert_close(received.result().M_, model.M_, 0)
+
+
+def test_binary_file_objects(path):
+    model = MODELS["csml"]()
+    with gzip.open(path, "wb") as file:
+        save(model, file)
+    with gzip.open(path) as file:
+        assert_close(load(file).M_, model.M_, 0)
+    with pytest.raises(TypeError, match="'wb'"):
+        save(model, io.StringIO())
+    with pytest.raises(TypeError, match="BytesIO"):
+        load(b"SIMLEARN")
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_file_that_is_not_resumable_holds_no_training_row(method):
+    model = getattr(CSML(cv=2), method)(X, y)
+    wrapped = PairVerifier(FrozenEstimator(model)).fit(X[PAIRS], SAME)
+    for saved in (wrapped, model):
+        for resumable in (True, False):
+            save(saved, file := io.BytesIO(), resumable=resumable)
+            assert (X[0].tobytes() in file.getvalue()) == resumable
+    loaded = load(io.BytesIO(file.getvalue()))
+    assert_close(loaded.transform(X), model.transform(X), 0)
+    with pytest.raises(ValueError, match="resumable=False"):
+        loaded.partial_fit(X, y)
+    model.partial_fit(X, y)

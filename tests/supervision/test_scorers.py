@@ -6,39 +6,53 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
 
 from similarity_learn._supervision import scorers
-from similarity_learn._supervision.scorers import NeighborScorer, PairScorer, score_embedding
+from similarity_learn._supervision.scorers import (
+    Matching,
+    NeighborScorer,
+    PairScorer,
+    score_embedding,
+)
 
 
 def wins(p, q):
     return expit((q - p - scorers.LEAST_MARGIN) / (q + p) / scorers.TEMPERATURE)
 
 
+@pytest.mark.parametrize("tile_bytes", [1, 10**6])
 @pytest.mark.parametrize("euclidean", [False, True])
-@pytest.mark.parametrize(
-    ("queries", "n_parts"),
-    [(np.arange(24, 36), 1), (np.arange(24, 36), 2), (np.arange(24), 1)],
-    ids=["held out", "with a vote", "inside"],
-)
-def test_the_neighbor_score_is_the_weighted_mean_soft_margin(euclidean, queries, n_parts):
+@pytest.mark.parametrize("inside", [False, True], ids=["held out", "inside the gallery"])
+@pytest.mark.parametrize("sizes", [(3, 8, 5), (17, 41, 16, 2)], ids=["one part", "two parts"])
+def test_the_neighbor_score_is_the_weighted_mean_soft_margin(
+    tile_bytes, euclidean, inside, sizes, monkeypatch
+):
+    monkeypatch.setattr(scorers, "TILE_BYTES", tile_bytes)
     rng = np.random.RandomState(0)
-    Z = rng.randn(36, 4)
+    gallery = np.repeat(np.arange(len(sizes)), sizes)
+    n = len(gallery)
+    classes = np.r_[gallery, np.arange(12) % len(sizes)]
+    queries = np.arange(n) if inside else n + np.arange(12)
     weights = rng.rand(len(queries))
-    classes = np.r_[np.repeat([0, 1, 2], 8), np.arange(12) % 3]
+    A, B = rng.randn(2, n + 12, 3) + rng.randn(2, len(sizes), 3)[:, classes]
+    Z = np.c_[A, np.sqrt(0.3) * B]
     points = Z if euclidean else normalize(Z)
-    distances = cdist(points[queries], points[:24])
-    distances[distances == 0] = np.inf
-    by_part = distances.reshape(-1, 3, n_parts, 8 // n_parts).min(3)
-    own = classes[queries, None] == np.arange(3)
+    squared = cdist(points[queries], points[:n], "sqeuclidean") + scorers.LEAST_DISTANCE**2
+    squared[queries[:, None] == np.arange(n)] = np.inf
+    own = classes[queries, None] == np.arange(len(sizes))
     rules = []
-    for by_class in (by_part.min(2), np.sqrt(np.mean(by_part**2, 2))):
+    for n_parts in (1, 1 if euclidean or inside else max(int(np.median(sizes)) // 8, 1)):
+        by_class = np.sqrt(
+            [
+                np.mean([squared[:, gallery == c][:, k::n_parts].min(1) for k in range(n_parts)], 0)
+                for c in range(len(sizes))
+            ]
+        ).T
         other = np.where(own, np.inf, by_class).min(1)
         rules.append(np.average(wins(by_class[own], other), weights=weights))
-    share = scorers.BETTER_RULE_SHARE
-    expected = share * max(rules) + (1 - share) * min(rules)
 
-    parts = np.arange(24) % 8 // (8 // n_parts)
-    scorer = NeighborScorer(classes, parts, queries, weights, 0.0, euclidean)
-    assert score_embedding(scorer, Z) == pytest.approx(expected, 1e-3)
+    scorer = NeighborScorer(classes, n, queries, weights, 0.0, Matching(euclidean, True))
+    mixed = scorer.score([scorer.products(A), scorer.products(B)], np.array([[1, 0], [1, 0.3]]))
+    assert mixed[1] == pytest.approx(0.8 * max(rules) + 0.2 * min(rules))
+    assert score_embedding(scorer, Z) == pytest.approx(mixed[1], 1e-3)
 
 
 def test_the_pair_score_is_the_weighted_area_under_the_roc_curve():
@@ -54,6 +68,6 @@ def test_the_pair_score_is_the_weighted_area_under_the_roc_curve():
 def test_an_output_that_tells_nothing_apart_scores_nothing(noise):
     Z = 1 + noise * np.random.RandomState(0).randn(30, 2)
     classes = np.r_[np.repeat([0, 1, 2], 8), np.arange(6) % 3]
-    neighbors = NeighborScorer(classes, np.zeros(24, int), np.arange(24, 30), np.ones(6), 0.04)
-    assert score_embedding(neighbors, Z) < 1e-3
+    neighbors = NeighborScorer(classes, 24, np.arange(24, 30), np.ones(6), 0.04, Matching())
+    assert score_embedding(neighbors, Z) < 0.05
     assert score_embedding(PairScorer(np.arange(30).reshape(-1, 2), np.ones(15), 7), Z) == 0

@@ -21,6 +21,7 @@ LOCAL_ROWS = 20_000  # the blend's local scatter, whose time is quadratic, sees 
 # Empty inputs cost memory but no time, so they may double the entries.
 MAX_AUTO_COMPONENTS = 1024
 MAX_AUTO_ENTRIES = 2**23
+MAX_DISCRIMINANT_ENTRIES = 2**26  # up to which the discriminant's columns are kept beyond those
 # The whitened share that gives a blend full rank while the discriminant still leads.
 WIDENING_SHARE = 0.1
 
@@ -119,7 +120,8 @@ class Problem:
 
 def solve(problem: Problem, candidate: Candidate) -> Solution:
     """Solve the closed form that a candidate names."""
-    problem.require_edges()
+    if not problem.on_fold:
+        problem.require_edges()
     rank = problem.space.basis.rank
     if candidate.n_components is not None and candidate.n_components > rank:
         if not (problem.on_fold or problem.space.fixed.auto_components):
@@ -150,7 +152,7 @@ def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Soluti
     variances, W = factorization.solve(terms, blend)
     if len(variances) < blend_columns(blend, terms.n_separating, basis.rank):
         W, variances = with_faint_column(basis, W, variances)
-    d = candidate.n_components or max(auto_limit(basis), terms.n_separating + bool(blend.offset), 2)
+    d = candidate.n_components or auto_limit(basis, terms.n_separating + bool(blend.offset))
     W = W[:, :d]
     variances = variances[:d]
     offset = offset_of(problem.space, W, variances, blend.offset)
@@ -164,12 +166,12 @@ def blend_columns(blend: Blend, n_separating: int, rank: int) -> int:
     return min(n_separating + bool(blend.offset and n_separating), rank)
 
 
-def auto_limit(basis: Basis) -> int:
-    """Return the most columns that "auto" keeps, unless the discriminant has more."""
+def auto_limit(basis: Basis, n_discriminant: int = 0) -> int:
+    """Return the most columns that "auto" keeps of a blend whose discriminant has so many."""
     n_inputs = len(basis.mean)
-    return min(
-        MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // max(n_inputs - basis.n_empty, n_inputs // 2, 1)
-    )
+    n_counted = max(n_inputs - basis.n_empty, n_inputs // 2, 1)
+    limit = min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // n_counted)
+    return max(limit, min(n_discriminant, MAX_DISCRIMINANT_ENTRIES // n_inputs), 2)
 
 
 def _too_narrow(n_components: int, n_separating: int) -> ValueError:

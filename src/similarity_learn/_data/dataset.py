@@ -11,7 +11,7 @@ from .._graphs.edges import Distances
 from .._supervision.base import UNKNOWN, Supervision, close_gaps
 from .._utils.arrays import Array
 from .._utils.rows import Rows
-from .._utils.sampling import kernel_ranks, lexicographic_ranks
+from .._utils.sampling import kernel_ranks, lexicographic_ranks, sampled_weights
 from .moments import Moments, moments_of
 
 
@@ -60,7 +60,11 @@ class Dataset:
 
     def sample(self, size: int, seed: int) -> Dataset:
         """Select at most ``size`` rows that keep the supervision meaningful."""
-        return self.take(self.supervision.sample(size, seed))
+        sample = self.take(self.supervision.sample(size, seed))
+        if len(sample) == len(self):
+            return sample
+        weights = sampled_weights(sample.sample_weight, len(sample) / len(self))
+        return replace(sample, sample_weight=weights)
 
     def without_zero_weights(self) -> Dataset:
         """Drop the rows that count as absent."""
@@ -70,9 +74,9 @@ class Dataset:
         """Drop the rows that are marked as corrupt."""
         return self if self.outliers is None else self.take(np.flatnonzero(~self.outliers))
 
-    def moments(self, diagonal: bool = False) -> Moments:
+    def moments(self) -> Moments:
         """Sum the moments of the rows as given, by stratum."""
-        return moments_of(self.rows, self.strata, self.sample_weight, diagonal)
+        return moments_of(self.rows, self.strata, self.sample_weight)
 
     def distances(self, feature_scale: Array | None) -> Distances:
         """Prepare to measure distances between the rows, with their columns scaled."""

@@ -35,7 +35,7 @@ class Moments:
 
     weight: float
     mean: Array  # (n_features,)
-    scatter: Array  # (n_features, n_features) about the mean; or its diagonal, if asked for so
+    scatter: Array  # (n_features, n_features) about the mean
     labels: Array  # (n_classes,), sorted
     class_weights: Array  # (n_classes,)
     class_means: Array  # (n_classes, n_features)
@@ -50,43 +50,36 @@ class Moments:
 
     def variances(self) -> Array:
         """Return each feature's variance, (n_features,)."""
-        diagonal = self.scatter if self.scatter.ndim == 1 else np.diag(self.scatter)
-        return np.asarray(np.maximum(diagonal, 0) / self.weight)
+        return np.asarray(np.maximum(np.diag(self.scatter), 0) / self.weight)
 
 
-def moments_of(rows: Rows, classes: Array, sample_weight: Array, diagonal: bool = False) -> Moments:
+def moments_of(rows: Rows, classes: Array, sample_weight: Array) -> Moments:
     """Sum the moments block by block. The labels are the class codes that occur."""
     n_features = rows.n_features
-    if not diagonal:
-        cure = "Reduce the features first, or use fewer landmarks."
-        require_memory(6 * n_features**2, f"The scatter matrix of {n_features:,} inputs", cure)
-    dtype = np.float64 if diagonal else _working_dtype(rows)
-    origin = _origin(rows, dtype)
-    scatter = np.zeros(n_features if diagonal else (n_features, n_features))
+    require_moments_memory(n_features, classes.max() + 1)
+    dtype = _working_dtype(rows)
+    origin = origin_of(rows, dtype)
+    scatter = np.zeros((n_features, n_features))
     sums = np.zeros((classes.max() + 2, n_features))  # the first row is for the unknown class
     row_bytes = rows.row_bytes * np.dtype(dtype).itemsize / 8
-    for block in track(blocks(len(rows), row_bytes, 1 if diagonal else n_features), "blocks"):
+    for block in track(blocks(len(rows), row_bytes, n_features), "blocks"):
         X = subtract(rows.read(block, dtype), origin)
         w: Array = sample_weight[block].astype(dtype)
         present, codes = np.unique(classes[block] + 1, return_inverse=True)
         sums[present] += dense(indicator(codes, w, len(present)) @ X)
-        if diagonal:
-            scatter += w @ (X * X)
-        else:
-            X = X if (w == 1).all() else scale_rows(X, np.sqrt(w))
-            scatter += inner(X.T, X.T)
-    if not np.isfinite(scatter).all():
-        raise ValueError("X holds values so large that their squares overflow. Rescale it.")
+        X = X if (w == 1).all() else scale_rows(X, np.sqrt(w))
+        scatter += inner(X.T, X.T)
+    require_finite(scatter)
 
     weight = float(sample_weight.sum())
     drift = sums.sum(axis=0) / weight  # of the mean from the origin
-    scatter -= weight * drift**2 if diagonal else np.outer(weight * drift, drift)
+    scatter -= np.outer(weight * drift, drift)
     class_weights = np.bincount(classes + 1, sample_weight)[1:]
     labels = np.flatnonzero(class_weights)
     unknown = np.flatnonzero((classes < 0) & (sample_weight > 0))
     unlabeled = None
     if len(unknown):
-        unlabeled = moments_of(rows.take(unknown), 0 * unknown, sample_weight[unknown], diagonal)
+        unlabeled = moments_of(rows.take(unknown), 0 * unknown, sample_weight[unknown])
     return Moments(
         weight=weight,
         mean=origin + drift,
@@ -98,6 +91,22 @@ def moments_of(rows: Rows, classes: Array, sample_weight: Array, diagonal: bool 
         resolution=float(np.finfo(dtype).eps),
         unlabeled=unlabeled,
     )
+
+
+def require_moments_memory(n_inputs: int, n_classes: int = 0) -> None:
+    """Refuse moments that could not be held and solved."""
+    cure = (
+        "Reduce the features first, or use fewer landmarks. Wide sparse rows cannot stream, but "
+        "CSML's fit takes them in memory."
+    )
+    what = f"The scatter matrix of {n_inputs:,} inputs"
+    require_memory(6 * n_inputs**2 + 4 * int(n_classes) * n_inputs, what, cure)
+
+
+def require_finite(squares: Array) -> None:
+    """Refuse rows whose sums of squares overflowed."""
+    if not np.isfinite(squares).all():
+        raise ValueError("X holds values so large that their squares overflow. Rescale it.")
 
 
 def _working_dtype(rows: Rows) -> type:
@@ -114,7 +123,7 @@ def _working_dtype(rows: Rows) -> type:
     return np.float32 if np.median(spectrum) > SINGLE_PRECISION_RANGE * spectrum[-1] else np.float64
 
 
-def _origin(rows: Rows, dtype: type) -> Array:
+def origin_of(rows: Rows, dtype: type) -> Array:
     """Return a point near the mean; or zero if that is near enough, which spares a copy."""
     # Evenly spaced rows stand for all, even when the data is sorted.
     sample = rows.read(slice(None, None, 1 + len(rows) // 256), dtype)

@@ -21,7 +21,7 @@ def find_outliers(data: Dataset) -> Array:
     strata = data.strata
     if len(rows) < MIN_ROWS:
         return np.zeros(len(rows), bool)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         reach = _reach(rows)
     farthest = np.sort(reach)[-int(MAX_SHARE * len(rows)) - 1 :]
     gaps = np.flatnonzero(farthest[1:] / GAP > np.maximum(farthest[:-1], 1))

@@ -12,7 +12,7 @@ from .._supervision.classes import ClassLabels, require_classes
 from .._utils.arrays import Array, Matrix, stack, union
 from .._utils.memory import MIB
 from .._utils.rows import Rows
-from .._utils.sampling import class_sample
+from .._utils.sampling import class_sample, lexicographic_ranks, sampled_weights
 from .dataset import Dataset
 from .moments import Moments, merge_moments, moments_of
 
@@ -82,8 +82,24 @@ def sample_of(batch: Batch, size: int) -> Batch:
     keys = np.concatenate([rows.read(block) @ direction for block in rows.blocks()])
     # The last bits of a product depend on the row's place in its block, so they are dropped.
     hashes = (keys.view(np.uint64) >> np.uint64(18)) * np.uint64(0x9E3779B97F4A7C15)
+    batch = replace(batch, sample_weight=_merge_copies(batch, hashes))
     present = np.flatnonzero(batch.sample_weight)
     return batch.take(present[class_sample(batch.codes[present], hashes[present], size)])
+
+
+def _merge_copies(batch: Batch, hashes: Array) -> Array:
+    """Return weights (n,) under which the first copy of a row stands for all in its class."""
+    ordered = np.sort(hashes)
+    suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    if len(suspects) == 0:
+        return batch.sample_weight
+    ranks = lexicographic_ranks(Rows(batch.X, suspects))
+    keys = ranks * (len(batch.labels) + 1) + batch.codes[suspects] + 1
+    _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    weights = batch.sample_weight.copy()
+    weights[suspects] = 0
+    weights[suspects[first]] = np.bincount(copy_of, batch.sample_weight[suspects])
+    return weights
 
 
 @dataclass(frozen=True)
@@ -103,7 +119,11 @@ class Summary:
         batches = self.pending if self.sample is None else (self.sample,)
         if not batches:
             raise ValueError("There is no row with a positive weight. Add some.")
-        return replace(join(batches).dataset(), stream_moments=self.moments)
+        batch = join(batches)
+        if self.moments is not None and len(batch):
+            share = batch.sample_weight.sum() / self.moments.weight
+            batch = replace(batch, sample_weight=sampled_weights(batch.sample_weight, share))
+        return replace(batch.dataset(), stream_moments=self.moments)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.marginals import Marginals
 from .._data.moments import Moments, moments_of
 from .._utils.arrays import EPS, Array
 from .._utils.reporting import warn
@@ -134,7 +135,7 @@ class KernelMap:
         clean = distinct.without_outliers()
         key = (id(distinct), features.standardize)
         if key not in self._scales:  # it holds on to the rows, so that their id is not reused
-            first = feature_scale(clean.moments(diagonal=True), features.standardize)
+            first = feature_scale(Marginals.of(clean), features.standardize)
             self._scales[key] = (distinct, [first])
         scales = self._scales[key][1]
         while len(scales) <= features.relevance:

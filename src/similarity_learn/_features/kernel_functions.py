@@ -171,7 +171,17 @@ def _from_callable(
     function: Callable[..., ArrayLike], Y: Array, params: Mapping[str, object]
 ) -> Measure:
     """Accept both conventions of scikit-learn: two matrices (SVC), or two rows (KernelPCA)."""
-    with suppress(ValueError, TypeError, IndexError):
-        if np.shape(function(Y[[0, -1]], Y[[0, -1, 0]], **params)) == (2, 3):
-            return lambda X: np.asarray(function(dense(X), Y, **params), dtype=np.float64)
-    return lambda X: np.array([[function(x, y, **params) for y in Y] for x in dense(X)], float)
+    # Neither count may equal the features', or a @ b of two rows would pass for a matrix.
+    n, m = [count for count in (2, 3, 4) if count != Y.shape[1]][:2]
+    takes_matrices = False
+    with suppress(Exception), np.errstate(all="ignore"):  # a function of rows may fail in any way
+        probes = (Y[np.arange(count) % len(Y)] for count in (n, m))
+        takes_matrices = np.shape(function(*probes, **params)) == (n, m)
+
+    def measure(X: Matrix) -> Array:
+        with np.errstate(over="ignore"):  # it may be harmless; the result is checked
+            if takes_matrices:
+                return np.asarray(function(dense(X), Y, **params), dtype=np.float64)
+            return np.array([[function(x, y, **params) for y in Y] for x in dense(X)], float)
+
+    return measure

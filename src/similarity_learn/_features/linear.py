@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from .._data.dataset import Dataset
+from .._data.marginals import Marginals
 from .._data.moments import Moments
 from .._utils.arrays import Array
 from .._utils.rows import Rows
@@ -69,12 +70,14 @@ class LinearMap:
         wide = moments is None and (self.approximate or few_rows)
         # Class sums do not depend on the order of the rows, and sorting them would be slow.
         data = present if fixed.has_default_graph(data) and not wide else data.deduplicate()
-        moments = moments or data.moments(diagonal=wide)
-        scale = feature_scale(moments, features.standardize)
         if wide:
+            marginals = Marginals.of(data)
+            scale = feature_scale(marginals, features.standardize)
             basis, coordinates = wide_basis(
-                data, moments, scale, fixed.center, self.approximate, fixed.seed
+                data, marginals, scale, fixed.center, self.approximate, fixed.seed
             )
             return Space.from_coordinates(data, fixed, scale, basis, coordinates)
+        moments = moments or data.moments()
+        scale = feature_scale(Marginals.of_moments(moments), features.standardize)
         basis = basis_from_moments(moments, fixed.center, scale)
         return Space.from_moments(data, fixed, scale, basis, data.rows, moments)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.moments import Moments
+from .._data.marginals import Marginals
 from .._utils.arrays import EPS, Array, Matrix, indicator, inner, origin_near, subtract
 from .._utils.memory import require_memory
 from .._utils.reporting import track
@@ -59,7 +59,7 @@ class _CenteredRows:
 
 def wide_basis(
     data: Dataset,
-    marginals: Moments,
+    marginals: Marginals,
     feature_scale: Array | None,
     center: bool,
     approximate: bool,
@@ -67,7 +67,7 @@ def wide_basis(
 ) -> tuple[Basis, Array]:
     """Return a basis over the features, and the rows' coordinates (n, rank).
 
-    The axes are kept as combinations of the rows. ``marginals`` need only be diagonal.
+    The axes are kept as combinations of the rows.
     """
     rows = data.rows.scaled(feature_scale)
     factors = 1.0 if feature_scale is None else feature_scale
@@ -76,7 +76,7 @@ def wide_basis(
     X = _CenteredRows(rows, origin, mean * factors - origin)
     if approximate:
         basis, coordinates = _krylov_basis(X, data, seed)
-        squares = marginals.variances() + (marginals.mean - mean) ** 2
+        squares = marginals.variances + (marginals.mean - mean) ** 2
         trace = marginals.weight * float((squares * factors**2).sum())
         basis = replace(basis, mean_eigenvalue=trace / min(len(data) - center, rows.n_features))
     else:
@@ -87,7 +87,7 @@ def wide_basis(
         directions = X.combine(coefficients)
         return directions if feature_scale is None else directions * feature_scale[:, None]
 
-    n_empty = int(np.count_nonzero(marginals.variances() == 0))
+    n_empty = int(np.count_nonzero(marginals.variances == 0))
     return replace(basis, mean=mean, lift=lift, n_empty=n_empty, indefinite=False), coordinates
 
 

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.moments import Moments
+from .._data.marginals import Marginals
 from .._utils.arrays import EPS, Array
 
 Standardize: TypeAlias = bool | Literal["unit"]
@@ -20,17 +20,13 @@ FLOOR_QUANTILE = 0.25
 SAME_SCALING = 0.1  # factors whose ratios vary by less than this are not worth two fits
 
 
-def feature_scale(moments: Moments, standardize: Standardize) -> Array | None:
+def feature_scale(marginals: Marginals, standardize: Standardize) -> Array | None:
     """Return factors (n_features,) that even out the features' spread within the classes."""
     if not standardize:
         return None
-    total = moments.variances()
-    explained = moments.class_weights @ (moments.class_means - moments.mean) ** 2
-    if (rest := moments.unlabeled) is not None:
-        explained += rest.weight * (rest.variances() + (rest.mean - moments.mean) ** 2)
-    within = np.maximum(moments.weight * total - explained, 0) / moments.class_weights.sum()
-    spread = within + TOTAL_VARIANCE_SHARE * total
-    varies = total > (8 * EPS * moments.mean) ** 2
+    total = marginals.variances
+    spread = marginals.within + TOTAL_VARIANCE_SHARE * total
+    varies = total > (8 * EPS * marginals.mean) ** 2
     if not varies.any():
         return np.ones(len(total))
     if standardize != "unit":
@@ -42,9 +38,9 @@ def distinct_scalings(data: Dataset, scalings: tuple[Standardize, ...]) -> tuple
     """Leave True out of several scalings, if its floor hardly changes the factors of "unit"."""
     if not {"unit", True} <= set(scalings):
         return scalings
-    moments = data.deduplicate().without_outliers().moments(diagonal=True)
-    unit = feature_scale(moments, "unit")
-    floored = feature_scale(moments, True)
+    marginals = Marginals.of(data.deduplicate().without_outliers())
+    unit = feature_scale(marginals, "unit")
+    floored = feature_scale(marginals, True)
     assert unit is not None
     assert floored is not None
     differs = np.log(floored[unit > 0] / unit[unit > 0]).std() > SAME_SCALING

@@ -68,7 +68,7 @@ def sketch_from_moments(
         return np.asarray(solve_triangular(factor, columns, trans, lower=True, check_finite=False))
 
     scatter = whiten(whiten(moments.scatter).T)
-    mean_eigenvalue = float(scatter.trace()) / (len(gram) - 1)
+    mean_eigenvalue = float(scatter.trace()) / len(gram)
     if not mean_eigenvalue > moments.weight * jitter / len(gram):
         raise NoVarianceError
     gaps = (moments.class_means - moments.mean)[: None if has_classes else 0]

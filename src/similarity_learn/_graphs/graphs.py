@@ -151,7 +151,8 @@ def edge_weights(squared: Array, rule: GraphRule) -> Array:
     """Weight edges by their squared lengths (section 4.3)."""
     if not callable(rule.weights):
         return np.exp(squared / -rule.width) if rule.width else np.ones_like(squared)
-    weights = np.asarray(rule.weights(squared), dtype=np.float64)
+    with np.errstate(over="ignore"):  # it may be harmless; the result is checked
+        weights = np.asarray(rule.weights(squared), dtype=np.float64)
     if weights.shape != squared.shape or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
             "A callable given as weights must map an array of squared distances to an array of "

@@ -24,7 +24,7 @@ from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transform
 from .._supervision.scorers import Matching
 from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
 from .._utils.arrays import Array, Matrix, dense, project
-from .._utils.matches import Matches
+from .._utils.matches import Matches, MatchParams
 from .._utils.memory import blocks, require_memory
 from .._utils.reporting import progress_bars, track, warn
 from .._utils.rows import Rows
@@ -269,45 +269,56 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         ndarray of shape (n_samples, n_components_)
             float32 for float32 input, float64 otherwise. Dask input gives a lazy Dask array.
         """
+        model = self._snapshot()
         if is_dask(X):
-            check_is_fitted(self)
-            dask.require_plain_output(self)
-            rows = dask.as_array(X, self, reset=False)
-            lazy: Array = dask.transform(rows, self._map_only()._embed, self.n_components_)
+            dask.require_plain_output(model)
+            rows = dask.as_array(X, model, reset=False)
+            lazy: Array = dask.transform(rows, model._map_only()._embed, model.n_components_)
             return lazy
-        with progress_bars(self.verbose):
-            return self._embed(self._check_queries(X))
+        with progress_bars(model.verbose):
+            return model._embed(check_rows(X, model))
 
-    def _check_queries(self, X: MatrixLike) -> Matrix:
-        """Check rows that are given to a fitted model."""
-        check_is_fitted(self)
-        return check_rows(X, self)
+    def _snapshot(self) -> Self:
+        """Return a shallow copy of the fitted model, which no other thread will change."""
+        if self._state == "unfitted":
+            check_is_fitted(self)
+        snapshot = object.__new__(type(self))
+        snapshot.__dict__ = vars(self).copy()
+        return snapshot
 
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
-        """Map checked rows, in blocks."""
+        """Map checked rows, in blocks.
+
+        The arithmetic is in double precision, so that copies of a row stay copies in float32.
+        """
         dtype = np.dtype(dtype or output_dtype(X))
         inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
         shape = (len(inputs), self.n_components_)
         cure = "Transform the rows in batches, or lower n_components."
         require_memory(shape[0] * shape[1] * dtype.itemsize / 8, f"An output of {shape}", cure)
-        working = dtype if self._kernel is None else np.float64
-        axes = self.components_.T.astype(working, copy=False)
-        mean = self.mean_.astype(working, copy=False)
-        rounding = ((self.mean_ - mean) @ self.components_.T).astype(working)
         result = np.empty(shape, dtype)
         parts = blocks(len(inputs), max(inputs.row_bytes, 8 * shape[1]), at_least=512)
         with np.errstate(over="ignore", invalid="ignore"):
             for block in track(parts, "transform"):
-                result[block] = project(inputs.read(block, working), mean, axes) - rounding
+                result[block] = project(inputs.read(block), self.mean_, self.components_.T)
                 reach = np.abs(result[block]).max(axis=1)
                 if not np.isfinite(reach).all():
                     raise ValueError(f"The output overflows {dtype}. Rescale X as in training.")
                 result[block][reach < self._zero_radius] = 0
         return result
 
+    def _embedded(self, X: MatrixLike) -> tuple[Rows, type]:
+        """Return ``transform``'s rows, lazily and in double precision, and the dtype it gives."""
+        if type(self).transform is not BaseLearner.transform:  # a subclass has its own
+            output = check_rows(self.transform(X))
+            return Rows(output), output_dtype(output)
+        rows = check_rows(X, self)
+        embed = partial(self._embed, dtype=np.float64)
+        return Rows(rows).mapped(embed, self.n_components_), output_dtype(rows)
+
     def _map_only(self) -> Self:
         """Return a copy that transforms unnamed rows, and holds as little else as it can."""
-        model = copy.copy(self)
+        model = self._snapshot()
         vars(model).pop("feature_names_in_", None)
         model.verbose = False
         return model
@@ -315,11 +326,11 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     @property
     def M_(self) -> Array:
         """``components_.T @ components_``, built on each access."""
-        check_is_fitted(self)
-        size = self.components_.shape[1]
+        components = self._snapshot().components_
+        size = components.shape[1]
         cure = "Use components_, of which it is components_.T @ components_, or similarity()."
         require_memory(size**2, f"M_, a matrix of {size:,} x {size:,},", cure)
-        return self.components_.T @ self.components_
+        return components.T @ components
 
     @property
     def M(self) -> Array:
@@ -337,7 +348,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Return the squares of ``distance`` between embedded rows."""
 
     @abstractmethod
-    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
+    def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
         """Find each embedded query's k most similar embedded gallery rows."""
 
     def similarity(self, X: MatrixLike, Y: MatrixLike | None = None) -> Array:
@@ -356,7 +367,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         -------
         ndarray of shape (n, m)
         """
-        return self._compare_all(self._similarities, X, Y)
+        model = self._snapshot()
+        return model._compare_all(model._similarities, X, Y)
 
     def pair_similarity(self, X: MatrixLike, Y: MatrixLike) -> Array:
         """Return the learned similarity of each row of X to the same row of Y.
@@ -369,7 +381,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         -------
         ndarray of shape (n,)
         """
-        return self._compare_pairs(self._similarities, X, Y)
+        model = self._snapshot()
+        return model._compare_pairs(model._similarities, X, Y)
 
     def distance(
         self, X: MatrixLike, Y: MatrixLike | None = None, *, squared: bool = False
@@ -391,7 +404,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         -------
         ndarray of shape (n, m)
         """
-        squares = self._compare_all(self._squared_distances, X, Y)
+        model = self._snapshot()
+        squares = model._compare_all(model._squared_distances, X, Y)
         if Y is None or Y is X:
             np.fill_diagonal(squares, 0)
             for part in blocks(len(squares), 8 * len(squares)):
@@ -403,40 +417,41 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
         Later fits do not change it. Transforming the rows once is much faster.
         """
-        check_is_fitted(self)
         return partial(_distance_of_two_rows, self._map_only())
 
     def _compare_all(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
         """Measure every row of X against every row of Y, in blocks."""
-        left = self._check_queries(X)
-        right = left if Y is None or Y is X else self._check_queries(Y)
-        n = left.shape[0]
-        m = right.shape[0]
-        dtype = np.dtype(output_dtype(left, right))
+        left, right, dtype = self._embedded_sides(X, Y)
+        n = len(left)
+        m = len(right)
         cure = "Compare in batches, or find the best matches with top_k."
         require_memory(n * m * dtype.itemsize / 8, f"A matrix of {n:,} x {m:,}", cure)
-        A = self._embed(left, np.float64)
-        B = A if right is left else self._embed(right, np.float64)
+        A = left.collect()
+        B = A if right is left else right.collect()
         result = np.empty((n, m), dtype)
         for part in blocks(n, 8 * m, at_least=1024):
             result[part] = measure(A[part], B, False)
         return result
 
-    def _compare_pairs(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
+    def _compare_pairs(self, measure: Measure, X: MatrixLike, Y: MatrixLike) -> Array:
         """Measure each row of X against the same row of Y, in blocks."""
-        left = self._check_queries(X)
-        right = left if Y is None or Y is X else self._check_queries(Y)
-        n = left.shape[0]
-        if n != right.shape[0]:
+        left, right, dtype = self._embedded_sides(X, Y)
+        if len(left) != len(right):
             raise ValueError(
-                f"X has {n} rows and Y has {right.shape[0]}; pairs need the same number."
+                f"X has {len(left)} rows and Y has {len(right)}; pairs need the same number."
             )
-        result: Array = np.empty(n, output_dtype(left, right))
-        for part in blocks(n, max(Rows(left).row_bytes, 8 * self.n_components_), at_least=1024):
-            A = self._embed(left[part], np.float64)
-            B = self._embed(right[part], np.float64)
-            result[part] = measure(A, B, True)
+        result = np.empty(len(left), dtype)
+        for part in left.blocks(at_least=1024):
+            result[part] = measure(left.read(part), right.read(part), True)
         return result
+
+    def _embedded_sides(
+        self, X: MatrixLike, Y: MatrixLike | None
+    ) -> tuple[Rows, Rows, np.dtype[np.floating]]:
+        """Return both sides of a comparison, as one object if they are one, and its dtype."""
+        left, left_dtype = self._embedded(X)
+        right, right_dtype = (left, left_dtype) if Y is None or Y is X else self._embedded(Y)
+        return left, right, np.result_type(left_dtype, right_dtype)
 
     # scikit-learn's protocols
 

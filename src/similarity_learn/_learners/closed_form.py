@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._closed_form.problem import Solution
 from .._data.dataset import Dataset
+from .._data.moments import require_moments_memory
 from .._data.outliers import leaves_a_line
 from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
 from .._features.linear import LinearMap
@@ -27,17 +28,17 @@ from .._typing import (
     StandardizeLike,
 )
 from .._utils.arrays import Array, signs, unit_rows
-from .._utils.matches import Matches, best_cosines
+from .._utils.matches import Matches, MatchParams, best_cosines
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import is_dask
-from .._validation.labels import require_known_keys, require_same_kind
+from .._validation.labels import require_known_keys, require_same_kind, warn_if_measurements
 from .._validation.supervision import require_learnable
 from . import dask
 from .base import BaseLearner, Report
 from .descriptors import CannotStream, if_streamable, solved_on_access
-from .drafts import draft_of
+from .drafts import draft_of, writing
 
 SOLVERS = ("blend", "orthogonal", "ratio_trace")
 SOLVED = (
@@ -188,8 +189,8 @@ class ClosedFormLearner(BaseLearner):
         squared = 2 - 2 * self._similarities(A, B, paired)
         return np.where(squared < 1e-14, 0, squared)  # rounding would part a row from its copy
 
-    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
-        return best_cosines(queries, gallery, k, skip_self)
+    def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
+        return best_cosines(queries, gallery, search)
 
     # Streams
 
@@ -200,6 +201,9 @@ class ClosedFormLearner(BaseLearner):
         Batches may have any size and order, and bring new classes. The solve waits until the
         model is next used, and then validates what is ``"auto"`` on a sample of 3,000 rows.
         Only the default graph and weights can stream.
+
+        Threads may share a model. Calls that change it take turns, so no batch is lost, and a call
+        that reads it answers from one state: that before a batch, or that after it.
 
         Parameters
         ----------
@@ -224,14 +228,15 @@ class ClosedFormLearner(BaseLearner):
             summary = Summary() if is_first else draft._summary
             if summary is None:
                 raise ValueError(
-                    "This model was fitted on pairs, with settings that cannot stream, or on wide "
-                    "data too large to keep, so it cannot be continued. Start from a clone."
+                    "This model cannot be continued: it was saved with resumable=False, or fitted "
+                    "without class labels, with settings that cannot stream, or on wide data too "
+                    "large to keep. Start from a clone."
                 )
             batch = Batch.of(data)
             require_same_kind([batch.labels, *summary.labels()])
-            kernel = draft._kernel
-            n_inputs = draft.n_features_in_ if kernel is None else len(kernel.landmark_rows)
-            draft._summary = draft._summarizer().add(summary, batch, n_inputs)
+            if is_first:
+                require_moments_memory(draft._n_inputs())
+            draft._summary = draft._summarizer().add(summary, batch, draft._n_inputs())
             draft._state = "pending"
             for name in SOLVED:
                 vars(draft).pop(name, None)
@@ -250,16 +255,21 @@ class ClosedFormLearner(BaseLearner):
             raise ValueError(
                 "Dask input goes with y only. For pairs, graphs or groups, compute X first."
             )
-        blocks = dask.row_blocks(dask.as_array(X, self, reset=True), y, sample_weight)
+        blocks = dask.labeled_blocks(X, y, sample_weight, self)
 
         def summarize(summarizer: Summarizer) -> Summary:
             return dask.summarize(blocks, summarizer, self.class_weight, self.unknown_label)
 
         self._begin_stream(lambda size: summarize(Summarizer(None, size)).dataset())
+        require_moments_memory(self._n_inputs())
         self._summary = summarize(self._summarizer())
         for labels in self._summary.labels():
             require_known_keys(self.class_weight, labels)
         self._solve_stream()
+
+    def _n_inputs(self) -> int:
+        """Return the number of columns whose moments a stream sums."""
+        return self.n_features_in_ if self._kernel is None else len(self._kernel.landmark_rows)
 
     def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
         """Fix what the inputs depend on. ``first_rows(size)`` gives early rows, or a sample."""
@@ -267,15 +277,20 @@ class ClosedFormLearner(BaseLearner):
     def _require_same_inputs(self) -> None:
         """Refuse to go on with a stream under parameters that contradict its inputs."""
 
-    def _solve_if_pending(self) -> None:
-        """Bring the fitted attributes up to date with the stream."""
-        if self._state != "pending":
-            return
-        try:
-            with draft_of(self) as draft:
-                draft._solve_stream()
-        except ValueError as error:
-            raise NotFittedError(f"The rows seen so far cannot be solved. {error}") from error
+    def _snapshot(self) -> Self:
+        """Bring the fitted attributes up to date with the stream first."""
+        snapshot = super()._snapshot()
+        if snapshot._state != "pending":
+            return snapshot
+        with writing(self):
+            if self._state == "pending":  # unless another reader has solved it meanwhile
+                try:
+                    with draft_of(self) as draft:
+                        draft._solve_stream()
+                except ValueError as error:
+                    message = f"The rows seen so far cannot be solved. {error}"
+                    raise NotFittedError(message) from error
+            return super()._snapshot()
 
     def _solve_stream(self) -> None:
         """Run the one fit on the summary: on its moments and sample, or on its few rows."""
@@ -288,6 +303,7 @@ class ClosedFormLearner(BaseLearner):
             require_learnable(data)
         else:
             self._summarizer().require_learnable(summary.moments, data)
+            warn_if_measurements(summary.moments.labels, summary.moments.class_weights)
         self._fit(data, continues=True)
         self._summary = summary
 
@@ -326,7 +342,6 @@ class ClosedFormLearner(BaseLearner):
         return self._summarizer().of_fit(data, space.data, space.moments)
 
     def _map_only(self) -> Self:
-        self._solve_if_pending()
         model = super()._map_only()
         model._summary = None
         return model

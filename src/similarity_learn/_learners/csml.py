@@ -18,7 +18,10 @@ from .._typing import (
     Solver,
     StandardizeLike,
 )
+from .._utils.memory import require_memory
 from .closed_form import ClosedFormLearner
+
+MAP_COPIES = 4  # of the components, held at the peak of a fit
 
 
 class CSML(ClosedFormLearner):
@@ -156,6 +159,11 @@ class CSML(ClosedFormLearner):
         search_space = self._check_search_space(data, feature_map, fixed)
         if search_space.n_axes is not None:
             raise ValueError("blend['n_axes'] is for kernels. Use pca_components.")
+        n_features = data.rows.n_features
+        n_components = min(search_space.n_components or 2, len(data), n_features)
+        what = f"A map from {n_features:,} features to {n_components:,} components"
+        cure = "Lower n_components, or hash to fewer features."
+        require_memory(MAP_COPIES * n_components * n_features, what, cure)
         max_train = linear_fold_rows(data, feature_map.approximate)
         cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
         return Config(feature_map, search_space, cv)

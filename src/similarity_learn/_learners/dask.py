@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from sklearn import get_config
@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from .._data.stream import Batch, Summarizer, Summary
 from .._sklearn import BaseEstimator
-from .._typing import ClassWeight, Labels, MatrixLike
+from .._typing import ClassWeight, Labels
 from .._utils.arrays import Array, Matrix
 from .._utils.optional import require
 from .._validation.inputs import check_rows, is_dask, output_dtype
@@ -18,6 +18,16 @@ from .._validation.labels import label_array
 from .._validation.supervision import make_dataset
 
 FAN_IN = 4  # summaries that one task merges
+# The tasks of a data frame that reorder its rows. Dask plans them anew for each selection of
+# columns, and their order then differs (dask/dask#10034).
+SHUFFLES = (
+    "diskshuffle",
+    "taskshuffle",
+    "simpleshuffle",
+    "p2pshuffle",
+    "hashjoin",
+    "broadcastjoin",
+)
 
 Lazy: TypeAlias = Any  # a Dask collection or task; Dask is optional, so its types are not named
 
@@ -61,7 +71,56 @@ def _sized(array: Lazy) -> Lazy:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def row_blocks(X: Lazy, y: Lazy, sample_weight: Lazy) -> list[tuple[Lazy, ...]]:
+def labeled_blocks(
+    X: Lazy, y: Lazy, sample_weight: Lazy, estimator: BaseEstimator
+) -> list[tuple[Lazy, ...]]:
+    """Record the columns of X, and return blocks of X, y and the weights that belong together."""
+    rows = as_array(X, estimator, reset=True)
+    parts = [X, y] if sample_weight is None or np.isscalar(sample_weight) else [X, y, sample_weight]
+    shuffles = [_shuffles(part) for part in parts]
+    if not any(shuffles):
+        return _row_blocks(rows, y, sample_weight)
+    are_frames = [hasattr(part, "to_dask_array") for part in parts]
+    if len(set(shuffles)) > 1 or len(set(are_frames)) > 1:
+        raise ValueError(
+            "X, y and sample_weight do not all come from the same Dask merge, shuffle or sort, and "
+            "those return rows in no fixed order, so rows could meet the wrong labels. Pass "
+            "columns of one frame, as in fit(frame[features], frame[label]), or call "
+            "frame = frame.persist() before taking it apart."
+        )
+    if not any(are_frames):
+        return _row_blocks(rows, y, sample_weight)
+    # As one expression they share one plan, and each partition keeps its rows together.
+    joined = X.map_partitions(_side_by_side, *parts[1:], align_dataframes=False)
+    split = require("dask", "dask").delayed(_apart, nout=3)
+    return [
+        tuple(split(block, len(X.columns), sample_weight if len(parts) == 2 else None))
+        for block in joined.to_delayed()
+    ]
+
+
+def _shuffles(part: object) -> frozenset[str]:
+    """Return the names of the steps that reordered a collection's rows."""
+    keys = cast(Lazy, part).__dask_graph__() if is_dask(part) else ()
+    names = {key[0] if isinstance(key, tuple) else key for key in keys}
+    return frozenset(name for name in map(str, names) if name.startswith(SHUFFLES))
+
+
+def _side_by_side(*partitions: Lazy) -> Lazy:
+    """Join partitions of X, y and the weights into one pandas frame."""
+    if not all(part.index.equals(partitions[0].index) for part in partitions):
+        raise ValueError("X, y and sample_weight hold different rows. Filter the frame as a whole.")
+    parts = [part.reset_index(drop=True) for part in partitions]
+    return require("pandas", "dask").concat(parts, axis=1, ignore_index=True)
+
+
+def _apart(frame: Lazy, n_features: int, weight: float | None) -> tuple[Lazy, Lazy, Lazy]:
+    """Undo ``_side_by_side``. ``weight`` is that of all rows, if they have none of their own."""
+    weights = frame[n_features + 1] if frame.shape[1] > n_features + 1 else weight
+    return frame.iloc[:, :n_features], frame[n_features], weights
+
+
+def _row_blocks(X: Lazy, y: Lazy, sample_weight: Lazy) -> list[tuple[Lazy, ...]]:
     """Cut y and the weights where X is cut; unknown chunk sizes cost one more pass."""
     X = _sized(X)
     columns = [list(X.to_delayed().ravel())]
@@ -108,13 +167,15 @@ def summarize(
 
 def _summarize_block(
     summarizer: Summarizer,
-    X: MatrixLike,
+    X: Matrix,
     y: Labels,
     sample_weight: Array | None,
     class_weight: ClassWeight,
     unknown_label: Hashable,
 ) -> Summary:
     """Check and summarise one block, on the worker that holds it."""
+    if X.shape[0] == 0:
+        return Summary()
     data = make_dataset(
         check_rows(X), y, sample_weight, class_weight=class_weight, unknown_label=unknown_label
     )

@@ -15,10 +15,12 @@ def solved_on_access(name: str) -> Any:
     """Return a fitted attribute that a pending stream lacks: reading it runs the solve."""
 
     def read(model: Any) -> object:
-        model._solve_if_pending()
-        if name not in vars(model):
+        state = vars(model)
+        if state.get("_state") == "pending":
+            state = vars(model._snapshot())
+        if name not in state:
             raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
-        return vars(model)[name]
+        return state[name]
 
     def write(model: object, value: object) -> None:
         vars(model)[name] = value

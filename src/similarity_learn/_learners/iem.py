@@ -34,12 +34,11 @@ from .._typing import (
     StandardizeLike,
 )
 from .._utils.arrays import Array, Matrix, euclidean_squares, signs
-from .._utils.matches import Matches, nearest
+from .._utils.matches import Matches, MatchParams, nearest
 from .._utils.memory import require_memory
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._validation import params as check
-from .._validation.inputs import output_dtype
 from .._validation.labels import encode_labels
 from . import kernel_setup
 from .base import BaseLearner, Report
@@ -342,11 +341,11 @@ class IEMMetricLearner(BaseLearner):
         -------
         pull, push : ndarray of shape (n_samples, n_components_)
         """
-        rows = self._check_queries(X)
-        Y = self._embed(rows, np.float64)
-        classes = None if y is None else self._class_codes(y, len(Y))
-        pull, push = information_forces(Y, classes, self._gallery, self._energy)
-        return pull.astype(output_dtype(rows)), push.astype(output_dtype(rows))
+        model = self._snapshot()
+        rows, dtype = model._embedded(X)
+        classes = None if y is None else model._class_codes(y, len(rows))
+        pull, push = information_forces(rows.collect(), classes, model._gallery, model._energy)
+        return pull.astype(dtype), push.astype(dtype)
 
     def _class_codes(self, y: Labels, n_rows: int) -> Array:
         """Return the gallery's code for each label; all classes that it lacks share a new one."""
@@ -366,8 +365,8 @@ class IEMMetricLearner(BaseLearner):
     def _squared_distances(self, A: Array, B: Array, paired: bool) -> Array:
         return 1 - self._similarities(A, B, paired)
 
-    def _best_matches(self, queries: Rows, gallery: Rows, k: int, skip_self: bool) -> Matches:
-        for block, squared, rows in nearest(queries, gallery.read(), k, skip_self):
+    def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
+        for block, squared, rows in nearest(queries, gallery.read(), search):
             yield block, potential(squared, self.width_), rows
 
 

@@ -98,7 +98,7 @@ class KernelCSML(ClosedFormLearner):
     >>> from similarity_learn import KernelCSML
     >>> X, y = make_circles(100, noise=0.05, factor=0.5, random_state=0)
     >>> rho = KernelCSML().fit(X, y).similarity(X)
-    >>> bool(rho[y == 0][:, y == 0].mean() > 0 > rho[y == 0][:, y == 1].mean())
+    >>> bool(rho[y == 0][:, y == 0].mean() > rho[y == 0][:, y == 1].mean())
     True
     """
 

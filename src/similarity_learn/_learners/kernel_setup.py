@@ -14,7 +14,7 @@ from .._utils.memory import require_memory
 from .._utils.reporting import warn_unused
 from .._utils.rows import Rows
 from .._validation import params as check
-from .._validation.inputs import check_rows
+from .._validation.inputs import check_rows, column_names
 
 # A sharp kernel and a smooth one. The first cares less about gamma, so the earlier stages use it.
 AUTO_KERNELS = (Kernel("exponential"), Kernel("rbf"))
@@ -94,7 +94,7 @@ def _check_landmarks(learner: KernelParams, data: Dataset) -> Rows | None:
             "they must be rows of the same kind."
         )
     names = getattr(learner, "feature_names_in_", None)
-    columns = list(getattr(learner.landmarks, "columns", []))
+    columns = column_names(learner.landmarks) or []
     is_named = any(isinstance(column, str) for column in columns)
     if names is not None and is_named and columns != list(names):
         raise ValueError("landmarks and X differ in their columns. Use landmarks[X.columns].")

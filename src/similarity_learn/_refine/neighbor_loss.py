@@ -18,18 +18,16 @@ MAX_ROWS = 10_000
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
 MAX_COLUMNS = 64  # of Δ
 # One round. Stopping early is part of the regularisation.
-STOP = StopRule(max_iter=10, tol=np.inf, max_evaluations=14)
-# Of the softmax over distances on the unit sphere. On images, speech and tables, a sharper one or
-# a firmer tether gained less.
-SHARPNESS = 10.0
-TETHER = 3.0  # on ‖Δ‖², against the loss summed over the rows
+STOP = StopRule(max_iter=8, tol=np.inf, max_evaluations=12)
+# Of the softmax over distances on the unit sphere. At 10, handwritten digits gain little; from 16
+# to 34, images, speech and tables gain alike.
+SHARPNESS = 18.0
+TETHER = 10.0  # on ‖Δ‖², against the loss summed over the rows
 
 
 @dataclass(frozen=True)
 class NeighborLoss:
     """The loss of ``refine=True``."""
-
-    tether: float = TETHER
 
     def refine(self, problem: Problem, solution: Solution) -> Solution:
         """Take the steps, and turn the output to its principal axes again."""
@@ -53,7 +51,7 @@ class NeighborLoss:
         objective = data.supervision.neighbor_loss(
             Z[:, moves], Z[:, ~moves], data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )
-        tether = self.tether * shrinkage**2 / len(Z)
+        tether = TETHER * shrinkage**2 / len(Z)
         dtype = np.float32 if len(Z) > SINGLE_PRECISION_ROWS else np.float64
         tethered = TetheredMap(np.ascontiguousarray(F, dtype), Z[:, moves].astype(dtype), tether)
         start = np.zeros((axes.shape[1], moves.sum()))

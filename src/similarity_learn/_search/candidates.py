@@ -96,7 +96,7 @@ class SearchSpace:
         if self.solvers[0] != "blend":
             return []
         assert coarse.blend is not None
-        near = [reg for reg in REGS if 1 / REG_REACH < reg / coarse.reg < REG_REACH]
+        near = [reg for reg in REGS if reg / REG_REACH < coarse.reg < reg * REG_REACH]
         regs = near if self.reg is None else [self.reg]
         if self.blend is not None:
             return [coarse._replace(reg=reg) for reg in regs]

@@ -100,7 +100,9 @@ def _needs_own_solve(problem: Problem, candidate: Candidate) -> bool:
     basis = problem.space.basis
     if blend is None:
         return False
-    is_cut = blend.full_rank and basis.rank > auto_limit(basis)
+    n_discriminant = min(problem.space.data.n_strata, basis.rank)
+    n_columns = basis.rank if blend.full_rank else n_discriminant
+    is_cut = n_columns > auto_limit(basis, 0 if blend.full_rank else n_discriminant)
     return bool(candidate.n_components or is_cut or (blend.offset and basis.rank <= FEW_COLUMNS))
 
 

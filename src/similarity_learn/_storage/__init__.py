@@ -1,15 +1,14 @@
 """Saving and loading models without pickle: model ↔ ``schema`` ↔ ``values`` ↔ ``container``."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from .._sklearn import BaseEstimator
 from .._utils.arrays import Array
+from .._validation import params as check
 from . import container, schema, values
 
 
-def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator, path: container.File, resumable: bool = True) -> None:
     """Write a model to a file that later releases can open and that holds no code.
 
     The file appears whole or not at all. A subclass, or a parameter that is a callable or a
@@ -19,7 +18,11 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     ----------
     model : estimator
         One of this library's learners or classifiers.
-    path : path-like
+    path : path-like or binary file object
+        A file that exists keeps its permissions.
+    resumable : bool, default=True
+        Whether ``partial_fit`` can continue the loaded model. That takes statistics and a sample
+        of the training rows. Pass False for a smaller file, or one that you will share.
     """
     if type(model) not in schema.MODEL_NAMES:
         raise TypeError(
@@ -27,17 +30,21 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
             f"{', '.join(schema.MODELS)}, and no code of a subclass or a pipeline. Save the steps "
             "one by one, or use joblib."
         )
+    container.require_file(path, "write")
     arrays: list[Array] = []
-    content = values.encode(schema.to_stored(model), arrays, "the model")
-    container.write(Path(path).expanduser().resolve(), schema.FORMAT, content, arrays)
+    content = values.encode(
+        schema.to_stored(model, check.flag("resumable", resumable)), arrays, "the model"
+    )
+    container.write(path, schema.FORMAT, content, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: container.File) -> Any:
     """Read a model that ``save`` wrote. It holds data only, and none of it is run.
 
     Parameters
     ----------
-    path : path-like
+    path : path-like or binary file object
+        A file object is read from where it stands to its end.
 
     Returns
     -------
@@ -49,8 +56,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is foreign, truncated, altered, or of a newer format.
     """
+    container.require_file(path, "read")
     try:
-        version, content, arrays = container.read(Path(path).expanduser(), schema.FORMAT)
+        version, content, arrays = container.read(path, schema.FORMAT)
         record = values.decode({"model": content["model"]}, arrays)
         return schema.from_stored(record, version)
     except ValueError as error:

@@ -4,12 +4,15 @@ docs/storage.md defines the layout.
 """
 
 import hashlib
+import io
 import json
 import math
 import os
 import re
+import stat
 import struct
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -19,6 +22,7 @@ from .._utils.arrays import Array
 from .._utils.memory import MIB, require_memory
 
 Json: TypeAlias = Any  # what the json module reads and writes
+File: TypeAlias = str | os.PathLike[str] | BinaryIO
 
 MAGIC = b"SIMLEARN"
 PREFIX = struct.Struct("<8sIQ")  # magic, format, bytes of the header
@@ -26,61 +30,106 @@ DIGEST_BYTES = 32
 DTYPES = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,5}|<[Mm]8\[\w{1,4}\]")
 
 
-def write(path: Path, version: int, content: Json, arrays: list[Array]) -> None:
-    """Write the file whole under another name, then move it into place."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
+def write(file: File, version: int, content: Json, arrays: list[Array]) -> None:
+    """Write to a file object or a pipe; or write a file whole, and then move it into place."""
     arrays = [np.asarray(a, a.dtype.newbyteorder("<"), order="C") for a in arrays]
     table = [{"dtype": a.dtype.str, "shape": a.shape} for a in arrays]
     header = json.dumps({"arrays": table, "content": content}, allow_nan=False).encode()
     parts: list[bytes | memoryview] = [PREFIX.pack(MAGIC, version, len(header)), header]
     parts += [a.reshape(-1).view(np.uint8).data for a in arrays]
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    parts.append(digest.digest())
+
+    if not isinstance(file, str | os.PathLike):
+        _write_parts(file, parts)
+    elif (path := Path(file).expanduser()).exists() and not path.is_file():
+        with path.open("wb") as stream:
+            _write_parts(stream, parts)
+    else:
+        _replace(path.resolve(), parts)
+
+
+def _write_parts(stream: BinaryIO, parts: list[bytes | memoryview]) -> None:
+    """Write all of each part. An unbuffered stream may take only some of it at a time."""
+    for part in parts:
+        rest = memoryview(part)
+        while len(rest):
+            rest = rest[stream.write(rest) or len(rest) :]
+
+
+def _replace(path: Path, parts: list[bytes | memoryview]) -> None:
+    """Put a file in place in one step, with the permissions of the one that it replaces."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
+    old = path.stat() if path.exists() else None
+    scratch = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        with scratch.open("xb") as file:
-            for part in parts:
-                file.write(part)
-                digest.update(part)
-            file.write(digest.digest())
-            file.flush()
-            os.fsync(file.fileno())
+        scratch.touch(0o666 if old is None else 0o600, exist_ok=False)
+        with scratch.open("wb") as stream:
+            _write_parts(stream, parts)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if old is not None:
+            with suppress(PermissionError, AttributeError):  # Windows has no groups
+                os.chown(scratch, -1, old.st_gid)
+            scratch.chmod(stat.S_IMODE(old.st_mode))
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def read(path: Path, newest: int) -> tuple[int, Json, list[Array]]:
+def require_file(file: object, method: str) -> None:
+    """Refuse what is neither a path nor a binary file object."""
+    is_stream = hasattr(file, method) and not isinstance(file, io.TextIOBase)
+    if not is_stream and not isinstance(file, str | os.PathLike):
+        raise TypeError(
+            f"Expected a path or a binary file object; got {type(file).__name__}. Open a file "
+            f"with mode '{method[0]}b', or wrap bytes in io.BytesIO."
+        )
+
+
+def read(file: File, newest: int) -> tuple[int, Json, list[Array]]:
     """Return the format's number, the content and the arrays. The checksum is verified first."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        prefix = file.read(PREFIX.size)
-        if not prefix.startswith(MAGIC):
-            raise ValueError(
-                "it was not written by similarity_learn.save. Open a pickle with pickle"
-            )
-        if size < PREFIX.size + DIGEST_BYTES:
-            raise ValueError("it is truncated. Copy it again")
-        _, version, header_bytes = PREFIX.unpack(prefix)
-        if not 1 <= version <= newest:
-            raise ValueError(
-                f"it has format {version}, and this release reads up to {newest}. Upgrade "
-                "similarity-learn to open a newer file"
-            )
-        _verify(file, size - DIGEST_BYTES)
-        room = size - PREFIX.size - DIGEST_BYTES - header_bytes
-        if room < 0:
-            raise ValueError("its header claims more bytes than the file holds")
-        require_memory(size / 8, "it", "Load it on a larger machine")
-        file.seek(PREFIX.size)
-        header = json.loads(file.read(header_bytes))
-        layout = [_layout(entry) for entry in header["arrays"]]
-        if sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout) != room:
-            raise ValueError("its arrays claim another size than the file holds")
-        arrays = [
-            np.fromfile(file, dtype, math.prod(shape)).reshape(shape) for dtype, shape in layout
-        ]
-        return version, header["content"], arrays
+    if not isinstance(file, str | os.PathLike):
+        return _read(io.BytesIO(file.read()), newest)
+    with Path(file).expanduser().open("rb") as stream:
+        return _read(stream if stream.seekable() else io.BytesIO(stream.read()), newest)
+
+
+def _read(file: io.BufferedReader | io.BytesIO, newest: int) -> tuple[int, Json, list[Array]]:
+    """Read a whole stream that can seek."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    prefix = file.read(PREFIX.size)
+    if not prefix.startswith(MAGIC):
+        raise ValueError(
+            "it was not written by similarity_learn.save. Open a pickle with pickle, and rewind a "
+            "file object with seek(0)"
+        )
+    if size < PREFIX.size + DIGEST_BYTES:
+        raise ValueError("it is truncated. Copy it again")
+    _, version, header_bytes = PREFIX.unpack(prefix)
+    if not 1 <= version <= newest:
+        raise ValueError(
+            f"it has format {version}, and this release reads up to {newest}. Upgrade "
+            "similarity-learn to open a newer file"
+        )
+    _verify(file, size - DIGEST_BYTES)
+    room = size - PREFIX.size - DIGEST_BYTES - header_bytes
+    if room < 0:
+        raise ValueError("its header claims more bytes than the file holds")
+    require_memory(size / 8, "it", "Load it on a larger machine")
+    file.seek(PREFIX.size)
+    header = json.loads(file.read(header_bytes))
+    layout = [_layout(entry) for entry in header["arrays"]]
+    if sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout) != room:
+        raise ValueError("its arrays claim another size than the file holds")
+    arrays = [np.empty(shape, dtype) for dtype, shape in layout]
+    for array in arrays:
+        file.readinto(array.reshape(-1).view(np.uint8).data)
+    return version, header["content"], arrays
 
 
 def _verify(file: BinaryIO, length: int) -> None:

@@ -4,6 +4,7 @@ The names on the left of each table are the format. Those on the right are the c
 free to change. To change the format, raise FORMAT, and add a step to MIGRATIONS.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from .._learners.iem import IEMMetricLearner
 from .._learners.kernel_csml import KernelCSML
 from .._learners.kernel_setup import kernel_attributes
 from .._refine.energy import EnergyParams
+from .._utils.matches import Gallery
 from .._verifier import PairVerifier
 from .values import Fields, Record
 
@@ -26,7 +28,7 @@ FORMAT = 2
 
 
 def _from_format_1(model: Record) -> Record:
-    """Add what format 2 records of a kernel's scale and of the classifier's vote."""
+    """Add what format 2 records of a kernel's scale and of the classifier's gallery and vote."""
     fields = dict(model.fields)
     if "_kernel" in fields:
         fields["_standardize"] = fields["scale_"] is not None
@@ -34,6 +36,7 @@ def _from_format_1(model: Record) -> Record:
     if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
         fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
         fields["_miss_rate"] = 0.0
+        fields["_gallery"] = to_stored(Gallery.of(fields["_gallery"]))
     return model._replace(fields=fields)
 
 
@@ -49,6 +52,7 @@ def _same(*names: str) -> Names:
 
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
+    "Gallery": (Gallery, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
     "Moments": (
         Moments,
@@ -92,28 +96,37 @@ _RECORD_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 MODEL_NAMES = {kind: name for name, (kind, _) in MODELS.items()}
 
 
-def to_stored(value: Any) -> Any:
+def to_stored(value: Any, resumable: bool = True) -> Any:
     """Turn our own objects within a value into records. The rest is left to ``encode``."""
     if type(value) is tuple:
         return tuple(map(to_stored, value))
     if type(value) is FrozenEstimator and type(value.estimator) in MODEL_NAMES:
-        return to_stored(value.estimator)._replace(is_frozen=True)
+        return to_stored(value.estimator, resumable)._replace(is_frozen=True)
     if name := _RECORD_NAMES.get(type(value)):
         names = RECORDS[name][1]
         return Record(name, {key: to_stored(getattr(value, names[key])) for key in names})
     if name := MODEL_NAMES.get(type(value)):
-        params = {key: to_stored(param) for key, param in value.get_params(deep=False).items()}
-        return Record(name, _fields_of(value, MODELS[name][1]), params)
+        model = copy.copy(value) if resumable else _for_use_only(value)
+        params = {key: to_stored(v, resumable) for key, v in model.get_params(deep=False).items()}
+        return Record(name, _fields_of(model, MODELS[name][1], resumable), params)
     return value
 
 
-def _fields_of(model: object, names: Names) -> Fields:
+def _for_use_only(model: Any) -> Any:
+    """Return a copy of a model without what only further fitting needs."""
+    if isinstance(model, BaseLearner) and model._state != "unfitted":
+        model = model._snapshot()
+        vars(model).pop("_summary", None)
+    return copy.copy(model)
+
+
+def _fields_of(model: object, names: Names, resumable: bool) -> Fields:
     """Return a model's fitted state, without solving a pending stream."""
     fields = {}
     for key, attribute in names.items():
         owner = getattr(model, "_kernel", None) if key in _KERNEL else model
         if owner is not None and attribute in vars(owner):
-            fields[key] = to_stored(vars(owner)[attribute])
+            fields[key] = to_stored(vars(owner)[attribute], resumable)
     return fields
 
 

@@ -16,11 +16,12 @@ from .._utils.memory import blocks
 from .._utils.sampling import ROWS_PER_CLASS, rank_within_class, shuffle
 
 # The softmax runs within batches of at most this many rows, so its time is linear in the rows.
-BATCH_ROWS = 1000
+BATCH_ROWS = 750
 # Added to a row's probability before the logarithm, so that hopeless rows do not steer the fit.
 PROBABILITY_FLOOR = 0.05
 SMOOTHING = 1e-4  # added to squared distances: a distance has no gradient at zero
-LEAST_WEIGHT = 1e-18  # of all a row's neighbours; it keeps a row that is far from all in range
+MAX_SHIFT = 25.0  # of the logits, which keeps their exponentials within float32
+LEAST_WEIGHT = 1e-15  # of all a row's neighbours; it keeps a row that is far from all in range
 SINGLE_PRECISION_ROWS = 400  # in larger batches, the passes over pairs are most of a fit
 
 # From an embedding Y (n, d) to a value and its gradient (n, d)
@@ -88,7 +89,7 @@ def _batch_softmax(
             rest_cosines *= -gain * inverse_lengths[tile, None]
             distances += rest_cosines
         np.sqrt(distances, out=distances)
-        G = np.negative(distances)
+        G = min(float(sharpness) / 2, MAX_SHIFT) - distances  # a softmax ignores the shift
         np.exp(G, out=G)
         np.fill_diagonal(G[:, tile], 0)
 

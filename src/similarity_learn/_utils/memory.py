@@ -3,14 +3,17 @@
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePosixPath
 
 from sklearn import get_config
 
 MIB = 2**20
 # Larger blocks leave the processor's cache and gain nothing.
 BLOCK_BYTES = 16 * MIB
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# The control groups of this process, and where versions 2 and 1 keep each group's limit
+CGROUPS = "/proc/self/cgroup"
+CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
 
 
 def working_bytes() -> int:
@@ -37,10 +40,22 @@ def memory_limit() -> float:
 
         limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
         limits += [resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    for path in CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limit for limit in limits if limit > 0)
+    return min(limit for limit in limits + _cgroup_limits() if limit > 0)
+
+
+def _cgroup_limits() -> list[float]:
+    """Return the limits of the process's control groups and of all that enclose them."""
+    groups = [PurePosixPath("/")]
+    with suppress(OSError):
+        for line in Path(CGROUPS).read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers == "" or "memory" in controllers.split(","):
+                groups += [PurePosixPath(name), *PurePosixPath(name).parents]
+    limits: list[float] = []
+    for group, pattern in product(set(groups), CGROUP_LIMITS):
+        with suppress(OSError, ValueError):  # a group without a limit says "max"
+            limits.append(int(Path(pattern.format(group)).read_text()))
+    return limits
 
 
 def require_memory(n_values: float, what: str, cure: str) -> None:

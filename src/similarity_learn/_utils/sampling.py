@@ -11,6 +11,7 @@ from .rows import Rows
 
 # A sample takes whole groups of this many rows from a class, or too few would share a class.
 ROWS_PER_CLASS = 8
+HEAVY_ROW = 5  # times the weight that nine in ten rows stay below
 SMALL_SHUFFLE = 5000
 
 
@@ -100,6 +101,16 @@ def proportional_sample(classes: Array, priority: Array, size: int) -> Array:
     """Pick ``size`` rows: one of each class first, then in proportion to the classes' sizes."""
     share = rank_within_class(classes, priority) / np.bincount(classes + 1)[classes + 1]
     return np.sort(np.lexsort((priority, share))[:size])
+
+
+def sampled_weights(sample_weight: Array, share: float) -> Array:
+    """Return the weights (n,) of a sample that holds a share of all weight.
+
+    A row with very many copies, such as the empty document, brings all their weight into the
+    sample, and would outweigh it. Such a row keeps only the sample's share.
+    """
+    usual = HEAVY_ROW * np.quantile(sample_weight, 0.9)
+    return np.asarray(np.maximum(np.minimum(sample_weight, usual), min(share, 1) * sample_weight))
 
 
 def shuffle(count: int, seed: int) -> Array:

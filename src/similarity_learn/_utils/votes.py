@@ -3,7 +3,7 @@
 import numpy as np
 
 from .arrays import Array, Matrix
-from .matches import most_similar
+from .matches import Gallery, MatchParams, most_similar
 from .rows import Rows
 from .sampling import class_sample, lexicographic_ranks, shuffle
 
@@ -14,7 +14,7 @@ MAX_QUERIES = 2000  # gallery rows that are left out in turn
 # are. So the largest vote is taken whose Brier score is this near to the best.
 SLACK = 0.02
 SLACK_STANDARD_ERRORS = 2.0
-# That must not cost a class which the best vote recognises this often half of its rows.
+# That must not cost a class which some vote recognises this often half of its rows.
 GOOD_RECALL = 0.8
 
 
@@ -36,18 +36,19 @@ def tally(voters: Array, weights: Array, n_classes: int) -> Array:
     return votes
 
 
-def choose_vote(gallery: Matrix, classes: Array) -> tuple[int, float]:
-    """Choose the size of the vote by leaving rows of the unit-length gallery out.
+def choose_vote(gallery: Gallery, classes: Array) -> tuple[int, float]:
+    """Choose the size of the vote by leaving rows of the gallery out.
 
     Also return how often a row's own class then gets no vote at all.
     """
     class_sizes = np.bincount(classes)
-    queries = _queries(gallery, classes)
+    queries = _queries(gallery.rows, classes)
     if len(queries) == 0:
         return 1, 1 / (len(classes) + 1)
     sizes = [k for k in SIZES if k <= max(CLASS_SHARE * np.median(class_sizes), 1)]
     n_found = min(sizes[-1] + 2, len(classes))
-    _, cosines, rows = zip(*most_similar(Rows(gallery, queries), gallery, n_found), strict=True)
+    matches = most_similar(Rows(gallery.rows, queries), gallery, MatchParams(n_found))
+    _, cosines, rows = zip(*matches, strict=True)
     found = np.concatenate(rows)
     # Each query finds itself, unless copies of it fill the list.
     others = np.argsort(found == queries[:, None], axis=1, kind="stable")[:, :-1]
@@ -65,9 +66,10 @@ def choose_vote(gallery: Matrix, classes: Array) -> tuple[int, float]:
     is_near = excess.mean(axis=1) <= SLACK + SLACK_STANDARD_ERRORS * standard_errors
 
     n_right = np.array([np.bincount(own, shares > 0.5) for shares in own_share])
-    is_recognised = (n_right[best] >= GOOD_RECALL * n_asked) & (n_asked > 2)
-    keeps_classes = (n_right >= n_right[best] / 2)[:, is_recognised].all(axis=1)
-    chosen = np.flatnonzero(is_near & keeps_classes)[-1]
+    most_right = n_right.max(axis=0)
+    is_recognised = (most_right >= GOOD_RECALL * n_asked) & (n_asked > 2)
+    keeps_classes = (n_right >= most_right / 2)[:, is_recognised].all(axis=1)
+    chosen = np.lexsort((is_near, keeps_classes))[-1]
     missed = np.average(own_share[chosen] == 0, weights=query_weight) * len(own)
     return sizes[chosen], float((missed + 1) / (len(own) + 2))
 

@@ -22,11 +22,7 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
         raise ValueError(f"X has shape {shape}, not rows. For pairs of vectors, use PairVerifier.")
     if estimator is not None:  # the names only: scikit-learn reports bad values before the width
         check_names(X, estimator, reset)
-    rows = check_array(
-        X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
-    )
-    if rows.dtype.kind not in "biuf":
-        rows = check_array(rows, accept_sparse="csr", dtype=np.float64)
+    rows = _as_numbers(X, estimator)
     if is_sparse(rows):
         rows = sparse.csr_array(rows)
         if not rows.has_canonical_format or not rows.data.all():
@@ -45,6 +41,44 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
     return rows
 
 
+def _as_numbers(X: MatrixLike, estimator: BaseEstimator) -> Matrix:
+    """Run scikit-learn's ``check_array``, and explain the failures that it leaves to NumPy."""
+    if isinstance(X, np.ma.MaskedArray) and X.mask.any():
+        raise ValueError("X has masked values, which are missing. Impute them, or drop their rows.")
+    if "bfloat16" in str(getattr(X, "dtype", "")):
+        if hasattr(X, "float"):
+            raise TypeError("X is a tensor of bfloat16, which NumPy lacks. Pass X.float().numpy().")
+        X = np.asarray(X).astype(np.float32)
+    try:
+        rows = check_array(
+            X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+        return rows if rows.dtype.kind in "biuf" else check_array(rows, "csr", dtype=np.float64)
+    except (ValueError, TypeError) as error:
+        if not _has_vector_cells(X):
+            raise
+        raise ValueError(
+            "X holds a vector in each cell, and each number needs a column of its own. Pass "
+            "np.stack(column.to_numpy()), or np.stack(vectors), which must all have one length."
+        ) from error
+
+
+def _has_vector_cells(X: object) -> bool:
+    """Whether the first row of a column, a table or an array of objects holds a vector."""
+    if is_sparse(X) or not hasattr(X, "__len__"):
+        return False
+    cells = np.asarray(X, dtype=object)
+    return any(
+        isinstance(cell, list | tuple | np.ndarray) for cell in np.atleast_1d(cells)[:1].ravel()
+    )
+
+
+def column_names(X: object) -> list[object] | None:
+    """Return the names of a table's columns. In pyarrow, ``columns`` holds their data."""
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    return None if names is None else list(names)
+
+
 def check_names(X: object, estimator: BaseEstimator, reset: bool) -> None:
     """Record the names of X's columns, or compare them with those on record."""
     validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
@@ -57,10 +91,10 @@ def is_dask(X: object) -> bool:
 
 def _named(X: object) -> object:
     """Return X, or a stand-in that shows its column names to a scikit-learn that misses them."""
-    names = getattr(X, "columns", None)
+    names = column_names(X)
     if names is not None and is_dask(X):
         return require("pandas", "dask").DataFrame(columns=names)
-    if isinstance(names, list):
+    if isinstance(getattr(X, "columns", None), list):
         blank = BaseEstimator()
         validate_data(blank, X, skip_check_array=True, ensure_2d=False)
         # Older releases read names by the interchange protocol, which newer polars dropped.

@@ -1,6 +1,6 @@
 """Checks of class labels and their weights, and their conversion into codes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from numbers import Integral, Number
 
 import numpy as np
@@ -8,13 +8,48 @@ from sklearn.utils import column_or_1d
 
 from .._supervision.base import UNKNOWN
 from .._typing import ClassWeight, Labels
-from .._utils.arrays import Array
+from .._utils.arrays import Array, is_sparse
+from .._utils.reporting import warn
 from .inputs import check_weights
+
+SEVERAL_LABELS = (
+    "y holds several labels for a row, as lists, sets or columns, and a class is one label. Pass "
+    "one column; or join each row's labels into one string; or, for multi-label data, join rows "
+    "that share a tag: fit(X, graphs=(tags @ tags.T, None))."
+)
+# Whole numbers look like measurements if they have this many values, and this share of those
+# occurs once.
+MANY_CLASSES = 30
+LONE_SHARE = 0.25
+
+
+def _holds_labels(kind: type) -> bool:
+    """Whether a type is a collection of labels. A tuple is one label, as it sorts and hashes."""
+    return issubclass(kind, Set | list | dict | np.ndarray)
+
+
+def _require_one_label_each(y: Labels) -> None:
+    """Refuse a matrix of labels, and rows of unequal length."""
+    shape: tuple[int, ...] = getattr(y, "shape", ())
+    if isinstance(y, list | tuple):
+        shape = (
+            len(y),
+            max((len(row) for row in y if isinstance(row, list | tuple | np.ndarray)), default=1),
+        )
+    if is_sparse(y) or (len(shape) == 2 and shape[1] > 1):
+        raise ValueError(SEVERAL_LABELS)
 
 
 def label_array(y: Labels) -> Array:
     """Return y as a vector in which no label has become a string, or been rounded to a float."""
+    _require_one_label_each(y)
+    if isinstance(y, np.ma.MaskedArray) and y.mask.any():
+        y = np.where(y.mask, None, y.data.astype(object))  # type: ignore[call-overload]
     array: Array = column_or_1d(y, warn=True)
+    if array.dtype.kind == "T":  # NumPy's strings of any length, which may be missing
+        array = array.astype(object)
+    if array.dtype == object and any(map(_holds_labels, set(map(type, array)))):
+        raise ValueError(SEVERAL_LABELS)
     if array.dtype.kind not in "fU" or isinstance(getattr(y, "dtype", None), np.dtype):
         return array
     given = np.array(y.to_list() if hasattr(y, "to_list") else y, dtype=object).ravel()
@@ -44,10 +79,11 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
             "declare them with unknown_label=float('nan')."
         )
     try:
-        labels, known_codes = _unique(y[~unknown] if unknown.any() else y)
+        labels, known_codes = unique_labels(y[~unknown] if unknown.any() else y)
     except TypeError as error:
         raise TypeError(
-            "y mixes labels that cannot be sorted, such as strings and numbers. Use one type."
+            "y mixes labels that cannot be sorted, such as strings and numbers, or tuples of sets. "
+            "Use one type."
         ) from error
     values = np.array(labels.tolist()) if labels.dtype == object else labels
     if values.dtype.kind == "f" and np.isinf(values).any():
@@ -66,6 +102,31 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
     return labels, codes
 
 
+def group_codes(groups: Labels, count: int) -> Array:
+    """Return each group's place among the sorted groups, (count,)."""
+    checked = label_array(groups)
+    if len(checked) != count or missing_labels(checked).any():
+        raise ValueError(f"groups must name a group for each of the {count} rows. Fill the gaps.")
+    try:
+        return unique_labels(checked)[1]
+    except TypeError as error:
+        raise TypeError("groups mixes types, such as strings and numbers. Use one.") from error
+
+
+def warn_if_measurements(labels: Array, class_sizes: Array) -> None:
+    """Warn of numbers that seldom repeat, such as prices: each is taken for a class."""
+    n_classes = np.count_nonzero(class_sizes)
+    n_lone = np.count_nonzero(class_sizes == 1)
+    are_numbers = len(labels) > 0 and labels.dtype.kind in "iuf"
+    if are_numbers and n_classes >= MANY_CLASSES and n_lone > LONE_SHARE * n_classes:
+        warn(
+            f"y has {n_classes} different numbers, and {n_lone} of them occur once. Each is taken "
+            "as a class. If they are measurements, such as prices, this is regression: set "
+            "target_type='continuous'. If they name people or items, all is well, and passing "
+            "them as strings silences this."
+        )
+
+
 def _require_no_lookalike(unknown_label: Hashable, labels: Array) -> None:
     """Refuse an unknown label that only prints like one in y, such as -1 and "-1"."""
     for label in labels.tolist():
@@ -81,9 +142,11 @@ def _one(label: object) -> Array:
     return np.array([label], dtype=object)
 
 
-def _unique(y: Array) -> tuple[Array, Array]:
+def unique_labels(y: Array) -> tuple[Array, Array]:
     """Return the sorted labels, and each row's place among them."""
     labels = np.unique(y)  # with return_inverse, this takes several times the memory
+    if y.dtype == object and not (labels[:-1] < labels[1:]).all():
+        raise TypeError("The labels have no total order.")
     return labels, np.searchsorted(labels, y)
 
 

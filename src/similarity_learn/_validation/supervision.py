@@ -18,7 +18,13 @@ from .._utils.reporting import warn_unused
 from .._utils.rows import Rows
 from . import params as check
 from .inputs import check_weights
-from .labels import encode_labels, label_array, missing_labels, require_known_keys, weigh_classes
+from .labels import (
+    encode_labels,
+    group_codes,
+    require_known_keys,
+    warn_if_measurements,
+    weigh_classes,
+)
 from .pairs import check_graphs, check_pairs
 
 
@@ -73,14 +79,8 @@ def _check_groups(groups: Labels | None, n_rows: int) -> Array | None:
     """Return each row's group, or None if there are none to split by."""
     if groups is None:
         return None
-    checked = label_array(groups)
-    if len(checked) != n_rows or missing_labels(checked).any():
-        raise ValueError(f"groups must name a group for each of the {n_rows} rows. Fill the gaps.")
-    try:
-        count = len(np.unique(checked))
-    except TypeError as error:
-        raise TypeError("groups mixes types, such as strings and numbers. Use one.") from error
-    if count < 2:
+    checked = group_codes(groups, n_rows)
+    if checked.max() < 1:
         warn_unused("groups", "it names only one group")
         return None
     return checked
@@ -93,6 +93,7 @@ def require_learnable(data: Dataset, class_weight: ClassWeight = None) -> None:
     present = data.without_zero_weights()
     present.supervision.require_learnable(present.sample_weight)
     require_known_keys(class_weight, data.supervision.labels)
+    warn_if_measurements(data.supervision.labels, np.bincount(present.strata + 1)[1:])
 
 
 def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:

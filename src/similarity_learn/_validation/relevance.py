@@ -1,0 +1,51 @@
+"""Checks of relevance judgements."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._typing import MatrixLike
+from .._utils.arrays import Array, Sparse, is_sparse
+
+
+def check_relevance(relevance: MatrixLike, n_queries: int, n_documents: int) -> Sparse:
+    """Return the gains (n_queries, n_documents), from a matrix or from one document per query."""
+    if is_sparse(relevance) or np.ndim(relevance) == 2:
+        gains = check_array(relevance, accept_sparse="csr", dtype=np.float64, input_name="y")
+    else:
+        gains = _from_numbers(np.asarray(relevance), n_queries, n_documents)
+    if gains.shape != (n_queries, n_documents):
+        raise ValueError(
+            f"The relevance matrix has shape {gains.shape}. It needs a row for each query and a "
+            f"column for each document, ({n_queries}, {n_documents}); or pass a flat list with "
+            "one document number for each query."
+        )
+    gains = sparse.csr_array(gains, copy=True)
+    gains.sum_duplicates()
+    gains.eliminate_zeros()
+    if (gains.data < 0).any():
+        raise ValueError(
+            "The relevance matrix has negative gains. Give 0 to a document that is not relevant, "
+            "and more to one that is."
+        )
+    return gains
+
+
+def _from_numbers(numbers: Array, n_queries: int, n_documents: int) -> Sparse:
+    """Give each query's one document a gain of 1."""
+    if numbers.dtype == object and all(np.isscalar(number) for number in numbers.ravel()):
+        numbers = np.array(numbers.tolist())
+    is_whole = numbers.dtype.kind in "iuf" and (numbers == np.round(numbers)).all()
+    if numbers.shape != (n_queries,) or not is_whole:
+        raise ValueError(
+            f"The relevance must be a matrix of gains, or one whole document number for each of "
+            f"the {n_queries} queries; got {numbers.dtype} of shape {numbers.shape}."
+        )
+    if numbers.min() < 0 or numbers.max() >= n_documents:
+        culprit = numbers.min() if numbers.min() < 0 else numbers.max()
+        raise ValueError(
+            f"Document number {culprit} is out of range for {n_documents} documents. Count them "
+            "from 0; for a query without an answer, pass a matrix with an empty row."
+        )
+    places = (np.arange(n_queries), numbers.astype(np.intp))
+    return sparse.csr_array((np.ones(n_queries), places), shape=(n_queries, n_documents))
