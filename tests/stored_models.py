@@ -44,6 +44,9 @@ MODELS = {
     "vote": lambda: sl.GeneralizedCorrelationClassifier("auto").fit(
         np.r_[X, X + 1], np.r_[NAMES, NAMES]
     ),
+    "adapter": lambda: sl.RetrievalAdapter(X, n_components=3).fit(
+        X + 3 * X[::-1, :1], np.arange(24)
+    ),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
     "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
 }
@@ -54,6 +57,8 @@ def outputs(model):
     rows = FRAME if hasattr(model, "feature_names_in_") else X
     if isinstance(model, sl.PairVerifier):
         return {"decision": model.decision_function(PAIRS)}
+    if isinstance(model, sl.RetrievalAdapter):
+        return {"embedding": model.transform(rows), "found": model.search(rows)[0]}
     if hasattr(model, "predict"):
         return {"shares": model.predict_proba(rows), "right": 1.0 * (model.predict(rows) == NAMES)}
     found = {"embedding": np.asarray(model.transform(rows)), "similarity": model.similarity(rows)}

@@ -15,7 +15,10 @@ from support import assert_close, blobs, largest_allocation, people
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner
 from similarity_learn.retrieval import (
+    hit_rate_at_k,
     map_at_r,
+    mrr_at_k,
+    ndcg_at_k,
     precision_at_k,
     r_precision,
     recall_at_k,
@@ -108,3 +111,27 @@ def test_a_large_gallery_needs_neither_the_whole_matrix_nor_a_cut_off():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.coo_matrix])
+def test_a_worked_case_of_graded_judgements(form):
+    # The first query ranks the gallery 0 1 2 3, and the second 3 2 1 0. The third has no answer.
+    angles = np.radians([10, 20, 30, 40])
+    gains = form([[0, 1, 0, 3], [2, 0, 0, 0], [0, 0, 0, 0]])
+    sides = [[1, 0], [0, 1], [1, 1]], gains, np.c_[np.cos(angles), np.sin(angles)]
+    second = 1 / np.log2(3)
+    assert ndcg_at_k(*sides, k=2) == pytest.approx(second / (3 + second) / 2)
+    assert mrr_at_k(*sides, k=4) == pytest.approx((1 / 2 + 1 / 4) / 2)
+    assert mrr_at_k(*sides, k=4, sample_weight=[3, 1, 9]) == pytest.approx((3 / 2 + 1 / 4) / 4)
+    assert hit_rate_at_k(*sides, k=3) == 0.5
+    assert recall_at_k(*sides, k=2) == r_precision(*sides) == 0.25
+    assert map_at_r(*sides) == 0.125
+
+
+@pytest.mark.parametrize("metric", [ndcg_at_k, mrr_at_k, hit_rate_at_k, precision_at_k, map_at_r])
+def test_labels_equal_their_matrix_of_judgements(metric):
+    same = sparse.csr_array(y[:, None] == y)
+    assert metric(X, same) == pytest.approx(metric(X, y))
+    assert metric(X[:30], same[:30, 30:], X[30:]) == pytest.approx(
+        metric(X[:30], y[:30], X[30:], y[30:])
+    )

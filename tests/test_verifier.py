@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn import config_context
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from support import assert_close, blobs, people
 
@@ -139,3 +140,16 @@ def test_a_fold_with_fewer_classes_can_fill_the_width():
     pairs, same = draw_pairs(labels, 2000)
     verifier = PairVerifier(CSML(8, reg=0.01, blend={"flat": True}), rows=rows)
     assert verifier.fit(pairs, same, groups=labels[pairs]).score(pairs, same) > 0.8
+
+
+def test_the_f1_threshold_is_the_best_one_where_matches_are_rare():
+    rare = ~SAME | (np.arange(len(SAME)) < 100)
+    weak = FrozenEstimator(CSML(2, solver="ratio_trace", reg=0.1).fit(X, y))
+    verifier = PairVerifier(weak, rows=X, criterion="f1").fit(PAIRS[rare], SAME[rare])
+    precision, recall, _ = precision_recall_curve(
+        SAME[rare], verifier.decision_function(PAIRS[rare])
+    )
+    best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-9))
+    assert f1_score(SAME[rare], verifier.predict(PAIRS[rare])) == pytest.approx(best)
+    verifier.set_params(criterion="accuracy").fit(PAIRS[rare], SAME[rare])
+    assert f1_score(SAME[rare], verifier.predict(PAIRS[rare])) < best - 0.05

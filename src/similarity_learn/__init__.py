@@ -1,6 +1,7 @@
 """Learn how to compare things, with scikit-learn's interface."""
 
 from . import plot, retrieval
+from ._adapter import RetrievalAdapter
 from ._classifier import GeneralizedCorrelationClassifier
 from ._learners.base import BaseLearner
 from ._learners.closed_form import OneDimensionWarning
@@ -22,6 +23,7 @@ __all__ = [
     "KernelCSML",
     "OneDimensionWarning",
     "PairVerifier",
+    "RetrievalAdapter",
     "draw_pairs",
     "load",
     "plot",

@@ -27,6 +27,8 @@ from ._validation.inputs import check_names, check_rows, check_weights, column_n
 from ._validation.labels import encode_labels
 from ._validation.pairs import check_pair_indices, check_pair_labels, check_vector_pairs
 
+CRITERIA = ("accuracy", "f1", "equal_error")
+
 
 class PairVerifier(ClassifierMixin, BaseEstimator):
     """Classify pairs as same or different by a learned similarity and a threshold.
@@ -41,8 +43,9 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         scikit-learn's ``FrozenEstimator`` is used as it is, and all pairs set the threshold.
     rows : array-like or sparse matrix of shape (n_samples, n_features), default=None
         What row numbers refer to. The learner sees only the rows of its training pairs.
-    criterion : {"accuracy", "equal_error"} or float, default="accuracy"
-        What the threshold is fitted for. A number from 0 to 1 is a false-accept rate.
+    criterion : {"accuracy", "f1", "equal_error"} or float, default="accuracy"
+        What the threshold is fitted for. ``"f1"`` suits record matching, where few pairs match. A
+        number from 0 to 1 is a false-accept rate.
     cv : int, default=3
         The threshold is fitted on the pooled similarities of this many held-out folds. They
         share no identity with their training pairs, where the pairs allow that.
@@ -77,7 +80,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         learner: BaseLearner | FrozenEstimator | None = None,
         *,
         rows: MatrixLike | None = None,
-        criterion: Literal["accuracy", "equal_error"] | float = "accuracy",
+        criterion: Literal["accuracy", "f1", "equal_error"] | float = "accuracy",
         cv: int = 3,
         random_state: RandomStateLike = 0,
     ) -> None:
@@ -111,7 +114,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        rate = check.number("criterion", self.criterion, most=1, also=["accuracy", "equal_error"])
+        rate = check.number("criterion", self.criterion, most=1, also=CRITERIA)
         learner = CSML() if self.learner is None else self.learner
         if (
             not hasattr(learner, "pair_similarity")
@@ -253,6 +256,8 @@ def _threshold(
     false, true, cuts = roc_curve(same, scores, sample_weight=weights, drop_intermediate=False)
     if goal == "accuracy":
         best = np.argmax(prior * true - (1 - prior) * false)
+    elif goal == "f1":
+        best = np.argmax(prior * true / (prior * (1 + true) + (1 - prior) * false))
     elif goal == "equal_error":
         best = np.argmin(np.abs(false + true - 1))
     else:

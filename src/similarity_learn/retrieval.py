@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from ._adapter import RetrievalAdapter
 from ._learners.base import BaseLearner
 from ._typing import Labels, MatrixLike
 from ._utils import rankings
@@ -32,7 +33,7 @@ from ._validation import params as check
 from ._validation.inputs import check_weights, column_names
 from ._validation.labels import encode_labels
 from ._validation.relevance import check_relevance
-from ._wrappers import embed, last_learner, steps_of
+from ._wrappers import apply_steps, embed, last_learner, steps_of
 
 __all__ = [
     "hit_rate_at_k",
@@ -65,7 +66,13 @@ class _Sides:
             raise ValueError("X and the gallery differ in their columns. Put them in one order.")
         steps = steps_of(learner)
         queries = Rows(embed(steps, X))
-        items = queries if gallery is None else Rows(embed(steps, gallery))
+        if steps and isinstance(adapter := steps[-1], RetrievalAdapter):
+            if gallery is None:
+                items = Rows(adapter._gallery().rows)
+            else:
+                items = Rows(adapter.transform_documents(apply_steps(steps[:-1], gallery)))
+        else:
+            items = queries if gallery is None else Rows(embed(steps, gallery))
         if queries.n_features != items.n_features:
             raise ValueError(
                 f"X has {queries.n_features} features and the gallery has {items.n_features}. "
@@ -142,10 +149,11 @@ class _Task:
         shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
         has_own_gallery = sides.gallery is not sides.queries
         is_matrix = is_sparse(y) or (has_own_gallery and len(shape) == 2 and shape[1] > 1)
+        is_adapted = bool(sides.steps) and isinstance(sides.steps[-1], RetrievalAdapter)
         relevance: Relevance
-        if gallery_labels is None and (is_matrix or (gallery is None and has_own_gallery)):
+        if gallery_labels is None and (is_matrix or is_adapted):
             relevance = _judged(sides, y)
-        elif is_matrix or (gallery is None) != (gallery_labels is None):
+        elif is_matrix or has_own_gallery != (gallery_labels is not None):
             raise ValueError(
                 "gallery and gallery_labels go together. Pass both, or neither; or pass the "
                 "gallery alone, with a relevance matrix as y."

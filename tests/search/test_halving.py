@@ -5,7 +5,7 @@ from similarity_learn._search.halving import successive_halving
 
 def halve(scores, n_cases):
     """Candidate k scores scores[k] on each of twelve folds, and is a family of its own."""
-    folds = [SimpleNamespace(scorer=SimpleNamespace(n_cases=n_cases))] * 12
+    folds = [SimpleNamespace(n_cases=n_cases)] * 12
     return successive_halving(
         range(len(scores)), folds, lambda fold, alive: {k: scores[k] for k in alive}, int
     )

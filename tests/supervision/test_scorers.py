@@ -49,7 +49,7 @@ def test_the_neighbor_score_is_the_weighted_mean_soft_margin(
         other = np.where(own, np.inf, by_class).min(1)
         rules.append(np.average(wins(by_class[own], other), weights=weights))
 
-    scorer = NeighborScorer(classes, n, queries, weights, 0.0, Matching(euclidean, True))
+    scorer = NeighborScorer(classes, n, queries, weights, 0.0, Matching(euclidean, 0.8))
     mixed = scorer.score([scorer.products(A), scorer.products(B)], np.array([[1, 0], [1, 0.3]]))
     assert mixed[1] == pytest.approx(0.8 * max(rules) + 0.2 * min(rules))
     assert score_embedding(scorer, Z) == pytest.approx(mixed[1], 1e-3)

@@ -54,11 +54,16 @@ class BlendTerms:
     shares: Array  # (n_separating,): their λ / (1 + λ)
     whitening: Array  # (rank,)
     units: Array  # (4, 4): blend.weights @ units are the coefficients of the four matrices
+    ridge: float
 
     @property
     def n_separating(self) -> int:
         """The rank of the discriminant."""
         return len(self.shares)
+
+    def unseen_weight(self, weights: Array) -> Array:
+        """Return what blends of these weights (..., 4) give a direction without any scatter."""
+        return np.asarray(weights @ self.units @ [0, 0, 1 / self.ridge, 1])
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class BlendFactorization:
         norms = np.array([spreads.sum(), spreads @ shares, whitened, self.basis.S_e.sum()])
         units = np.diag(reciprocal(norms / self.basis.weight))
         units[2, 1] = units[2, 2] if self.axes is None else 0
-        return BlendTerms(V, shares, whitening, units)
+        return BlendTerms(V, shares, whitening, units, ridge)
 
     def solve(self, terms: BlendTerms, blend: Blend) -> tuple[Array, Array]:
         """Return the variances (d,) and directions W (rank, d) of the blend's output.

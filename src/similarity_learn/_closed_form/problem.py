@@ -8,6 +8,7 @@ import numpy as np
 
 from .._features.pca import Basis
 from .._features.space import FeatureParams, Space
+from .._features.unseen import unseen_axes
 from .._graphs.edges import nearest_edges, require_edge_memory
 from .._graphs.graphs import GraphRule, require_edges, sparse_graph
 from .._utils.arrays import Array, descending_eigh
@@ -45,6 +46,7 @@ class Solution:
     eigenvalues: Array  # (n_components,)
     candidate: Candidate  # as it was solved: a blend may have been widened
     anchor: Array | None = None  # what a refinement is tethered to, if not W itself
+    unseen_gain: float = 0.0  # by which the directions outside the space are multiplied
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,11 @@ def solve(problem: Problem, candidate: Candidate) -> Solution:
     if not problem.on_fold:
         problem.require_edges()
     rank = problem.space.basis.rank
-    if candidate.n_components is not None and candidate.n_components > rank:
+    most = len(problem.space.basis.mean) if candidate.features.keep_unseen else rank
+    if candidate.n_components is not None and candidate.n_components > most:
         if not (problem.on_fold or problem.space.fixed.auto_components):
-            raise too_many(candidate.n_components, rank, "the rank of the features after PCA")
-        candidate = candidate._replace(n_components=rank)
+            raise too_many(candidate.n_components, most, "the rank of the features after PCA")
+        candidate = candidate._replace(n_components=most)
     if candidate.blend is not None:
         return _solve_blend(problem, candidate, candidate.blend)
     n_components = candidate.n_components or rank
@@ -143,7 +146,7 @@ def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Soluti
     factorization = problem.factorize(blend.n_neighbors)
     terms = factorization.terms(candidate.reg)
     # In one dimension every cosine is ±1, so a blend that may be widened gets two.
-    needed = candidate.n_components or min(2 if may_widen else 1, basis.rank)
+    needed = min(candidate.n_components or (2 if may_widen else 1), basis.rank)
     n_columns = blend_columns(blend, terms.n_separating, basis.rank)
     if n_columns < needed:
         if not may_widen:
@@ -152,11 +155,29 @@ def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Soluti
     variances, W = factorization.solve(terms, blend)
     if len(variances) < blend_columns(blend, terms.n_separating, basis.rank):
         W, variances = with_faint_column(basis, W, variances)
-    d = candidate.n_components or auto_limit(basis, terms.n_separating + bool(blend.offset))
+    keeps_unseen = candidate.features.keep_unseen
+    limit = (
+        basis.rank if keeps_unseen else auto_limit(basis, terms.n_separating + bool(blend.offset))
+    )
+    d = candidate.n_components or limit
     W = W[:, :d]
     variances = variances[:d]
     offset = offset_of(problem.space, W, variances, blend.offset)
-    return Solution(W, offset, variances, candidate._replace(blend=blend))
+    is_whole = keeps_unseen and len(variances) == basis.rank
+    gain = float(np.sqrt(terms.unseen_weight(np.array(blend.weights)))) if is_whole else 0.0
+    return Solution(W, offset, variances, candidate._replace(blend=blend), unseen_gain=gain)
+
+
+def components_of(space: Space, solution: Solution) -> Array:
+    """Return a solution over the inputs, (n_components, n_inputs), with any unseen directions."""
+    directions = space.basis.directions(solution.W)
+    if solution.unseen_gain:
+        directions = np.hstack([directions, solution.unseen_gain * unseen_axes(space)])
+        n_components = solution.candidate.n_components
+        if n_components and n_components > directions.shape[1]:
+            raise too_many(n_components, directions.shape[1], "the number of features that vary")
+        directions = directions[:, :n_components]
+    return np.ascontiguousarray(directions.T)
 
 
 def blend_columns(blend: Blend, n_separating: int, rank: int) -> int:

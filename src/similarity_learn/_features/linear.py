@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from .._data.dataset import Dataset
 from .._data.marginals import Marginals
 from .._data.moments import Moments
@@ -14,6 +16,7 @@ from .pca import NoVarianceError, basis_from_moments
 from .pca_wide import wide_basis
 from .scaling import Standardize, feature_scale
 from .space import FeatureParams, FixedParams, Space
+from .unseen import unseen_part
 
 # Beyond this many rows and features alike, a full eigendecomposition takes minutes.
 MAX_EXACT_SIDE = 6000
@@ -60,7 +63,10 @@ class LinearMap:
             with suppress(NoVarianceError):
                 space = self._space(train, features, moments)
                 moments = space.moments
-                yield features, space, space.basis.project(X_val)
+                F_val = space.basis.project(X_val)
+                if features.keep_unseen:
+                    F_val = np.hstack([F_val, unseen_part(space, X_val, F_val)])
+                yield features, space, F_val
 
     def _space(self, data: Dataset, features: FeatureParams, moments: Moments | None) -> Space:
         """Fit the space; the rows' full moments may be known already."""

@@ -41,13 +41,16 @@ class FixedParams:
 
 
 class FeatureParams(NamedTuple):
-    """The searched parameters that decide the feature space. All but the first are a kernel's."""
+    """The searched parameters that decide the feature space."""
 
     standardize: Standardize = False
+    # A kernel's:
     relevance: int = 0
     kernel: Kernel | None = None
     gamma: float | None = None
     n_axes: int | None = None  # of a sketch, beside the discriminant; None is the whole space
+    # Without a kernel:
+    keep_unseen: bool = False  # the directions in which no training row varies
 
 
 class FeatureMap(Protocol):
@@ -79,7 +82,10 @@ class FeatureMap(Protocol):
     def fit_fold(
         self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
-        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it."""
+        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it.
+
+        With ``keep_unseen``, further columns hold what the space leaves out of those rows.
+        """
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from .._closed_form.problem import Candidate, Problem, Solution
 from .._data.dataset import Dataset
 from .._data.outliers import find_outliers
 from .._features.kernel_functions import BOUNDED, FittedKernel
+from .._features.linear_output import LinearOutput
 from .._features.space import Space
 from .._refine.lbfgs import Loss
 from .._search.folds import CVConfig
@@ -23,10 +24,10 @@ from .._search.search import Config, Stages, search
 from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from .._supervision.scorers import Matching
 from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
-from .._utils.arrays import Array, Matrix, dense, project
+from .._utils.arrays import Array, Matrix, dense
 from .._utils.matches import Matches, MatchParams
 from .._utils.memory import blocks, require_memory
-from .._utils.reporting import progress_bars, track, warn
+from .._utils.reporting import progress_bars, warn
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import check_rows, is_dask, output_dtype
@@ -63,6 +64,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     _state: Literal["unfitted", "pending", "solved"] = "unfitted"
     _kernel: FittedKernel | None = None  # that turns rows into inputs
     _zero_radius = 0.0  # an output within it is rounding, and becomes zero
+    _output: LinearOutput
     _is_on_display = False
     _COMPUTED_ON_ACCESS: ClassVar[tuple[str, ...]] = ("M", "M_")
 
@@ -238,6 +240,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 del params["blend"]["offset"]
             if features.n_axes is not None:
                 params["blend"]["n_axes"] = features.n_axes
+            if features.keep_unseen:
+                params["blend"]["keep_unseen"] = True
         params |= {} if loss is None else loss.as_params()
         return {name: value for name, value in params.items() if name in vars(self)}
 
@@ -287,25 +291,17 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return snapshot
 
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
-        """Map checked rows, in blocks.
-
-        The arithmetic is in double precision, so that copies of a row stay copies in float32.
-        """
-        dtype = np.dtype(dtype or output_dtype(X))
+        """Map checked rows, in blocks."""
         inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
-        shape = (len(inputs), self.n_components_)
-        cure = "Transform the rows in batches, or lower n_components."
-        require_memory(shape[0] * shape[1] * dtype.itemsize / 8, f"An output of {shape}", cure)
-        result = np.empty(shape, dtype)
-        parts = blocks(len(inputs), max(inputs.row_bytes, 8 * shape[1]), at_least=512)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for block in track(parts, "transform"):
-                result[block] = project(inputs.read(block), self.mean_, self.components_.T)
-                reach = np.abs(result[block]).max(axis=1)
-                if not np.isfinite(reach).all():
-                    raise ValueError(f"The output overflows {dtype}. Rescale X as in training.")
-                result[block][reach < self._zero_radius] = 0
-        return result
+        output = self._output
+        if output.components is not self.components_ or output.mean is not self.mean_:
+            output = LinearOutput(self.components_, self.mean_, self._zero_radius)  # a user's own
+        return output(inputs, dtype or output_dtype(X))
+
+    def _mark_solved(self) -> None:
+        """Mark the model as solved, and prepare what each call would otherwise compute anew."""
+        self._state = "solved"
+        self._output = LinearOutput(self.components_, self.mean_, self._zero_radius)
 
     def _embedded(self, X: MatrixLike) -> tuple[Rows, type]:
         """Return ``transform``'s rows, lazily and in double precision, and the dtype it gives."""

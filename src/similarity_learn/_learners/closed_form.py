@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from .._closed_form.problem import Solution
+from .._closed_form.problem import Solution, components_of
 from .._data.dataset import Dataset
 from .._data.moments import require_moments_memory
 from .._data.outliers import leaves_a_line
@@ -140,6 +140,7 @@ class ClosedFormLearner(BaseLearner):
             n_components=check.integer("n_components", self.n_components, also=["auto"]),
             blend=blend,
             n_axes=check.blend_axes(self.blend),
+            keep_unseen=check.blend_keeps_unseen(self.blend, hasattr(self, "kernel")),
             standardize=check.standardize(self.standardize),
             refine=check.flag("refine", self.refine, also=["auto"]),
         )
@@ -147,16 +148,16 @@ class ClosedFormLearner(BaseLearner):
     def _publish(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
-        components = np.ascontiguousarray(space.basis.directions(solution.W).T)
+        components = components_of(space, solution)
         components *= signs(components)[:, None]
         self.components_ = space.over_model_inputs(components)
         self.mean_ = space.zero_point(solution.W, solution.offset)
         self.n_components_ = len(components)
-        self.eigenvalues_ = solution.eigenvalues
+        self.eigenvalues_ = np.pad(solution.eigenvalues, (0, len(components) - solution.W.shape[1]))
         self.chosen_params_, self.search_results_ = report
         spread = np.sqrt(space.basis.variance(solution.W) / len(components))
         self._zero_radius = float(ZERO_RADIUS * spread) if space.fixed.center else 0.0
-        self._state = "solved"
+        self._mark_solved()
         if not continues:
             self._summary = self._summary_of_fit(data, space)
         if len(components) == 1:
@@ -238,7 +239,7 @@ class ClosedFormLearner(BaseLearner):
                 require_moments_memory(draft._n_inputs())
             draft._summary = draft._summarizer().add(summary, batch, draft._n_inputs())
             draft._state = "pending"
-            for name in SOLVED:
+            for name in (*SOLVED, "_output"):
                 vars(draft).pop(name, None)
         return self
 

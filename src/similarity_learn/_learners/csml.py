@@ -1,9 +1,14 @@
 """Correlation similarity measure learning on the rows as given."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
+from .._closed_form.problem import Solution
 from .._data.dataset import Dataset
+from .._features import unseen
 from .._features.linear import LinearMap
+from .._features.space import Space
+from .._search.candidates import SearchSpace, with_unseen
 from .._search.folds import BY_COSINE, linear_fold_rows
 from .._search.search import Config
 from .._typing import (
@@ -19,9 +24,12 @@ from .._typing import (
     StandardizeLike,
 )
 from .._utils.memory import require_memory
+from .._utils.reporting import warn
+from .base import Report
 from .closed_form import ClosedFormLearner
 
 MAP_COPIES = 4  # of the components, held at the peak of a fit
+MAX_UNSEEN_SHARE = 0.25  # of a new row's variance that may be dropped without a warning
 
 
 class CSML(ClosedFormLearner):
@@ -159,11 +167,46 @@ class CSML(ClosedFormLearner):
         search_space = self._check_search_space(data, feature_map, fixed)
         if search_space.n_axes is not None:
             raise ValueError("blend['n_axes'] is for kernels. Use pca_components.")
-        n_features = data.rows.n_features
-        n_components = min(search_space.n_components or 2, len(data), n_features)
-        what = f"A map from {n_features:,} features to {n_components:,} components"
-        cure = "Lower n_components, or hash to fewer features."
-        require_memory(MAP_COPIES * n_components * n_features, what, cure)
         max_train = linear_fold_rows(data, feature_map.approximate)
         cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
+        if search_space.searches_blend and data.n_distinct < data.rows.n_features:
+            # Each class then has a direction of its own, and an offset only makes hubs.
+            search_space = replace(search_space, offsets=(0.0,))
+        if fixed.pca_components is None:
+            search_space = with_unseen(search_space, data, self._meets_new_rows(data))
+        _require_memory(data, search_space)
         return Config(feature_map, search_space, cv)
+
+    def _meets_new_rows(self, data: Dataset) -> bool:
+        """Whether new rows will be compared with each other, and not with the training rows."""
+        return bool(self.unseen_classes) or not data.supervision.judges_all_pairs
+
+    def _publish(
+        self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
+    ) -> None:
+        super()._publish(data, space, solution, report, continues)
+        is_open = self.blend == "auto" and self.solver in ("auto", "blend")
+        is_too_wide = data.rows.n_features > unseen.MAX_FEATURES
+        is_exact = not LinearMap.for_data(data, space.fixed).approximate
+        if is_open and is_too_wide and is_exact and self._meets_new_rows(data):
+            _warn_of_unseen(space)
+
+
+def _require_memory(data: Dataset, search_space: SearchSpace) -> None:
+    """Refuse a map that cannot be held."""
+    n_features = data.rows.n_features
+    most = n_features if search_space.keep_unseen else min(len(data), n_features)
+    n_components = min(search_space.n_components or (most if search_space.keep_unseen else 2), most)
+    what = f"A map from {n_features:,} features to {n_components:,} components"
+    cure = "Lower n_components, or hash to fewer features."
+    require_memory(MAP_COPIES * n_components * n_features, what, cure)
+
+
+def _warn_of_unseen(space: Space) -> None:
+    """Warn if the map drops much of what new rows hold."""
+    if (share := unseen.unseen_share(space)) > MAX_UNSEEN_SHARE:
+        warn(
+            f"About {min(share, 1):.0%} of a new row lies in directions that the training rows "
+            f"do not span, and with more than {unseen.MAX_FEATURES:,} features those are dropped. "
+            "New rows may compare worse than without learning. Add rows, or reduce the features."
+        )

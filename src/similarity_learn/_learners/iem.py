@@ -252,6 +252,7 @@ class IEMMetricLearner(BaseLearner):
         init = self._check_init()
         reg = check.number("reg", self.reg, also=["auto"])
         blend = check.blend(self.blend)
+        check.blend_keeps_unseen(self.blend, has_kernel=True)
         if init != "discriminant" and (reg is not None or blend is not None):
             raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
         if blend is not None and blend.offset:
@@ -306,7 +307,7 @@ class IEMMetricLearner(BaseLearner):
         self.alpha_, self.energies_ = training_energies(Y, data, self._energy, space.fixed.seed)
         self._gallery = gallery_of(Y, data)
         self._labels = data.supervision.labels
-        self._state = "solved"
+        self._mark_solved()
         self._warn_if_unfinished(solution.descent)
 
     def _warn_if_unfinished(self, descent: Descent) -> None:

@@ -6,6 +6,8 @@ from itertools import product
 from .._closed_form.blend import Blend
 from .._closed_form.problem import Candidate
 from .._data.dataset import Dataset
+from .._data.marginals import Marginals
+from .._features import unseen
 from .._features.kernel import KernelMap
 from .._features.scaling import Standardize
 from .._features.space import FeatureMap, FeatureParams, FixedParams
@@ -62,6 +64,8 @@ class SearchSpace:
     blend: Blend | None = None
     tries_local: bool = True  # whether to try whitening along a local graph
     n_axes: int | None = None  # of a kernel's sketch; None is the whole space
+    keep_unseen: bool = False
+    has_few_rows: bool = False  # so few that most directions are unseen
     offsets: tuple[float, ...] = (0.0,)  # to try with a blend that is open
     reg_factor: float = 1.0  # from the reg that was validated to that of the final fit
     losses: tuple[Loss | None, ...] = (None,)  # with which to refine the closed form
@@ -81,13 +85,21 @@ class SearchSpace:
         """Whether the blend is open."""
         return self.solvers[0] == "blend" and self.blend is None
 
+    def _blends(self, blends: tuple[Blend, ...]) -> list[Blend]:
+        """With few rows, no change comes first, and no blend may drop the unseen directions."""
+        if not self.has_few_rows:
+            return list(blends)
+        return [IDENTITY, *(blend for blend in blends if blend.full_rank and blend != IDENTITY)]
+
     def coarse_grid(self, features: FeatureParams, n_classes: int) -> list[Candidate]:
         """Return a few candidates of the first solver, by which to judge some features."""
         regs = COARSE_REGS if self.reg is None else (self.reg,)
         if self.solvers[0] != "blend":
             return self._paper_grid(features, self.solvers[0], regs, n_classes)
         extremes = dict.fromkeys([self.offsets[0], self.offsets[-1]])
-        blends = [blend._replace(offset=h) for h in extremes for blend in COARSE_BLENDS]
+        blends = [
+            blend._replace(offset=h) for h in extremes for blend in self._blends(COARSE_BLENDS)
+        ]
         blends = blends if self.blend is None else [self.blend]
         return [Candidate(features, "blend", reg, None, blend) for reg in regs for blend in blends]
 
@@ -100,10 +112,12 @@ class SearchSpace:
         regs = near if self.reg is None else [self.reg]
         if self.blend is not None:
             return [coarse._replace(reg=reg) for reg in regs]
-        blends = [blend._replace(offset=coarse.blend.offset) for blend in BLENDS]
+        blends = [blend._replace(offset=coarse.blend.offset) for blend in self._blends(BLENDS)]
         grid = [coarse._replace(reg=reg, blend=blend) for reg in regs for blend in blends]
         if self.tries_local:
-            whitening = [b._replace(n_neighbors=LOCAL_NEIGHBORS) for b in blends if b != blends[-1]]
+            whitening = [
+                b._replace(n_neighbors=LOCAL_NEIGHBORS) for b in blends if any(b.weights[:3])
+            ]
             regs = sorted(regs)[:: 1 + (len(regs) > 2)]
             grid += [coarse._replace(reg=reg, blend=blend) for reg in regs for blend in whitening]
         return grid
@@ -155,6 +169,7 @@ def csml_search_space(
     n_components: int | None,
     blend: Blend | None,
     n_axes: int | None,
+    keep_unseen: bool,
     standardize: Standardize | None,
     refine: bool | None,
 ) -> SearchSpace:
@@ -176,9 +191,29 @@ def csml_search_space(
         blend,
         tries_local=default_graph,
         n_axes=n_axes,
+        keep_unseen=keep_unseen,
         offsets=OFFSETS if fixed.center else (0.0,),
         losses=losses,
     )
+
+
+def with_unseen(space: SearchSpace, data: Dataset, meets_new_rows: bool) -> SearchSpace:
+    """Let an open blend keep the unseen directions, if its output will compare new rows."""
+    n_features = data.rows.n_features
+    if not (space.searches_blend and meets_new_rows and n_features <= unseen.MAX_FEATURES):
+        return space
+    n_rows = data.n_distinct
+    if space.n_components and space.n_components < min(n_rows, n_features):
+        return space
+    if n_rows <= n_features:
+        # A few rows say little about each feature's spread, so the features as given come first.
+        scalings = tuple(sorted(space.scalings, key=bool))
+        return replace(
+            space, scalings=scalings, solvers=("blend",), keep_unseen=True, has_few_rows=True
+        )
+    if (Marginals.of(data).variances == 0).any():
+        return replace(space, solvers=("blend",), keep_unseen=True)
+    return space
 
 
 def with_sketch(
@@ -199,10 +234,8 @@ def with_sketch(
 
 def kernel_reg_factor(data: Dataset, n_landmarks: int) -> float:
     """Rows beyond the landmarks raise the unit of reg. Return what keeps the validated ridge."""
-    moments = data.stream_moments
-    n_rows = len(data.deduplicate()) if moments is None else moments.n_labeled
     n_validated = max(n_landmarks, MAX_KERNEL_FOLD_ROWS * N_FOLDS // (N_FOLDS - 1))
-    return min(1, n_validated / n_rows)
+    return min(1, n_validated / data.n_distinct)
 
 
 def iem_search_space(

@@ -86,7 +86,9 @@ class Evaluator:
 
 def score_solution(fold: Fold, F_val: Array, solution: Solution) -> float:
     """Score a solution on the coordinates F_val (n_val, rank) of a fold's validation rows."""
-    return score_embedding(fold.scorer, F_val @ solution.W + solution.offset)
+    F_val, unseen = np.hsplit(F_val, [len(solution.W)])
+    Z = F_val @ solution.W + solution.offset
+    return score_embedding(fold.scorer, np.hstack([Z, solution.unseen_gain * unseen]))
 
 
 def factorization_of(candidate: Candidate) -> tuple[str, int | None]:
@@ -102,7 +104,9 @@ def _needs_own_solve(problem: Problem, candidate: Candidate) -> bool:
         return False
     n_discriminant = min(problem.space.data.n_strata, basis.rank)
     n_columns = basis.rank if blend.full_rank else n_discriminant
-    is_cut = n_columns > auto_limit(basis, 0 if blend.full_rank else n_discriminant)
+    is_cut = not candidate.features.keep_unseen and n_columns > auto_limit(
+        basis, 0 if blend.full_rank else n_discriminant
+    )
     return bool(candidate.n_components or is_cut or (blend.offset and basis.rank <= FEW_COLUMNS))
 
 
@@ -149,6 +153,7 @@ def _score_blends(
     """Score blends of one factorisation, from the products of the metrics that they mix."""
     basis = problem.space.basis
     factorization = problem.factorize(factorization_of(candidates[0])[1])
+    F_val, unseen = np.hsplit(F_val, [basis.rank])
     turned = F_val if factorization.axes is None else F_val @ factorization.axes
     dtype = scoring_dtype(scorer, len(F_val))
     unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
@@ -157,6 +162,7 @@ def _score_blends(
     identity = scorer.products(turned)
     ones: Array = np.ones((), dtype)
     constant = np.broadcast_to(ones, identity[0].shape), np.broadcast_to(ones, len(turned))
+    outside = [scorer.products((unseen / unit).astype(dtype))] if unseen.size else []
     for reg, group in _grouped(candidates, attrgetter("reg")).items():
         terms = factorization.terms(reg)
         blends = {
@@ -168,15 +174,18 @@ def _score_blends(
         if not blends:
             continue
         separated = turned @ (gain * terms.V).astype(dtype)
-        metrics = [  # in the order of ``Blend.weights``, and then the offset
+        metrics = [  # in the order of ``Blend.weights``, then the offset and what is unseen
             scorer.products(separated),
             scorer.products(separated * np.sqrt(terms.shares).astype(dtype)),
             scorer.products(turned * (gain * terms.whitening).astype(dtype)),
             identity,
             constant,
+            *outside,
         ]
         weights = np.array([blend.weights for blend in blends.values()])
         mixtures = weights @ terms.units * np.array([1 / basis.weight] * 3 + [unit**2])
         offsets = np.array([blend.offset for blend in blends.values()])
         mixtures = np.column_stack([mixtures, offsets**2 * weights.sum(axis=1)])
+        if outside:
+            mixtures = np.column_stack([mixtures, terms.unseen_weight(weights) * unit**2])
         yield from zip(blends, scorer.score(metrics, mixtures.astype(dtype)).tolist(), strict=True)

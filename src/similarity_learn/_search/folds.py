@@ -27,7 +27,7 @@ MAX_KERNEL_FOLD_ROWS = 1000  # where each fold needs a Gram matrix for each gamm
 BY_COSINE = Matching()
 BY_DISTANCE = Matching(euclidean=True)
 # A kernel can suit its output to either rule, and a compromise between them serves neither.
-BY_KERNEL_COSINE = Matching(by_better_rule=True)
+BY_KERNEL_COSINE = Matching(better_rule_share=0.85)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,11 @@ class Fold:
     X_val: Rows
     scorer: Scorer
 
+    @property
+    def n_cases(self) -> int:
+        """How many queries or pairs its scores average."""
+        return self.scorer.n_cases
+
 
 def linear_fold_rows(data: Dataset, approximate: bool) -> int:
     """Return the most rows that a fold of a linear learner trains on."""
@@ -68,7 +73,7 @@ def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     for train, held_out in _split_rows(data, cv):
         if len(train) > 1 and len(held_out):
             folds += _scored(train.sample(cv.max_train, cv.seed), held_out, cv)
-        if not chosen_by_user and sum(fold.scorer.n_cases for fold in folds) >= enough:
+        if not chosen_by_user and sum(fold.n_cases for fold in folds) >= enough:
             break
     if folds or cv.splits is not None:
         return folds

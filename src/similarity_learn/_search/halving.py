@@ -1,15 +1,24 @@
 """Successive halving: validation that stops spending folds on candidates that are far behind."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from .._utils.arrays import Array
 from .._utils.reporting import track
-from .folds import Fold
+
+
+class HeldOut(Protocol):
+    """A fold, of which only the size matters here."""
+
+    @property
+    def n_cases(self) -> int:
+        """How many queries or pairs its scores average."""
+
 
 C = TypeVar("C", bound=Hashable)
+F = TypeVar("F", bound=HeldOut)
 
 # The families halve every few folds, and sooner where the folds are large, since their scores are
 # then sure sooner: after n cases, a share of at most CASES_TO_CUT / n stays.
@@ -37,8 +46,8 @@ def standard_error(score: float, n_cases: float) -> float:
 
 def successive_halving(
     candidates: Sequence[C],
-    folds: list[Fold],
-    evaluate: Callable[[Fold, list[C]], dict[C, float]],
+    folds: list[F],
+    evaluate: Callable[[F, list[C]], dict[C, float]],
     family: Callable[[C], Hashable],
     size: Callable[[C], float] = lambda candidate: 0,
     until_clear: bool = False,
@@ -64,8 +73,8 @@ def successive_halving(
     for done, fold in enumerate(track(folds, "validation"), start=1):
         running = [candidates[index] for index in alive.tolist()]
         scores = evaluate(fold, running)
-        totals[alive] += fold.scorer.n_cases * np.array([scores.get(c, 0.0) for c in running])
-        n_cases[alive] += fold.scorer.n_cases
+        totals[alive] += fold.n_cases * np.array([scores.get(c, 0.0) for c in running])
+        n_cases[alive] += fold.n_cases
         n_folds[alive] += 1
         share = min(CASES_TO_CUT / n_cases.max(), 0.5 ** (done // FOLDS_TO_HALVE))
         n_staying = max(int(share * len(numbers)), MIN_FAMILIES)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._closed_form.problem import Candidate, Problem, Solution, solve
 from .._data.dataset import Dataset
-from .._features.scaling import Standardize, distinct_scalings
+from .._features.scaling import distinct_scalings
 from .._features.space import FeatureMap, FeatureParams
 from .._refine.lbfgs import Loss
 from .candidates import IDENTITY, SearchSpace
@@ -24,7 +24,8 @@ from .halving import Result, standard_error, successive_halving
 
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
 # The scaling that ignores units is kept unless another wins by this many standard errors.
-UNIT_PREFERENCE = 0.5
+PREFERENCE = 0.5
+NARROW = False
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
@@ -70,7 +71,7 @@ class Search:
         """Those on which costly choices are made; all, if the user chose them."""
         if self.config.cv.n_folds or self.config.cv.splits:
             return self.folds
-        n_cases = np.cumsum([fold.scorer.n_cases for fold in self.folds[:N_FOLDS]])
+        n_cases = np.cumsum([fold.n_cases for fold in self.folds[:N_FOLDS]])
         return self.folds[: min(int(np.searchsorted(n_cases, COSTLY_CASES)) + 1, N_FOLDS)]
 
     @cached_property
@@ -85,12 +86,15 @@ class Search:
         space = self.config.search_space
         n_axes = 0 if self._discriminant_decides() else space.n_axes
         best, *others = (
-            feature_map.first_choice(data, scaling)._replace(n_axes=n_axes)
+            feature_map.first_choice(data, scaling)._replace(
+                n_axes=n_axes, keep_unseen=space.keep_unseen
+            )
             for scaling in distinct_scalings(data, space.scalings)
         )
+        first = best.standardize
         options = feature_map.scaled_variants(data, best) + others
         if results := self._rank_features("scaling", options):
-            best = self._preferring(best.standardize, results).features
+            best = self._preferring(lambda c: c.features.standardize == first, results).features
         if results := self._rank_features("gamma", feature_map.gamma_variants(data, best)):
             best = results[0].candidate.features
         best = best._replace(n_axes=space.n_axes)
@@ -113,14 +117,16 @@ class Search:
         grid = [c for features in options for c in space.coarse_grid(features, self.data.n_strata)]
         return self._run(stage, grid, self.evaluator.estimate, attrgetter("features"))
 
-    def _preferring(self, scaling: Standardize, results: list[Result[Candidate]]) -> Candidate:
-        """Return the best candidate under one scaling, unless another is clearly better."""
+    def _preferring(
+        self, is_preferred: Callable[[Candidate], bool], results: list[Result[Candidate]]
+    ) -> Candidate:
+        """Return the best of the preferred candidates, unless another is clearly better."""
         best = results[0]
-        preferred = next(r for r in results if r.candidate.features.standardize == scaling)
+        preferred = next((result for result in results if is_preferred(result.candidate)), best)
         n_cases = min(
-            sum(fold.scorer.n_cases for fold in self.first_folds), len(self.data.deduplicate())
+            sum(fold.n_cases for fold in self.folds[: best.n_folds]), len(self.data.deduplicate())
         )
-        margin = UNIT_PREFERENCE * standard_error(best.score, n_cases)
+        margin = PREFERENCE * standard_error(best.score, n_cases)
         is_close = preferred.n_folds == best.n_folds and best.score - preferred.score < margin
         return preferred.candidate if is_close else best.candidate
 
@@ -143,6 +149,7 @@ class Search:
             if space.searches_blend:
                 finalists += [_at_offset(ranked[0], offset) for offset in space.offsets]
                 finalists += self._untouched(coarse)
+                finalists += [c for c in ranked if _is_plain(c)][:1]
             if space.searches_blend and space.n_components:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
@@ -154,7 +161,8 @@ class Search:
         finalists = list(dict.fromkeys(finalists))
         if (len(finalists) == 1 and "shortlist" not in self.stages) or not self.folds:
             return finalists[0]
-        return self._run("final", finalists, self.evaluator.evaluate)[0].candidate
+        results = self._run("final", finalists, self.evaluator.evaluate)
+        return self._preferring(lambda c: NARROW and _is_plain(c), results)
 
     def _untouched(self, coarse: Candidate) -> list[Candidate]:
         """Return the candidates that learn no metric: on the chosen features, and unscaled.
@@ -229,6 +237,12 @@ def _ridge_and_offset(candidate: Candidate) -> Hashable:
     """Return what the coarse stage settles."""
     assert candidate.blend is not None
     return candidate.reg, candidate.blend.offset
+
+
+def _is_plain(candidate: Candidate) -> bool:
+    """Whether a candidate is the discriminant alone, without a local graph."""
+    blend = candidate.blend
+    return blend is not None and not blend.full_rank and blend.n_neighbors is None
 
 
 def _at_offset(candidate: Candidate, offset: float) -> Candidate:

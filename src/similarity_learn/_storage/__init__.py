@@ -17,12 +17,13 @@ def save(model: BaseEstimator, path: container.File, resumable: bool = True) -> 
     Parameters
     ----------
     model : estimator
-        One of this library's learners or classifiers.
+        One of this library's learners, classifiers or adapters.
     path : path-like or binary file object
         A file that exists keeps its permissions.
     resumable : bool, default=True
         Whether ``partial_fit`` can continue the loaded model. That takes statistics and a sample
-        of the training rows. Pass False for a smaller file, or one that you will share.
+        of the training rows. Pass False for a smaller file, or one that you will share. An
+        adapter is then saved without its documents.
     """
     if type(model) not in schema.MODEL_NAMES:
         raise TypeError(

@@ -10,6 +10,7 @@ from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 
+from .._adapter import RetrievalAdapter
 from .._classifier import GeneralizedCorrelationClassifier
 from .._data.moments import Moments
 from .._data.stream import Batch, Summary
@@ -89,6 +90,12 @@ MODELS: dict[str, tuple[type, Names]] = {
         GeneralizedCorrelationClassifier,
         _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery", "n_neighbors_", "_miss_rate"),
     ),
+    "RetrievalAdapter": (
+        RetrievalAdapter,
+        _COLUMNS
+        | _same("components_", "mean_", "n_components_", "_maps_documents")
+        | _same("baseline_score_", "validation_score_"),
+    ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
 }
 
@@ -117,7 +124,10 @@ def _for_use_only(model: Any) -> Any:
     if isinstance(model, BaseLearner) and model._state != "unfitted":
         model = model._snapshot()
         vars(model).pop("_summary", None)
-    return copy.copy(model)
+    model = copy.copy(model)
+    if isinstance(model, RetrievalAdapter):
+        model.documents = None
+    return model
 
 
 def _fields_of(model: object, names: Names, resumable: bool) -> Fields:
@@ -160,7 +170,7 @@ def _model_from(record: Record, version: int) -> object:
         kernel = FittedKernel(**{attribute: fields[key] for key, attribute in _KERNEL.items()})
         vars(model).update(kernel_attributes(kernel))
     if isinstance(model, BaseLearner) and "components_" in fields:
-        model._state = "solved"
+        model._mark_solved()
         if model.components_.shape != (model.n_components_, len(model.mean_)):
             raise ValueError("the shapes of its components and its mean disagree")
     elif isinstance(model, BaseLearner) and "_summary" in fields:

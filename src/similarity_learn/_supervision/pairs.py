@@ -27,8 +27,8 @@ MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to abo
 MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
 # Fewer judged dissimilar pairs than this cannot validate, so random pairs are scored with them.
 MIN_DISSIMILAR = 12
-# With this many connected components, each of four folds can hold several out whole.
-MIN_COMPONENTS = 20
+# With this many connected components, each of four folds can hold two out whole.
+MIN_COMPONENTS = 8
 
 
 @dataclass(frozen=True)

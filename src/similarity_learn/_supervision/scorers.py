@@ -18,8 +18,6 @@ from .._utils.arrays import Array, reciprocal
 # are wider whether right or wrong.
 TEMPERATURE = 0.015
 RANKED_ROWS = 4  # of a query's own class; they stand for the whole class
-# The weight of the nearest neighbour beside the vote; or of the better of the two.
-LEADING_RULE_SHARE = 0.8
 # The nearest rows of this many parts of a class stand for a vote of about twice as many rows.
 MAX_PARTS = 24
 ROWS_PER_PART = 8
@@ -39,7 +37,7 @@ class Matching(NamedTuple):
     """How a learner's output will be used, which is how it is validated."""
 
     euclidean: bool = False  # by distance, and not by cosine
-    by_better_rule: bool = False  # by the nearest neighbour or a vote, whichever suits the data
+    better_rule_share: float = 0.5  # of the nearest neighbour and the vote, the better one's weight
 
 
 class Scorer(Protocol):
@@ -115,9 +113,8 @@ class NeighborScorer:
         p, q, vote_p, vote_q = distances[:4]
         ranking = _wins(distances[4:], q).mean(axis=0)
         shares = self.query_weight / self.query_weight.sum()
-        by_rule = np.array([_wins(p, q) @ shares, _wins(vote_p, vote_q) @ shares])
-        leading, other = np.sort(by_rule, axis=0)[::-1] if self.matching.by_better_rule else by_rule
-        deciding = LEADING_RULE_SHARE * leading + (1 - LEADING_RULE_SHARE) * other
+        worse, better = np.sort([_wins(p, q) @ shares, _wins(vote_p, vote_q) @ shares], axis=0)
+        deciding = worse + self.matching.better_rule_share * (better - worse)
         return np.asarray(deciding + self.ranking_share * (ranking @ shares - deciding))
 
     def _to_classes(self, inners: list[Array], factors: Array) -> Array:

@@ -80,7 +80,7 @@ class Gallery:
     @classmethod
     def of(cls, rows: Matrix) -> Self:
         """Measure the rows. Only those of another dtype, or of extreme lengths, are copied."""
-        is_single = rows.dtype == np.float32 and not is_sparse(rows)
+        is_single = rows.dtype in (np.float16, np.float32) and not is_sparse(rows)
         rows = rows.astype(np.float32 if is_single else np.float64, copy=False)
         with np.errstate(over="ignore", under="ignore"):
             lengths = row_norms(rows)

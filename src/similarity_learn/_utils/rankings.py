@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 
 from .arrays import Array, Sparse, dense
 from .sampling import rank_within_class
@@ -59,6 +60,13 @@ class GainMatrix:
         best = np.zeros((judged.shape[0], k))
         best[judged.row[places < k], places[places < k]] = judged.data[places < k]
         return best
+
+    def strongest(self, k: int) -> Sparse:
+        """Return the matrix with only each query's k highest gains."""
+        judged = self.matrix.tocoo()
+        kept = rank_within_class(judged.row, -judged.data) < k
+        places = (judged.row[kept], judged.col[kept])
+        return sparse.csr_array((judged.data[kept], places), shape=judged.shape)
 
 
 # Each measure takes the gains (n, k) of what was found and returns (n,).

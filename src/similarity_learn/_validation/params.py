@@ -171,7 +171,7 @@ def blend(value: object) -> Blend | None:
     """Return the blend, or None for "auto"."""
     if is_auto(value):
         return None
-    keys = [*Blend._fields, "n_axes"]
+    keys = [*Blend._fields, "n_axes", "keep_unseen"]
     if not isinstance(value, Mapping) or not set(value) <= set(keys):
         raise _refusal("blend", value, f"a dict with some of the keys {keys}", ["auto"])
     given = Blend()._asdict() | dict(value)
@@ -192,3 +192,11 @@ def blend_axes(value: object) -> int | None:
     """Return the number of principal axes that a blend is confined to, if it is."""
     n_axes = value.get("n_axes") if isinstance(value, Mapping) else None
     return integer("blend['n_axes']", n_axes, least=0, also=[None])
+
+
+def blend_keeps_unseen(value: object, has_kernel: bool) -> bool:
+    """Return whether a blend keeps the directions in which no training row varies."""
+    keeps = isinstance(value, Mapping) and flag("blend['keep_unseen']", value.get("keep_unseen", 0))
+    if keeps and has_kernel:
+        raise ValueError("blend['keep_unseen'] is for CSML: a kernel has no such basis. Unset it.")
+    return keeps

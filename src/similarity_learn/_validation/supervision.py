@@ -108,8 +108,13 @@ def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:
         warn_unused("unseen_classes", "holding classes out takes at least four")
     if is_count:
         return replace(config, n_folds=check.integer("cv", cv, least=2, also=[None]))
-    rows = np.arange(len(data))
-    splits = check_cv(cv).split(np.empty((len(rows), 1)), data.strata, data.groups)
+    return replace(config, splits=check_splits(cv, data.strata, data.groups))
+
+
+def check_splits(cv: CVLike, strata: Array, groups: Array | None) -> list[tuple[Array, Array]]:
+    """Return the numbers of the training and the held-out rows of a splitter or of given splits."""
+    rows = np.arange(len(strata))
+    splits = check_cv(cv).split(np.empty((len(rows), 1)), strata, groups)
     try:
         checked = [(rows[train], rows[held_out]) for train, held_out in splits]
     except IndexError as error:
@@ -118,4 +123,4 @@ def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:
         ) from error
     if not checked:
         raise ValueError("cv gave no splits. A generator is used up by one fit: pass a list.")
-    return replace(config, splits=checked)
+    return checked

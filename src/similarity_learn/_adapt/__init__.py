@@ -1,0 +1,1 @@
+"""Adapting embeddings to judged queries: the task, its loss and its search."""

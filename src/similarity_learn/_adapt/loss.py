@@ -1,0 +1,60 @@
+"""The adapter's loss: a softmax over the documents should find the relevant ones (InfoNCE)."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from .._supervision.losses import Objective
+from .._utils.arrays import Array, reciprocal, scale_rows
+from .task import Task
+
+BATCH_QUERIES = 250  # which share their documents, if those were mined
+MIN_LOGIT = -40  # keeps the weights clear of slow, subnormal numbers
+
+
+def ranking_loss(task: Task, temperature: float, fixed_documents: Array | None) -> Objective:
+    """Return the mean cross-entropy between each query's gains and its softmax over cosines.
+
+    The embedding holds the queries and then the documents, unless ``fixed_documents`` are given.
+    """
+    n = len(task)
+    targets = sparse.csr_array(scale_rows(task.gains, 1 / task.gains.sum(axis=1)))
+    batches = []
+    for start in range(0, n, BATCH_QUERIES):
+        queries = slice(start, min(start + BATCH_QUERIES, n))
+        wanted = targets[queries]
+        documents: Array | slice = slice(None)
+        if task.negatives is not None:
+            documents = np.union1d(wanted.indices, task.negatives[queries])
+        batches.append((queries, documents, wanted[:, documents].tocoo()))
+    fixed = None if fixed_documents is None else _on_sphere(fixed_documents)[0]
+
+    def objective(Y: Array) -> tuple[float, Array]:
+        U, inverse_lengths = _on_sphere(Y)
+        unit_documents = U[n:] if fixed is None else fixed
+        total = 0.0
+        gradient = np.zeros_like(U)
+        for queries, documents, wanted in batches:
+            V = unit_documents[documents]
+            G = (U[queries] / temperature) @ V.T  # the logits, and then their gradient
+            G -= G.max(axis=1, keepdims=True)
+            total -= float(wanted.data @ G[wanted.row, wanted.col])
+            np.exp(np.maximum(G, MIN_LOGIT, out=G), out=G)
+            sums = G.sum(axis=1, keepdims=True)
+            total += float(np.log(sums).sum(dtype=np.float64))
+            G /= sums
+            G[wanted.row, wanted.col] -= wanted.data
+            gradient[queries] = G @ V
+            if fixed is None:
+                gradient[n:][documents] += G.T @ U[queries]
+        gradient -= np.einsum("ij,ij->i", gradient, U)[:, None] * U
+        gradient *= inverse_lengths / (n * temperature)
+        return total / n, gradient
+
+    return objective
+
+
+def _on_sphere(Y: Array) -> tuple[Array, Array]:
+    """Return the rows at unit length, and the factors (n, 1) that took them there."""
+    inverse_lengths = reciprocal(row_norms(Y))[:, None]
+    return Y * inverse_lengths, inverse_lengths

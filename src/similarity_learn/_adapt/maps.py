@@ -1,0 +1,113 @@
+"""The maps that an adapter chooses from: no change or a closed form, and gradient steps from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._closed_form.blend import Blend
+from .._closed_form.problem import Candidate, Problem, components_of, solve
+from .._features.linear import LinearMap
+from .._features.linear_output import LinearOutput
+from .._features.space import FeatureParams, FixedParams
+from .._refine.lbfgs import StopRule, TetheredMap, descend
+from .._utils.arrays import Array, descending_eigh, unit_rows
+from .._utils.matches import Gallery
+from .._utils.rows import Rows
+from .loss import ranking_loss
+from .task import Task
+
+MAX_PAIRED_QUERIES = 10_000  # that the closed form sees
+MAX_AXES = 512  # the leading principal components, along which the steps move
+STOP = StopRule(max_iter=10, tol=np.inf, max_evaluations=14)  # one round
+# Of the softmax. It is lowered for embeddings in a narrow cone, whose cosines all lie near one:
+# to this share of what the mean cosine leaves.
+TEMPERATURE = 0.05
+CONE_TEMPERATURE = 0.07
+MIN_TEMPERATURE = 0.002
+
+
+class Recipe(NamedTuple):
+    """How to make a map. The defaults change nothing."""
+
+    blend: Blend | None = None
+    reg: float = 1.0
+    tether: float | None = None  # on ‖Δ‖² against the loss summed over queries; None takes no step
+
+
+@dataclass(frozen=True, eq=False)
+class MapMaker:
+    """Makes the maps of one training set, which share its PCA."""
+
+    task: Task
+    maps_documents: bool
+    n_components: int | None  # None keeps the embeddings' width
+    _starts: dict[Recipe, LinearOutput] = field(default_factory=dict)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The closed form's. Documents that stay as they are leave no centre to move."""
+        fixed = FixedParams(center=self.maps_documents)
+        data = self.task.as_pairs(MAX_PAIRED_QUERIES)
+        return Problem(LinearMap(fixed).fit(data, FeatureParams()))
+
+    def make(self, recipe: Recipe) -> LinearOutput:
+        """Return a recipe's map."""
+        start = recipe._replace(tether=None)
+        if start not in self._starts:
+            self._starts.clear()  # only the latest is used again
+            self._starts[start] = self._closed_form(recipe)
+        if recipe.tether is None:
+            return self._starts[start]
+        return self._refined(self._starts[start], recipe.tether)
+
+    def gallery(self, output: LinearOutput, documents: Rows) -> Gallery:
+        """Return the documents as a search meets them."""
+        if not self.maps_documents:
+            return Gallery.of(documents.raw())
+        return Gallery.of(output(documents, self.task.queries.dtype))
+
+    def _closed_form(self, recipe: Recipe) -> LinearOutput:
+        """Solve the blend for the pairs of a query and a relevant document."""
+        n_features = self.task.queries.shape[1]
+        if recipe.blend is None:
+            return LinearOutput(np.eye(n_features), np.zeros(n_features))
+        space = self.problem.space
+        features = FeatureParams(keep_unseen=True)
+        solution = solve(self.problem, Candidate(features, "blend", recipe.reg, None, recipe.blend))
+        components = components_of(space, solution)
+        if self.n_components is not None:
+            # The judged rows may be few. All the pool's documents show which columns to keep.
+            rows = np.concatenate([self.task.queries, self.task.documents])
+            Y = LinearOutput(components, space.mean)(Rows(rows), np.float64)
+            components = descending_eigh(Y.T @ Y)[1][:, : self.n_components].T @ components
+        return LinearOutput(components, space.mean)
+
+    def _refined(self, start: LinearOutput, tether: float) -> LinearOutput:
+        """Take a few steps on the ranking loss."""
+        task = self.task
+        dtype = task.queries.dtype
+        moved = [task.queries, task.documents] if self.maps_documents else [task.queries]
+        rows = Rows(np.concatenate(moved))
+        basis = self.problem.space.basis
+        axes = basis.directions(np.eye(basis.rank, min(basis.rank, MAX_AXES)))
+        Y = start(rows, dtype)
+        F = LinearOutput(axes.T, start.mean)(rows, dtype)
+        size = _root_mean_square(Y)
+        unit = _root_mean_square(F)
+        Y /= size
+        F /= unit
+
+        cone = np.square(unit_rows(Y[: len(task)]).mean(axis=0)).sum()
+        temperature = float(np.clip(CONE_TEMPERATURE * (1 - cone), MIN_TEMPERATURE, TEMPERATURE))
+        objective = ranking_loss(task, temperature, None if self.maps_documents else task.documents)
+        tethered = TetheredMap(F, Y, tether * (TEMPERATURE / temperature) / len(task))
+        no_step = np.zeros((F.shape[1], Y.shape[1]))
+        step = descend(tethered, no_step, lambda Y: (objective, objective), STOP).departure
+        return LinearOutput(start.components + (axes @ step).T * (size / unit), start.mean)
+
+
+def _root_mean_square(rows: Array) -> float:
+    """Return that of the rows' lengths, or 1 if all are zero."""
+    return float(np.sqrt(np.einsum("ij,ij->", rows, rows, dtype=np.float64) / len(rows))) or 1.0

@@ -1,0 +1,333 @@
+"""Adapting frozen embeddings to judged queries."""
+
+import copy
+from typing import Literal, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ._adapt.maps import MapMaker
+from ._adapt.search import NO_CHANGE, Split, choose
+from ._adapt.task import Task, ndcg
+from ._features.linear_output import LinearOutput
+from ._learners.drafts import draft_of
+from ._search.folds import N_FOLDS, splits_of
+from ._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from ._typing import CVLike, Labels, MatrixLike, RandomStateLike
+from ._utils.arrays import Array, Matrix, Sparse, dense
+from ._utils.matches import Gallery, MatchParams, most_similar
+from ._utils.memory import require_memory
+from ._utils.reporting import progress_bars
+from ._utils.rows import Rows
+from ._utils.sampling import assign_groups, lexicographic_ranks, shuffle
+from ._validation import params as check
+from ._validation.inputs import check_rows, column_names, output_dtype
+from ._validation.labels import group_codes
+from ._validation.relevance import check_relevance
+from ._validation.supervision import check_splits
+
+MAX_QUERIES = 20_000  # that a fit uses; one matrix has learned what it can from them
+SQUARE_MATRICES = 40  # of the embeddings' width, held at the peak of a fit
+
+
+class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Improve a search over frozen embeddings, from queries whose relevant documents are known.
+
+    It learns one linear map, after which the cosine ranks relevant documents higher. It finds its
+    own hard negatives, and changes nothing unless held-out queries gain. X is the queries and y
+    their relevance, so ``cross_val_score`` and ``GridSearchCV`` split by query.
+
+    Parameters
+    ----------
+    documents : array-like of shape (n_documents, n_features), default=None
+        The embeddings to search, judged or not. ``fit`` needs them. They are not copied, not even
+        by ``clone``, so do not change them in place. To search others, set this parameter anew.
+    adapt : {"both", "queries"}, default="both"
+        ``"both"`` maps queries and documents alike, and usually gains a little more. ``"queries"``
+        leaves the documents as they are, so an existing index needs no change.
+    n_components : int, default=None
+        Number of output dimensions, for ``adapt="both"``. None keeps the embeddings' width.
+    cv : int, splitter or list of splits, default=None
+        How the queries are split for validation. None makes four folds. Folds stop once they
+        have held out 1,000 queries.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+    verbose : bool, default=False
+        Show progress bars, which need tqdm.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+        With ``mean_``, the map: ``(X - mean_) @ components_.T``. It is the identity if no change
+        was chosen.
+    mean_ : ndarray of shape (n_features,)
+        The point that maps to zero.
+    n_components_ : int
+        Number of output dimensions.
+    baseline_score_ : float
+        The nDCG@10 of held-out queries on the embeddings as given, from 0 to 1.
+    validation_score_ : float
+        The same after the chosen map. It is a little optimistic, as it also made the choice.
+    n_features_in_ : int
+        Number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from similarity_learn import RetrievalAdapter
+    >>> rng = np.random.default_rng(0)
+    >>> documents = rng.normal(size=(200, 16))
+    >>> queries = documents + rng.normal(size=(200, 16)) * ([5] * 4 + [0.3] * 12)
+    >>> adapter = RetrievalAdapter(documents).fit(queries[:150], np.arange(150))
+    >>> adapter.validation_score_ > adapter.baseline_score_ + 0.3
+    True
+    >>> adapter.search(queries[150:153], k=1)[1].ravel().tolist()
+    [150, 151, 152]
+    """
+
+    components_: Array
+    mean_: Array
+    n_components_: int
+    baseline_score_: float
+    validation_score_: float
+
+    _maps_documents: bool
+    _index: tuple[object, Gallery] | None = None  # the value of ``documents``, as it is searched
+
+    def __init__(
+        self,
+        documents: MatrixLike | None = None,
+        *,
+        adapt: Literal["both", "queries"] = "both",
+        n_components: int | None = None,
+        cv: CVLike = None,
+        random_state: RandomStateLike = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.documents = documents
+        self.adapt = adapt
+        self.n_components = n_components
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: MatrixLike, y: MatrixLike, *, groups: Labels | None = None) -> Self:
+        """Learn from judged queries.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries' embeddings. One without any relevant document is left out.
+        y : sparse or dense matrix of shape (n_queries, n_documents), or shape (n_queries,)
+            The gain of each document for each query, which is 0 if it is unjudged or not relevant.
+            Or one document number for each query.
+        groups : array-like of shape (n_queries,), default=None
+            Queries of one group, such as paraphrases, stay on one side of each validation split.
+
+        Returns
+        -------
+        self
+            If ``fit`` fails or is interrupted, the adapter stays as it was.
+        """
+        if y is None:
+            raise ValueError("The adapter requires y to be passed, but the target y is None.")
+        with draft_of(self) as draft:
+            queries = check_rows(X, draft, reset=True)
+            documents = draft._check_documents(self.documents)
+            maps_documents = check.choice("adapt", self.adapt, ("both", "queries")) == "both"
+            n_components = draft._check_width(maps_documents)
+            gains = check_relevance(y, queries.shape[0], documents.shape[0])
+            used, splits = self._split(queries, gains, groups)
+
+            dtype = np.float32 if documents.dtype in (np.float16, np.float32) else np.float64
+            task = Task.of(dense(queries[used]).astype(dtype), documents, gains[used])
+            maker = MapMaker(task, maps_documents, n_components)
+            draft._index = None
+            recipe, baseline, validated = choose(maker, splits, documents, gains[used])
+            output = maker.make(recipe)
+
+            draft.components_ = output.components
+            draft.mean_ = output.mean
+            draft.n_components_ = len(output.components)
+            draft.baseline_score_ = baseline
+            draft.validation_score_ = validated
+            draft._maps_documents = maps_documents and recipe != NO_CHANGE
+            draft._gallery()
+        return self
+
+    def _check_documents(self, documents: MatrixLike | None) -> Matrix:
+        """Check rows that are to be searched."""
+        if documents is None:
+            raise ValueError(
+                "The adapter has no documents; a file saved with resumable=False holds none. Give "
+                "them with set_params(documents=...)."
+            )
+        rows = check_rows(documents)
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"The queries have {self.n_features_in_} features and the documents have "
+                f"{rows.shape[1]}. Embed both with the same model."
+            )
+        names = column_names(documents)
+        known = list(getattr(self, "feature_names_in_", []))
+        if names and known and names != known and set(names) == set(known):
+            raise ValueError("The documents have the queries' columns in another order. Reorder.")
+        return rows
+
+    def _check_width(self, maps_documents: bool) -> int | None:
+        """Parse ``n_components``; None stands for the embeddings' own width."""
+        width = self.n_features_in_
+        cure = "The adapter is for dense embeddings; reduce wider rows first."
+        require_memory(SQUARE_MATRICES * width**2, f"Adapting {width:,} features", cure)
+        n_components = check.integer("n_components", self.n_components, also=[None]) or width
+        if n_components > width:
+            raise ValueError(f"n_components={n_components} exceeds the {width} features. Lower it.")
+        if n_components < width and not maps_documents:
+            raise ValueError(
+                "With adapt='queries' the queries must keep the documents' width. Unset "
+                "n_components, or use adapt='both'."
+            )
+        return n_components if n_components < width else None
+
+    def _split(
+        self, queries: Matrix, gains: Sparse, groups: Labels | None
+    ) -> tuple[Array, list[Split]]:
+        """Return the numbers of the queries to use, and splits of those.
+
+        Their order depends on their content alone, and copies of a query share a fold.
+        """
+        seed = check.seed(self.random_state)
+        n_queries = queries.shape[0]
+        ranks = lexicographic_ranks(Rows(queries))
+        used = np.flatnonzero(np.diff(gains.indptr))
+        used = used[np.lexsort((gains.indices[gains.indptr[used]], ranks[used]))]
+        used = used[shuffle(len(used), seed)[:MAX_QUERIES]]
+        codes = None if groups is None else group_codes(groups, n_queries)
+        if self.cv is None or isinstance(self.cv, int | np.integer):
+            n_folds = check.integer("cv", self.cv, least=2, also=[None]) or N_FOLDS
+            assigned = assign_groups((ranks if codes is None else codes)[used], n_folds, seed)
+            splits = splits_of(assigned, n_folds)
+        else:
+            splits = [
+                (np.flatnonzero(np.isin(used, train)), np.flatnonzero(np.isin(used, held_out)))
+                for train, held_out in check_splits(self.cv, np.zeros(n_queries, int), codes)
+            ]
+        splits = [(train, held_out) for train, held_out in splits if len(train) and len(held_out)]
+        if not splits:
+            raise ValueError(
+                f"Validation needs two different queries, or groups of them, that each have a "
+                f"relevant document; got n_samples={n_queries}, of which {len(used)} have one. Add "
+                "judged queries: gains begin at a few dozen."
+            )
+        return used, splits
+
+    def transform(self, X: MatrixLike) -> Array:
+        """Map queries.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_components_)
+            Compare them with ``transform_documents`` by the cosine.
+        """
+        check_is_fitted(self)
+        return self._mapped(check_rows(X, self))
+
+    def transform_documents(self, X: MatrixLike) -> Array:
+        """Map documents, old or new. With ``adapt="queries"`` they come back as they are.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_documents, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_documents, n_components_)
+        """
+        check_is_fitted(self)
+        rows = self._check_documents(X)
+        return self._mapped(rows) if self._maps_documents else dense(rows)
+
+    def _mapped(self, rows: Matrix) -> Array:
+        dtype = np.float32 if rows.dtype == np.float16 else output_dtype(rows)
+        with progress_bars(self.verbose):
+            return LinearOutput(self.components_, self.mean_)(Rows(rows), dtype)
+
+    def _gallery(self) -> Gallery:
+        """Return the documents as they are searched: mapped once, and again if replaced."""
+        documents = self.documents
+        index = self._index
+        if index is None or index[0] is not documents:
+            rows = self._check_documents(documents)
+            index = (documents, Gallery.of(self._mapped(rows) if self._maps_documents else rows))
+            self._index = index
+        return index[1]
+
+    def search(self, X: MatrixLike, k: int = 10) -> tuple[Array, Array]:
+        """Find each query's k best documents, exactly; ties go to the earlier document.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries as they were embedded, not yet transformed.
+        k : int, default=10
+
+        Returns
+        -------
+        similarities : ndarray of shape (n_queries, k)
+            Cosines, descending.
+        indices : ndarray of shape (n_queries, k)
+            Row numbers of ``documents``.
+        """
+        queries = np.asarray(self.transform(X))
+        gallery = self._gallery()
+        k = check.integer("k", k)
+        if k > gallery.rows.shape[0]:
+            raise ValueError(f"k={k} exceeds the {gallery.rows.shape[0]} documents. Lower it.")
+        require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
+        _, cosines, rows = zip(*most_similar(Rows(queries), gallery, MatchParams(k)), strict=True)
+        return np.concatenate(cosines).astype(queries.dtype), np.concatenate(rows)
+
+    def score(self, X: MatrixLike, y: MatrixLike) -> float:
+        """Return the mean nDCG@10, from 0 to 1, of the queries that have a relevant document.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        y : matrix of shape (n_queries, n_documents), or array-like of shape (n_queries,)
+            Their relevance, as in ``fit``.
+
+        Returns
+        -------
+        float
+        """
+        queries = np.asarray(self.transform(X))
+        gallery = self._gallery()
+        gains = check_relevance(y, len(queries), gallery.rows.shape[0])
+        judged = np.flatnonzero(np.diff(gains.indptr))
+        if len(judged) == 0:
+            raise ValueError("No query has a relevant document. Give some positive gains.")
+        return float(ndcg(queries[judged], gallery, gains[judged]).mean())
+
+    def __sklearn_clone__(self) -> Self:
+        """Share the documents, which ``clone`` would copy for every fold of a search."""
+        light = copy.copy(self)
+        light.documents = None
+        return BaseEstimator.__sklearn_clone__(light).set_params(documents=self.documents)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
