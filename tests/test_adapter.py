@@ -118,8 +118,9 @@ def test_the_loss_is_the_cross_entropy_and_has_its_gradient(moves_documents):
 def test_searches_split_by_query_and_share_the_documents():
     adapter = RetrievalAdapter(DOCUMENTS, cv=2)
     assert clone(adapter).documents is DOCUMENTS
-    assert cross_val_score(adapter, QUERIES, GAINS, cv=2).min() > RAW + 0.2
-    search = GridSearchCV(adapter, {"n_components": [1, 12]}, cv=2).fit(QUERIES, ANSWERS)
+    judged = [{answer: 2} for answer in ANSWERS]
+    assert cross_val_score(adapter, QUERIES, judged, cv=2).min() > RAW + 0.2
+    search = GridSearchCV(adapter, {"n_components": [1, 12]}, cv=2).fit(QUERIES, GAINS)
     assert search.best_estimator_.n_components_ == 12
     assert search.best_estimator_.documents is DOCUMENTS
     grouped = adapter.set_params(cv=GroupKFold(2)).fit(*TRAIN, groups=np.arange(120) % 4)
@@ -155,6 +156,8 @@ def test_a_light_file_holds_no_documents_and_takes_them_back(adapter):
         ({}, QUERIES, 0 * GAINS, "0 have one"),
         ({}, QUERIES, ANSWERS + 101, "300 is out of range"),
         ({}, QUERIES, ANSWERS / 3, "whole document number"),
+        ({}, QUERIES[:2], [{"a": 1}, {}], "Convert ids"),
+        ({}, QUERIES[:2], [{300: 1}, {}], "300 is out of range"),
         ({}, QUERIES[:1], [0], "two different queries"),
         ({}, QUERIES[:, :5], ANSWERS, "same model"),
         ({"documents": None}, QUERIES, ANSWERS, "no documents"),
@@ -176,10 +179,13 @@ class OwnDocuments(RetrievalAdapter):
     """scikit-learn's checks vary the width of X, so this makes up documents that suit it."""
 
     def fit(self, X, y):
-        return super().fit(X, y if y is None else np.unique(y, return_inverse=True)[1].ravel() % 9)
+        return super().fit(X, y if y is None else self._answers(y))
 
     def score(self, X, y):
-        return super().score(X, np.unique(y, return_inverse=True)[1].ravel() % 9)
+        return super().score(X, self._answers(y))
+
+    def _answers(self, y):
+        return np.unique(np.asarray(y), return_inverse=True)[1].ravel() % 9
 
     def _check_documents(self, documents):
         return np.random.RandomState(0).randn(9, self.n_features_in_)

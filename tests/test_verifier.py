@@ -122,7 +122,7 @@ def test_too_few_identities_fall_back_to_held_out_pairs():
         ({"rows": X[:9]}, PAIRS, SAME, "out of range"),
         ({"rows": X}, PAIRS, SAME | True, "both similar and dissimilar"),
         ({"rows": X}, PAIRS[:3], SAME[:3], "cv=3 needs"),
-        ({"rows": X, "criterion": "f1"}, PAIRS, SAME, "criterion"),
+        ({"rows": X, "criterion": "recall"}, PAIRS, SAME, "criterion"),
         ({"rows": X, "learner": "csml"}, PAIRS, SAME, "learner must be"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -123,7 +123,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             The queries' embeddings. One without any relevant document is left out.
         y : sparse or dense matrix of shape (n_queries, n_documents), or shape (n_queries,)
             The gain of each document for each query, which is 0 if it is unjudged or not relevant.
-            Or one document number for each query.
+            Or, for each query, one document number or a dict from document numbers to gains.
+            ``cross_val_score`` takes every form but the sparse matrix.
         groups : array-like of shape (n_queries,), default=None
             Queries of one group, such as paraphrases, stay on one side of each validation split.
 

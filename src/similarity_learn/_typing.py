@@ -21,6 +21,7 @@ CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLi
 ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 ForEachGraph: TypeAlias = T | tuple[T, T]  # one value, or (intrinsic, penalty)
 
+TargetType: TypeAlias = Literal["classes", "continuous"]
 Solver: TypeAlias = Literal["auto", "blend", "orthogonal", "ratio_trace"]
 StandardizeLike: TypeAlias = bool | Literal["auto", "unit"]
 BlendLike: TypeAlias = Mapping[str, float | None] | Auto

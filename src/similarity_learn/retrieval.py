@@ -32,7 +32,7 @@ from ._utils.rows import Rows
 from ._validation import params as check
 from ._validation.inputs import check_weights, column_names
 from ._validation.labels import encode_labels
-from ._validation.relevance import check_relevance
+from ._validation.relevance import check_relevance, is_mappings
 from ._wrappers import apply_steps, embed, last_learner, steps_of
 
 __all__ = [
@@ -148,7 +148,8 @@ class _Task:
         sides = _Sides.of(X, gallery, learner)
         shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
         has_own_gallery = sides.gallery is not sides.queries
-        is_matrix = is_sparse(y) or (has_own_gallery and len(shape) == 2 and shape[1] > 1)
+        is_wide = has_own_gallery and len(shape) == 2 and shape[1] > 1
+        is_matrix = is_sparse(y) or is_wide or is_mappings(y)
         is_adapted = bool(sides.steps) and isinstance(sides.steps[-1], RetrievalAdapter)
         relevance: Relevance
         if gallery_labels is None and (is_matrix or is_adapted):
@@ -228,8 +229,8 @@ def precision_at_k(
     X : array-like or sparse matrix of shape (n_queries, n_features)
         The queries.
     y : array-like of shape (n_queries,), or sparse matrix of shape (n_queries, n_gallery)
-        The queries' class labels, or the gain of each gallery row for each query. A row with a
-        positive gain is relevant.
+        The queries' class labels, or the gain of each gallery row for each query: a matrix, or
+        one dict from row numbers to gains for each query. A row with a positive gain is relevant.
     gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
         The rows to search.
     gallery_labels : array-like of shape (n_gallery,), default=None

@@ -54,7 +54,7 @@ def test_round_trip(name, way, path):
     write, read = FORMATS[way]
     write(model := MODELS[name](), path)
     copy = read(path)
-    assert set(vars(copy)) == set(vars(model))
+    assert set(vars(copy)) | {"_index"} == set(vars(model)) | {"_index"}  # made on first use
     assert repr(copy) == repr(model)
     assert_same_outputs(outputs(copy), outputs(model), 1e-12)
 

@@ -6,7 +6,7 @@ from sklearn import config_context
 from sklearn.preprocessing import normalize
 from support import assert_close
 
-from similarity_learn._supervision import losses
+from similarity_learn._supervision import losses, pair_losses
 
 rng = np.random.RandomState(0)
 Y, REST = np.hsplit(rng.randn(30, 5), [3])
@@ -60,4 +60,40 @@ def test_the_pair_loss_is_logistic_with_balanced_kinds():
         excess = np.diag(sphere_distances(Y, REST), 1) - threshold
         return mean(np.log1p(np.exp(5 * np.where(same, excess, -excess))))
 
-    assert_value_and_gradient(losses.pair_loss(pairs, same, WEIGHTS[1:], start, REST, 5), formula)
+    loss = pair_losses.pair_loss(pairs, same, WEIGHTS[1:], start, REST, 5)
+    assert_value_and_gradient(loss, formula)
+
+
+def test_the_regression_loss_is_the_error_of_kernel_regression():
+    targets = rng.randn(30, 2)
+
+    def formula(Y):
+        w = WEIGHTS * (CLASSES >= 0)
+        weights = np.exp(-5 * sphere_distances(Y, REST)) * w * (1 - np.eye(30))
+        predicted = weights @ targets / weights.sum(1)[:, None]
+        return np.average(np.square(predicted - targets).sum(1), weights=w)
+
+    loss = losses.regression_loss(targets, CLASSES, WEIGHTS, REST, 5, 0)
+    assert_value_and_gradient(loss, formula)
+
+
+def test_the_triplet_loss_is_logistic_in_the_difference_of_distances():
+    triplets = np.c_[:28, 1:29, 2:30]
+
+    def formula(Y):
+        distances = sphere_distances(Y, REST)
+        excess = np.diag(distances, 1)[:28] - np.diag(distances, 2)
+        return np.average(np.log1p(np.exp(5 * excess)), weights=WEIGHTS[2:])
+
+    assert_value_and_gradient(pair_losses.triplet_loss(triplets, WEIGHTS[2:], REST, 5), formula)
+
+
+def test_the_graded_loss_is_one_plus_a_correlation():
+    grades = rng.rand(29)
+
+    def formula(Y):
+        C = np.cov(np.diag(sphere_distances(Y, REST), 1), grades, aweights=WEIGHTS[1:])
+        return 1 + C[0, 1] / np.sqrt(C[0, 0] * C[1, 1])
+
+    loss = pair_losses.graded_loss(np.c_[:29, 1:30], grades, WEIGHTS[1:], REST)
+    assert_value_and_gradient(loss, formula)

@@ -6,10 +6,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
 
 from similarity_learn._supervision import scorers
+from similarity_learn._supervision.pair_scorers import PairScorer
 from similarity_learn._supervision.scorers import (
     Matching,
     NeighborScorer,
-    PairScorer,
     score_embedding,
 )
 
@@ -60,7 +60,7 @@ def test_the_pair_score_is_the_weighted_area_under_the_roc_curve():
     Z = normalize(rng.randn(40, 3))
     weights = rng.rand(20)
     expected = roc_auc_score(np.arange(20) < 7, (Z[::2] * Z[1::2]).sum(1), sample_weight=weights)
-    scorer = PairScorer(np.arange(40).reshape(-1, 2), weights, 7)
+    scorer = PairScorer(np.arange(40).reshape(-1, 2), weights, False, 7)
     assert score_embedding(scorer, Z) == pytest.approx(expected)
 
 
@@ -70,4 +70,4 @@ def test_an_output_that_tells_nothing_apart_scores_nothing(noise):
     classes = np.r_[np.repeat([0, 1, 2], 8), np.arange(6) % 3]
     neighbors = NeighborScorer(classes, 24, np.arange(24, 30), np.ones(6), 0.04, Matching())
     assert score_embedding(neighbors, Z) < 0.05
-    assert score_embedding(PairScorer(np.arange(30).reshape(-1, 2), np.ones(15), 7), Z) == 0
+    assert score_embedding(PairScorer(np.arange(30).reshape(-1, 2), np.ones(15), False, 7), Z) == 0

@@ -1,7 +1,7 @@
 """Feature relevance inside a kernel: the diagonal form of a recursive feature machine.
 
 The method is that of Radhakrishnan, Beaglehole, Pandit and Belkin. Fit kernel ridge regression to
-the classes, stretch each feature by how steeply the fit changes along it, and repeat.
+the targets, stretch each feature by how steeply the fit changes along it, and repeat.
 """
 
 import numpy as np
@@ -13,7 +13,6 @@ from .._utils.arrays import (
     Array,
     Matrix,
     dense,
-    indicator,
     inner,
     origin_near,
     reciprocal,
@@ -25,7 +24,6 @@ from .._utils.memory import blocks
 MAX_ROWS = 2000  # of the regression, whose time is cubic
 GRADIENT_ENTRIES = 100_000  # rows times features; on wide data fewer rows give the mean gradient
 MIN_GRADIENT_ROWS = 100
-MAX_TARGETS = 6  # random mixtures stand for more classes than this
 # The regression has the kernel exp(-‖x - z‖ / mean distance), whatever the learner's is, and this
 # ridge. That kernel needs no tuning, so the scales serve every gamma.
 RIDGE = 0.1
@@ -48,21 +46,11 @@ def stretch_by_relevance(data: Dataset, feature_scale: Array, seed: int) -> Arra
     varies = variances > 0
     if not varies.any():
         return feature_scale
-    slopes = _squared_gradients(X, _targets(data, shares, seed), shares, np.flatnonzero(varies))
+    Y = data.supervision.regression_targets(seed)
+    slopes = _squared_gradients(X, Y - shares @ Y, shares, np.flatnonzero(varies))
     factors = np.ones(len(variances))
     factors[varies] = (slopes / (slopes.mean() or 1) + FLOOR) ** POWER
     return np.asarray(feature_scale * factors * np.sqrt(variances.sum() / (variances @ factors**2)))
-
-
-def _targets(data: Dataset, shares: Array, seed: int) -> Array:
-    """Return centred class indicators, or mixtures of them, (n, n_targets)."""
-    n_classes = data.n_codes
-    codes = np.eye(n_classes) if n_classes <= MAX_TARGETS else None
-    if codes is None:
-        codes = np.random.RandomState(seed).standard_normal((n_classes, MAX_TARGETS))
-    Y = indicator(data.strata, np.ones(len(data)), n_classes).T @ codes
-    Y = Y - shares @ Y
-    return np.asarray(Y[:, :1] if n_classes == 2 else Y)  # the second only mirrors the first
 
 
 def _squared_gradients(X: Matrix, Y: Array, shares: Array, columns: Array) -> Array:

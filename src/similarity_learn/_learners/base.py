@@ -79,16 +79,18 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         pair_labels: ArrayLike | None = None,
         pair_weight: ArrayLike | None = None,
         graphs: Sequence[MatrixLike | None] | None = None,
+        pair_scores: ArrayLike | None = None,
+        triplets: ArrayLike | None = None,
     ) -> Self:
-        """Learn from exactly one of ``y``, ``pairs`` and ``graphs``.
+        """Learn from exactly one of ``y``, ``pairs``, ``triplets`` and ``graphs``.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Training rows. A memory map is read in blocks. ``CSML`` and ``KernelCSML`` also take
             a Dask array or data frame.
-        y : array-like of shape (n_samples,), default=None
-            Class labels.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            Class labels or, with ``target_type="continuous"``, one or several numbers.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 equals a repeated row, and 0 an absent one.
         groups : array-like of shape (n_samples,), default=None
@@ -105,6 +107,11 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         graphs : pair of sparse matrices of shape (n_samples, n_samples), default=None
             The intrinsic and the penalty graph; the second may be None. An edge takes the
             larger of its two entries, and the diagonal is ignored.
+        pair_scores : array-like of shape (n_pairs,), default=None
+            Grades in place of ``pair_labels``; higher means more alike. Only their order counts.
+        triplets : array-like of shape (n_triplets, 3), default=None
+            Row numbers (anchor, nearer, farther): the anchor is more like the second row than
+            like the third. A triplet that is listed twice counts twice.
 
         Returns
         -------
@@ -117,6 +124,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "pair_labels": pair_labels,
             "pair_weight": pair_weight,
             "graphs": graphs,
+            "pair_scores": pair_scores,
+            "triplets": triplets,
         }
         given = {name: value for name, value in others.items() if value is not None}
         with draft_of(self) as draft:
@@ -177,6 +186,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             check_rows(X, self, reset=reset),
             y,
             sample_weight,
+            target_type=getattr(self, "target_type", "classes"),
             class_weight=self.class_weight,
             unknown_label=self.unknown_label,
             **others,

@@ -26,6 +26,7 @@ from .._typing import (
     RandomStateLike,
     Solver,
     StandardizeLike,
+    TargetType,
 )
 from .._utils.arrays import Array, signs, unit_rows
 from .._utils.matches import Matches, MatchParams, best_cosines
@@ -65,6 +66,7 @@ class ClosedFormLearner(BaseLearner):
     "pending". Reading one of them runs the one fit on the summary, and the state is "solved".
     """
 
+    target_type: TargetType
     solver: Solver
     reg: float | Auto
     standardize: StandardizeLike
@@ -94,9 +96,11 @@ class ClosedFormLearner(BaseLearner):
             self.graph, self.n_neighbors, self.radius, self.weights, self.width
         )
         is_local = any(rule.kind != "global" for rule in rules)
+        if self.unseen_classes and self.target_type == "continuous":
+            raise ValueError("A continuous target has no classes. Unset unseen_classes.")
         if is_local and not data.supervision.judges_all_pairs:
             raise ValueError(
-                "The pairs or graphs given to fit are the edges. Leave graph='global'."
+                "The pairs, triplets or graphs given to fit are the edges. Leave graph='global'."
             )
         for rule, same in zip(rules, (True, False), strict=True):
             if rule.n_neighbors:
@@ -254,7 +258,8 @@ class ClosedFormLearner(BaseLearner):
         self._require_streamable()
         if y is None or others:
             raise ValueError(
-                "Dask input goes with y only. For pairs, graphs or groups, compute X first."
+                "Dask input goes with y only. For pairs, triplets, graphs or groups, compute X "
+                "first."
             )
         blocks = dask.labeled_blocks(X, y, sample_weight, self)
 
@@ -310,6 +315,8 @@ class ClosedFormLearner(BaseLearner):
 
     def _why_not_streamable(self) -> str | None:
         """Name the setting that needs all rows at once, if there is one."""
+        if self.target_type == "continuous":
+            return "target_type='continuous' ranks all targets at once; bin them into classes"
         if self._is_precomputed():
             return "a precomputed kernel has a column for every row; name a kernel"
         for name, default in (("graph", "global"), ("weights", "binary")):

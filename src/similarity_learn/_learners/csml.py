@@ -22,6 +22,7 @@ from .._typing import (
     RandomStateLike,
     Solver,
     StandardizeLike,
+    TargetType,
 )
 from .._utils.memory import require_memory
 from .._utils.reporting import warn
@@ -122,6 +123,7 @@ class CSML(ClosedFormLearner):
         self,
         n_components: int | Auto = "auto",
         *,
+        target_type: TargetType = "classes",
         solver: Solver = "auto",
         reg: float | Auto = "auto",
         blend: BlendLike = "auto",
@@ -142,6 +144,7 @@ class CSML(ClosedFormLearner):
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
+        self.target_type = target_type
         self.solver = solver
         self.reg = reg
         self.blend = blend
@@ -171,7 +174,7 @@ class CSML(ClosedFormLearner):
         cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
         if search_space.searches_blend and data.n_distinct < data.rows.n_features:
             # Each class then has a direction of its own, and an offset only makes hubs.
-            search_space = replace(search_space, offsets=(0.0,))
+            search_space = replace(search_space, offsets=search_space.offsets[:1])
         if fixed.pca_components is None:
             search_space = with_unseen(search_space, data, self._meets_new_rows(data))
         _require_memory(data, search_space)

@@ -25,6 +25,7 @@ from .._typing import (
     RandomStateLike,
     Solver,
     StandardizeLike,
+    TargetType,
 )
 from .._utils.arrays import Array, Matrix
 from .._validation import params as check
@@ -112,6 +113,7 @@ class KernelCSML(ClosedFormLearner):
         self,
         n_components: int | Auto = "auto",
         *,
+        target_type: TargetType = "classes",
         kernel: KernelLike = "rbf",
         gamma: float | Auto = "auto",
         kernel_params: Mapping[str, object] | None = None,
@@ -139,6 +141,7 @@ class KernelCSML(ClosedFormLearner):
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
+        self.target_type = target_type
         self.kernel = kernel
         self.gamma = gamma
         self.kernel_params = kernel_params

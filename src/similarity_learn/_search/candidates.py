@@ -40,8 +40,6 @@ COARSE_BLENDS = (
     Blend(0.0, 0.0, 1.0),
 )
 IDENTITY = Blend(0.0, 0.0, 1.0)
-# Faces want none. Classes at the centre, or along one ray, want the largest.
-OFFSETS = (0.0, 0.5, 1.5)
 LOCAL_NEIGHBORS = 3  # few enough to stay within one mode of a class
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
 # Principal axes of a kernel that an open blend keeps beside the discriminant of the classes
@@ -192,7 +190,7 @@ def csml_search_space(
         tries_local=default_graph,
         n_axes=n_axes,
         keep_unseen=keep_unseen,
-        offsets=OFFSETS if fixed.center else (0.0,),
+        offsets=data.supervision.offsets if fixed.center else (0.0,),
         losses=losses,
     )
 

@@ -27,7 +27,7 @@ MAX_KERNEL_FOLD_ROWS = 1000  # where each fold needs a Gram matrix for each gamm
 BY_COSINE = Matching()
 BY_DISTANCE = Matching(euclidean=True)
 # A kernel can suit its output to either rule, and a compromise between them serves neither.
-BY_KERNEL_COSINE = Matching(better_rule_share=0.85)
+BY_KERNEL_COSINE = Matching(vote_share=0.85)
 
 
 @dataclass(frozen=True)
@@ -67,21 +67,35 @@ def linear_fold_rows(data: Dataset, approximate: bool) -> int:
 
 def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the folds that can be scored; on tiny data there may be none."""
-    chosen_by_user = cv.n_folds or cv.splits or data.groups is not None
+    names_rows = cv.splits is not None or data.groups is not None
     enough = np.clip(len(data.deduplicate()) // N_FOLDS, *ENOUGH_CASES)
-    folds: list[Fold] = []
-    for train, held_out in _split_rows(data, cv):
-        if len(train) > 1 and len(held_out):
-            folds += _scored(train.sample(cv.max_train, cv.seed), held_out, cv)
-        if not chosen_by_user and sum(fold.n_cases for fold in folds) >= enough:
-            break
+    enough = np.inf if names_rows or cv.n_folds else enough
+    folds = []
+    if data.supervision.holds_out_rows or names_rows:
+        folds = _first_folds(_split_rows(data, cv), cv, enough)
     if folds or cv.splits is not None:
         return folds
-    # No rows can be spared, as in a star of pairs. Hold out judgements of the same rows.
+    return _first_folds(_split_judgements(data, cv), cv, enough)
+
+
+def _first_folds(
+    splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig, enough: float
+) -> list[Fold]:
+    """Make folds of splits, until they hold out enough cases."""
+    folds: list[Fold] = []
+    for train, held_out in splits:
+        if len(train) > 1 and len(held_out):
+            folds += _scored(train.sample(cv.max_train, cv.seed), held_out, cv)
+        if sum(fold.n_cases for fold in folds) >= enough:
+            break
+    return folds
+
+
+def _split_judgements(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]]:
+    """Yield splits that share their rows, where none can be spared, as in a star of pairs."""
     data = data.deduplicate().sample(cv.max_train, cv.seed)
     for kept, held in data.supervision.split_judgements(cv.n_folds or N_FOLDS, cv.seed):
-        folds += _scored(replace(data, supervision=kept), replace(data, supervision=held), cv)
-    return folds
+        yield replace(data, supervision=kept), replace(data, supervision=held)
 
 
 def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]]:

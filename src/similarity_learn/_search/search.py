@@ -25,7 +25,6 @@ from .halving import Result, standard_error, successive_halving
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
 # The scaling that ignores units is kept unless another wins by this many standard errors.
 PREFERENCE = 0.5
-NARROW = False
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
@@ -149,7 +148,6 @@ class Search:
             if space.searches_blend:
                 finalists += [_at_offset(ranked[0], offset) for offset in space.offsets]
                 finalists += self._untouched(coarse)
-                finalists += [c for c in ranked if _is_plain(c)][:1]
             if space.searches_blend and space.n_components:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
@@ -161,8 +159,7 @@ class Search:
         finalists = list(dict.fromkeys(finalists))
         if (len(finalists) == 1 and "shortlist" not in self.stages) or not self.folds:
             return finalists[0]
-        results = self._run("final", finalists, self.evaluator.evaluate)
-        return self._preferring(lambda c: NARROW and _is_plain(c), results)
+        return self._run("final", finalists, self.evaluator.evaluate)[0].candidate
 
     def _untouched(self, coarse: Candidate) -> list[Candidate]:
         """Return the candidates that learn no metric: on the chosen features, and unscaled.
@@ -237,12 +234,6 @@ def _ridge_and_offset(candidate: Candidate) -> Hashable:
     """Return what the coarse stage settles."""
     assert candidate.blend is not None
     return candidate.reg, candidate.blend.offset
-
-
-def _is_plain(candidate: Candidate) -> bool:
-    """Whether a candidate is the discriminant alone, without a local graph."""
-    blend = candidate.blend
-    return blend is not None and not blend.full_rank and blend.n_neighbors is None
 
 
 def _at_offset(candidate: Candidate, offset: float) -> Candidate:

@@ -15,6 +15,7 @@ from .losses import Objective
 from .scorers import Matching, Scorer
 
 UNKNOWN = -1  # the stratum of a row about which nothing was said
+MAX_TARGETS = 6  # of a regression; random mixtures stand for more strata than this
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Supervision(ABC):
     # default graph, and a row's neighbours may be sought anywhere.
     judges_all_pairs: ClassVar[bool]
     can_stream: ClassVar[bool] = False  # whether later batches can be added to it
+    holds_out_rows: ClassVar[bool] = True  # in validation; otherwise judgements are held out
+    # The blend's offsets to try. Faces want none; classes at the centre or on one ray, the largest.
+    offsets: ClassVar[tuple[float, ...]] = (0.0, 0.5, 1.5)
 
     @abstractmethod
     def take(self, which: Array) -> Self:
@@ -72,6 +76,19 @@ class Supervision(ABC):
 
         With it come the rows that it looks at: some of these, then some of the held-out ones.
         """
+
+    def regression_targets(self, seed: int) -> Array:
+        """Return what a regression should predict, (n, n_targets), to find relevant features."""
+        n_strata = self.strata.max() + 1
+        if n_strata > MAX_TARGETS:
+            codes = np.random.RandomState(seed).standard_normal((n_strata, MAX_TARGETS))
+        else:
+            codes = np.eye(n_strata, 1 if n_strata == 2 else n_strata)  # two mirror each other
+        return np.asarray(codes[self.strata])
+
+    def stratum_means(self, means: Array, sample_weight: Array) -> Array:
+        """Return what the closed form takes for the strata's means (n_strata, rank)."""
+        return means
 
     def fold_groups(self) -> Array | None:
         """Return groups (n,) that a fold must not cut, or it loses most of what was said."""

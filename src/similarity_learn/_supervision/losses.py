@@ -5,10 +5,9 @@ An embedding comes in two parts: the columns Y (n, d) that the refinement moves,
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit
 from sklearn.utils.extmath import row_norms
 
 from .._utils.arrays import Array, reciprocal
@@ -26,6 +25,10 @@ SINGLE_PRECISION_ROWS = 400  # in larger batches, the passes over pairs are most
 
 # From an embedding Y (n, d) to a value and its gradient (n, d)
 Objective = Callable[[Array], tuple[float, Array]]
+# From a tile of a batch, and its rows' weights G (tile, batch) for their neighbours: the tile's
+# loss, and factors (tile,). G is overwritten, so that the loss's slope along the logit of row i for
+# row j is factor_i * G_ij * share_j.
+Criterion = Callable[[slice, Array], tuple[float, Array]]
 
 
 def softmax_loss(
@@ -36,20 +39,77 @@ def softmax_loss(
     p is the weight of a row's own class among all other rows, under a softmax of
     -sharpness * distance. That is the probability of neighbourhood components analysis.
     """
-    known = np.flatnonzero(classes >= 0)
-    shares = sample_weight / sample_weight[known].sum()
+
+    def criterion(rows: Array, shares: Array) -> Criterion:
+        return partial(_own_class_term, classes[rows], shares)
+
+    return _batched_loss(criterion, classes, sample_weight, rest, sharpness, seed)
+
+
+def regression_loss(
+    targets: Array, strata: Array, sample_weight: Array, rest: Array, sharpness: float, seed: int
+) -> Objective:
+    """Return the mean squared error of predicting each row's targets (n, t) from the other rows.
+
+    They are averaged under a softmax of -sharpness * distance, as in Weinberger and Tesauro's
+    metric learning for kernel regression.
+    """
+
+    def criterion(rows: Array, shares: Array) -> Criterion:
+        return partial(_squared_error_term, targets[rows].astype(shares.dtype), shares)
+
+    return _batched_loss(criterion, strata, sample_weight, rest, sharpness, seed)
+
+
+def _own_class_term(classes: Array, shares: Array, tile: slice, G: Array) -> tuple[float, Array]:
+    """The criterion of ``softmax_loss``. The classes are sorted."""
+    first, last = classes[tile][[0, -1]]
+    near = slice(*np.searchsorted(classes, [first, last + 1]))
+    own = G[:, near] if first == last else G[:, near] * (classes[tile, None] == classes[near])
+    sums = G @ shares + LEAST_WEIGHT
+    p = (own @ shares[near] + LEAST_WEIGHT**2) / sums
+    G[:, near] -= own / p[:, None]
+    value = -float(shares[tile] @ np.log(p + PROBABILITY_FLOOR))
+    return value, shares[tile] * p / (sums * (p + PROBABILITY_FLOOR))
+
+
+def _squared_error_term(
+    targets: Array, shares: Array, tile: slice, G: Array
+) -> tuple[float, Array]:
+    """The criterion of ``regression_loss``."""
+    sums = G @ shares + LEAST_WEIGHT
+    predicted = G @ (shares[:, None] * targets) / sums[:, None]
+    errors = predicted - targets[tile]
+    G *= errors @ targets.T - np.einsum("ij,ij->i", errors, predicted)[:, None]
+    return float(shares[tile] @ row_norms(errors, squared=True)), 2 * shares[tile] / sums
+
+
+def _batched_loss(
+    criterion: Callable[[Array, Array], Criterion],
+    strata: Array,
+    sample_weight: Array,
+    rest: Array,
+    sharpness: float,
+    seed: int,
+) -> Objective:
+    """Sum a criterion over batches. It is made from a batch's rows and their shares."""
+    known = np.flatnonzero(strata >= 0)
     dtype = np.float32 if len(known) > SINGLE_PRECISION_ROWS else np.float64
-    known = known[np.argsort(classes[known], kind="stable")]
-    batches = [known[batch] for batch in _batches(classes[known], seed)]
-    rests: list[Array] = [np.asarray(rest[rows], dtype) for rows in batches]
-    rest_products = [part @ part.T if part.size else None for part in rests]
+    all_shares: Array = (sample_weight / sample_weight[known].sum()).astype(dtype)
+    known = known[np.argsort(strata[known], kind="stable")]
+    batches = []
+    for batch in _batches(strata[known], seed):
+        rows = known[batch]
+        fixed: Array = np.asarray(rest[rows], dtype)
+        products = fixed @ fixed.T if fixed.size else None
+        batches.append((rows, products, all_shares[rows], criterion(rows, all_shares[rows])))
 
     def objective(Y: Array) -> tuple[float, Array]:
         total = 0.0
         gradient = np.zeros_like(Y)
-        for rows, products in zip(batches, rest_products, strict=True):
-            batch = (Y[rows].astype(dtype), products, classes[rows], shares[rows].astype(dtype))
-            value, gradient[rows] = _batch_softmax(*batch, sharpness)
+        for rows, products, shares, term in batches:
+            moving: Array = Y[rows].astype(dtype)
+            value, gradient[rows] = _batch_softmax(moving, products, shares, term, sharpness)
             total += value
         return total, gradient
 
@@ -65,9 +125,9 @@ def _batches(classes: Array, seed: int) -> list[Array]:
 
 
 def _batch_softmax(
-    Y: Array, rest_products: Array | None, classes: Array, shares: Array, sharpness: float
+    Y: Array, rest_products: Array | None, shares: Array, criterion: Criterion, sharpness: float
 ) -> tuple[float, Array]:
-    """Return one batch's part of ``softmax_loss``, and its gradient (n, d). Classes are sorted."""
+    """Return one batch's part of a loss, and its gradient (n, d)."""
     rest_norms = 0 if rest_products is None else rest_products.diagonal()
     inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
     U = Y * inverse_lengths[:, None]
@@ -93,16 +153,10 @@ def _batch_softmax(
         np.exp(G, out=G)
         np.fill_diagonal(G[:, tile], 0)
 
-        first, last = classes[tile][[0, -1]]
-        near = slice(*np.searchsorted(classes, [first, last + 1]))
-        own = G[:, near] if first == last else G[:, near] * (classes[tile, None] == classes[near])
-        sums = G @ shares + LEAST_WEIGHT
-        p = (own @ shares[near] + LEAST_WEIGHT**2) / sums
-        total -= float(shares[tile] @ np.log(p + PROBABILITY_FLOOR))
-
-        G[:, near] -= own / p[:, None]
+        value, row_factors = criterion(tile, G)
+        total += value
         G /= distances
-        row_factors = gain / 2 * shares[tile] * p / (sums * (p + PROBABILITY_FLOOR))
+        row_factors *= gain / 2
         pulls[tile] = row_factors[:, None] * (G @ weighted)
         pulled += G.T @ (row_factors[:, None] * U[tile])
         if rest_products is not None:
@@ -112,45 +166,3 @@ def _batch_softmax(
     pulls += shares[:, None] * pulled
     radial += np.einsum("ij,ij->i", pulls, U)
     return total, (pulls - radial[:, None] * U) * inverse_lengths[:, None]
-
-
-def pair_loss(
-    pairs: Array, same: Array, pair_weight: Array, start: Array, rest: Array, sharpness: float
-) -> Objective:
-    """Return the logistic loss of judged pairs (n_pairs, 2), with both kinds weighing the same.
-
-    The threshold lies midway between the two kinds' mean distances under ``start``.
-    """
-    first, second = pairs.T
-    signs = np.where(same, 1.0, -1.0)
-    shares = pair_weight / np.bincount(same, pair_weight)[same.astype(int)] / 2
-    rest_products = _pair_products(rest, first, second)
-    rest_norms = row_norms(rest, squared=True)
-
-    def on_sphere(Y: Array) -> tuple[Array, Array, Array]:
-        inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
-        cosines = _pair_products(Y, first, second) + rest_products
-        cosines *= inverse_lengths[first] * inverse_lengths[second]
-        return inverse_lengths, cosines, np.sqrt(2 + SMOOTHING - 2 * cosines)
-
-    threshold = shares @ on_sphere(start)[2]
-
-    def objective(Y: Array) -> tuple[float, Array]:
-        inverse_lengths, cosines, distances = on_sphere(Y)
-        excess = sharpness * signs * (distances - threshold)
-        slopes = -shares * expit(excess) * sharpness * signs / distances  # along the cosines
-        G = sparse.coo_array((slopes, (first, second)), shape=(len(Y), len(Y)))
-        U = Y * inverse_lengths[:, None]
-        radial = np.bincount(pairs.ravel(), np.repeat(slopes * cosines, 2), len(Y))
-        gradient = (G @ U + G.T @ U - radial[:, None] * U) * inverse_lengths[:, None]
-        return float(shares @ np.logaddexp(0, excess)), gradient
-
-    return objective
-
-
-def _pair_products(Y: Array, first: Array, second: Array) -> Array:
-    """Return the inner product of each pair of rows, (n_pairs,)."""
-    products = np.empty(len(first))
-    for block in blocks(len(first), 128 * Y.shape[1]):
-        products[block] = np.einsum("ij,ij->i", Y[first[block]], Y[second[block]])
-    return products

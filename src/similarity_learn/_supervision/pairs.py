@@ -20,8 +20,10 @@ from .._graphs.neighborhoods import (
 from .._utils.arrays import Array, Sparse
 from .._utils.sampling import shuffle
 from .base import UNKNOWN, Supervision, close_gaps
-from .losses import Objective, pair_loss, softmax_loss
-from .scorers import Matching, PairScorer, Scorer
+from .losses import Objective, softmax_loss
+from .pair_losses import pair_loss
+from .pair_scorers import PairScorer
+from .scorers import Matching, Scorer
 
 MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to about 0.005
 MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
@@ -42,11 +44,8 @@ class PairGraphs(Supervision):
 
     @classmethod
     def of(cls, similar: Sparse, dissimilar: Sparse) -> Self:
-        """Find the strata. A row in no pair is UNKNOWN."""
-        components = connected_components(similar, directed=False)[1]
-        judged = np.diff(similar.indptr) + np.diff(dissimilar.indptr) > 0
-        strata = close_gaps(np.where(judged, components, UNKNOWN))
-        return cls(strata, similar, dissimilar, dissimilar.nnz // 2)
+        """Find the strata of two graphs."""
+        return cls(strata_of(similar, dissimilar), similar, dissimilar, dissimilar.nnz // 2)
 
     def take(self, which: Array) -> Self:
         similar = self.similar[which][:, which]
@@ -66,9 +65,8 @@ class PairGraphs(Supervision):
         dissimilar = _shuffled_edges(self.dissimilar, seed)
         # The similar pairs say more, so they are drawn twice as often.
         turns = np.r_[np.arange(len(similar)), 2 * np.arange(len(dissimilar))]
-        ends = np.concatenate([similar, dissimilar])[np.argsort(turns, kind="stable")].ravel()
-        rows, first = np.unique(np.r_[ends, shuffle(n_rows, seed)], return_index=True)
-        return np.sort(rows[np.argsort(first)[:size]])
+        pairs = np.concatenate([similar, dissimilar])[np.argsort(turns, kind="stable")]
+        return first_rows(pairs, n_rows, size, seed)
 
     def require_learnable(self, sample_weight: Array) -> None:
         if self.similar.nnz == 0:
@@ -129,7 +127,7 @@ class PairGraphs(Supervision):
         if len(pairs) == n_similar:
             return None
         rows, ends = np.unique(pairs.ravel(), return_inverse=True)
-        scorer = PairScorer(ends.reshape(-1, 2), weights, n_similar, matching.euclidean)
+        scorer = PairScorer(ends.reshape(-1, 2), weights, matching.euclidean, n_similar)
         return scorer, rows[:0], rows
 
     def _listed(self, sample_weight: Array, limit: int, seed: int) -> tuple[Array, Array, int]:
@@ -170,6 +168,25 @@ class PairGraphs(Supervision):
             train = self.of(self.similar - similar, self.dissimilar - dissimilar)
             train = replace(train, n_judged_dissimilar=self.n_judged_dissimilar)
             yield train, self.of(similar, dissimilar)
+
+
+def symmetric_graph(pairs: Array, weights: Array, n_rows: int) -> Sparse:
+    """Return the graph (n, n) of pairs (n_pairs, 2). The weights of a repeated pair add up."""
+    half = sparse.csr_array((weights, tuple(pairs.T)), shape=(n_rows, n_rows))
+    return half + half.T
+
+
+def strata_of(similar: Sparse, others: Sparse) -> Array:
+    """Return the connected components (n,) of a graph. A row in neither graph is UNKNOWN."""
+    components = connected_components(similar, directed=False)[1]
+    is_judged = np.diff(similar.indptr) + np.diff(others.indptr) > 0
+    return close_gaps(np.where(is_judged, components, UNKNOWN))
+
+
+def first_rows(judgements: Array, n_rows: int, size: int, seed: int) -> Array:
+    """Return the first ``size`` rows that judgements name, sorted. Random rows fill any gap."""
+    rows, first = np.unique(np.r_[judgements.ravel(), shuffle(n_rows, seed)], return_index=True)
+    return np.sort(rows[np.argsort(first)[:size]])
 
 
 def _shuffled_edges(graph: Sparse, seed: int) -> Array:

@@ -37,7 +37,7 @@ class Matching(NamedTuple):
     """How a learner's output will be used, which is how it is validated."""
 
     euclidean: bool = False  # by distance, and not by cosine
-    better_rule_share: float = 0.5  # of the nearest neighbour and the vote, the better one's weight
+    vote_share: float = 0.5  # how much it counts if a vote does better than the nearest neighbour
 
 
 class Scorer(Protocol):
@@ -111,10 +111,11 @@ class NeighborScorer:
             squared = 2 - 2 * closeness * inverse_lengths[self.queries].T
         distances = np.sqrt(np.maximum(squared, 0) + LEAST_DISTANCE**2)
         p, q, vote_p, vote_q = distances[:4]
-        ranking = _wins(distances[4:], q).mean(axis=0)
+        ranking = wins(distances[4:], q).mean(axis=0)
         shares = self.query_weight / self.query_weight.sum()
-        worse, better = np.sort([_wins(p, q) @ shares, _wins(vote_p, vote_q) @ shares], axis=0)
-        deciding = worse + self.matching.better_rule_share * (better - worse)
+        nearest = wins(p, q) @ shares
+        gain_of_vote = np.maximum(wins(vote_p, vote_q) @ shares - nearest, 0)
+        deciding = nearest + self.matching.vote_share * gain_of_vote
         return np.asarray(deciding + self.ranking_share * (ranking @ shares - deciding))
 
     def _to_classes(self, inners: list[Array], factors: Array) -> Array:
@@ -201,41 +202,8 @@ class NeighborScorer:
         return np.asarray(rows + (in_gallery & (rows >= self.queries)))
 
 
-def _wins(p: Array, q: Array) -> Array:
+def wins(p: Array, q: Array) -> Array:
     """Return how surely the distances p are less than q, from 0 to 1."""
     margins = (q - p - LEAST_MARGIN) / (q + p)
     wins = (1 + np.tanh(margins / (2 * TEMPERATURE))) / 2  # the sigmoid, but faster
     return np.asarray(wins * (np.abs(q - p) > TIE * q))
-
-
-@dataclass(frozen=True)
-class PairScorer:
-    """Scores the area under the ROC curve of held-out pairs, with nothing for a tie."""
-
-    pairs: Array  # (n_pairs, 2) numbers of validation rows, the similar pairs first
-    pair_weight: Array
-    n_similar: int
-    euclidean: bool = False
-
-    @property
-    def n_cases(self) -> int:
-        return min(self.n_similar, len(self.pairs) - self.n_similar)
-
-    def products(self, Z: Array) -> Products:
-        first, second = self.pairs.T
-        return np.einsum("ij,ij->i", Z[first], Z[second]), np.einsum("ij,ij->i", Z, Z)
-
-    def score(self, metrics: list[Products], mixtures: Array) -> Array:
-        inner = mixtures @ np.stack([inner for inner, _ in metrics])
-        norms = (mixtures @ np.stack([norms for _, norms in metrics]))[:, self.pairs]
-        if self.euclidean:
-            closeness = 2 * inner - norms.sum(axis=2)
-        else:
-            closeness = inner * reciprocal(np.sqrt(norms.prod(axis=2)))
-        # The sort is stable, so a similar pair stays below the dissimilar ones that it ties with.
-        order = np.argsort(closeness.round(9), axis=1, kind="stable")
-        is_similar = order < self.n_similar
-        weights = self.pair_weight[order]
-        beaten = np.cumsum(weights * ~is_similar, axis=1)
-        won = (weights * is_similar * beaten).sum(axis=1)
-        return np.asarray(won / (self.pair_weight[: self.n_similar].sum() * beaten[:, -1]))

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
+from .memory import blocks
+
 Array: TypeAlias = NDArray[Any]
 Sparse: TypeAlias = sparse.csr_array
 Matrix: TypeAlias = Array | Sparse
@@ -31,6 +33,14 @@ def inner(A: Matrix, B: Matrix) -> Array:
     if is_sparse(A) or is_sparse(B):
         return np.asarray(safe_sparse_dot(A, B.T, dense_output=True))
     return np.asarray(A @ B.T)
+
+
+def pair_products(Y: Array, first: Array, second: Array) -> Array:
+    """Return the inner product of each pair of rows of Y, (n_pairs,)."""
+    products = np.empty(len(first), Y.dtype)
+    for block in blocks(len(first), 16 * Y.itemsize * Y.shape[1]):  # tiles that stay in the cache
+        products[block] = np.einsum("ij,ij->i", Y[first[block]], Y[second[block]])
+    return products
 
 
 def same_rows(A: Matrix, B: Matrix) -> bool:

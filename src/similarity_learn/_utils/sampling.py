@@ -86,6 +86,13 @@ def rank_within_class(classes: Array, priority: Array) -> Array:
     return places
 
 
+def weighted_ranks(values: Array, weights: Array) -> Array:
+    """Return the share of the weight below each value, and half of that at it; (n,), in (0, 1)."""
+    _, places = np.unique(values, return_inverse=True)
+    at = np.bincount(places, weights) / weights.sum()
+    return np.asarray((np.cumsum(at) - at / 2)[places])
+
+
 def class_sample(classes: Array, priority: Array, size: int) -> Array:
     """Pick at most ``size`` rows, evenly over the classes, or whole classes if they are many."""
     if len(classes) <= size:

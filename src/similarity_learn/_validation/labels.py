@@ -15,7 +15,8 @@ from .inputs import check_weights
 SEVERAL_LABELS = (
     "y holds several labels for a row, as lists, sets or columns, and a class is one label. Pass "
     "one column; or join each row's labels into one string; or, for multi-label data, join rows "
-    "that share a tag: fit(X, graphs=(tags @ tags.T, None))."
+    "that share a tag: fit(X, graphs=(tags @ tags.T, None)). For several numbers in a row, set "
+    "target_type='continuous'."
 )
 # Whole numbers look like measurements if they have this many values, and this share of those
 # occurs once.
@@ -90,8 +91,8 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
         raise ValueError("Input y contains infinity. Give each row a class label.")
     if values.dtype.kind in "fc" and (values != np.round(values)).any():
         raise ValueError(
-            "Unknown label type: continuous. y must hold class labels; bin a continuous target "
-            "first, for example with KBinsDiscretizer."
+            "Unknown label type: continuous. y must hold class labels. For a target that is a "
+            "number, give CSML or KernelCSML target_type='continuous', or bin it first."
         )
     if values.dtype.kind in "biuf" and values.tolist() == labels.tolist():
         labels = values  # numbers that came as objects

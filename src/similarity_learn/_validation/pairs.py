@@ -1,35 +1,83 @@
-"""Checks of judged pairs and given graphs, and their conversion into ``PairGraphs``."""
+"""Checks of pairs, triplets and given graphs, and their conversion into supervision."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from .._supervision.pairs import PairGraphs
+from .._supervision.listed import GradedPairs, Triplets
+from .._supervision.pairs import PairGraphs, symmetric_graph
 from .._utils.arrays import Array
+from .._utils.sampling import weighted_ranks
 from .inputs import check_weights
+from .targets import check_numbers
 
 
 def check_pair_indices(pairs: ArrayLike, n_rows: int) -> Array:
     """Return row numbers (n_pairs, 2)."""
-    checked = np.asarray(pairs)
+    example = "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
+    cure = "to cross-validate over pairs, use PairVerifier."
+    return _check_indices(pairs, "pair", 2, n_rows, example, cure)
+
+
+def _check_indices(
+    listed: ArrayLike, kind: str, size: int, n_rows: int, example: str, cure: str
+) -> Array:
+    """Return the row numbers (m, size) of pairs or triplets."""
+    checked = np.asarray(listed)
     if checked.dtype == object:  # as a frame of nullable integers becomes
         checked = np.array(checked.tolist())
-    if checked.ndim != 2 or checked.shape[1] != 2 or len(checked) == 0:
+    if checked.ndim != 2 or checked.shape[1] != size or len(checked) == 0:
         raise ValueError(
-            f"pairs must have shape (n_pairs, 2) and hold row numbers; got shape {checked.shape}. "
-            "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
+            f"{kind}s must have shape (n_{kind}s, {size}) and hold row numbers; got shape "
+            f"{checked.shape}. {example}"
         )
     if checked.dtype.kind not in "iuf" or (checked != np.round(checked)).any():
-        raise ValueError("pairs must hold whole row numbers, counted from 0. Convert ids first.")
+        raise ValueError(f"{kind}s must hold whole row numbers, counted from 0. Convert ids first.")
     if checked.min() < 0 or checked.max() >= n_rows:
         culprit = checked.min() if checked.min() < 0 else checked.max()
         raise ValueError(
-            f"A pair's index {culprit} is out of range for {n_rows} rows. Row numbers start at 0 "
-            "and do not survive cross-validation, which slices X under them: to cross-validate "
-            "over pairs, use PairVerifier."
+            f"A {kind}'s index {culprit} is out of range for {n_rows} rows. Row numbers start at 0 "
+            f"and do not survive cross-validation, which slices X under them: {cure}"
         )
     return checked.astype(np.intp, copy=False)
+
+
+def check_triplets(triplets: ArrayLike, n_rows: int) -> Triplets:
+    """Check rows (anchor, nearer, farther). One that is listed twice counts twice."""
+    example = "One triplet is [[anchor, nearer, farther]], such as [[0, 1, 2]]."
+    cure = "split the triplets yourself, and pass all of X with each part."
+    listed = _check_indices(triplets, "triplet", 3, n_rows, example, cure)
+    repeats = np.flatnonzero((listed == np.roll(listed, 1, axis=1)).any(axis=1))
+    if len(repeats):
+        raise ValueError(
+            f"Triplet {repeats[0]}, {listed[repeats[0]].tolist()}, repeats a row, as do "
+            f"{len(repeats) - 1} more. Anchor, nearer and farther must be three different rows: "
+            "drop these triplets."
+        )
+    ones = np.ones(len(listed))
+    return Triplets.of_list(listed, ones, ones, n_rows)
+
+
+def check_graded_pairs(
+    pairs: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, sample_weight: Array
+) -> GradedPairs:
+    """Rank the scores of the pairs that have a weight, and whose rows differ and have one."""
+    n_rows = len(sample_weight)
+    listed = np.sort(check_pair_indices(pairs, n_rows), axis=1)
+    grades = check_numbers(scores, "pair_scores")
+    if grades.shape != (len(listed), 1):
+        raise ValueError(
+            f"There are {len(listed)} pairs, and pair_scores has shape {np.shape(scores)}. Give "
+            "one score for each."
+        )
+    if not np.isfinite(grades).all():
+        raise ValueError("pair_scores contains NaN or infinity. Drop the pairs without a score.")
+    weights = check_weights(weights, len(listed), "pair_weight")
+    keep = (weights > 0) & (listed[:, 0] != listed[:, 1]) & sample_weight[listed].all(axis=1)
+    weights = weights[keep] / (weights[keep].mean() if keep.any() else 1)
+    ranks = weighted_ranks(grades[keep, 0], weights)
+    return GradedPairs.of_list(listed[keep], weights, ranks, n_rows)
 
 
 def check_pair_labels(labels: ArrayLike, n_pairs: int) -> Array:
@@ -41,7 +89,7 @@ def check_pair_labels(labels: ArrayLike, n_pairs: int) -> Array:
     if not (values <= {0, 1} or values <= {-1, 1}):
         raise ValueError(
             "Pair labels must be booleans, 0 and 1, or -1 and 1, with True or 1 for similar; "
-            f"got {sorted(map(str, values))[:5]}."
+            f"got {sorted(map(str, values))[:5]}. A learner's fit takes grades as pair_scores."
         )
     return np.asarray(checked == 1, dtype=bool)
 
@@ -60,11 +108,8 @@ def check_pairs(
     keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
     _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
     weights = weights / listings[edge] / (weights.mean() if len(weights) else 1)
-    halves = (
-        sparse.csr_array((weights[kind], tuple(pairs[kind].T)), shape=(n_rows, n_rows))
-        for kind in (same, ~same)
-    )
-    return PairGraphs.of(*(half + half.T for half in halves))
+    similar = symmetric_graph(pairs[same], weights[same], n_rows)
+    return PairGraphs.of(similar, symmetric_graph(pairs[~same], weights[~same], n_rows))
 
 
 def check_graphs(graphs: object, n_rows: int) -> PairGraphs:

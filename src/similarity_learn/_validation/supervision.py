@@ -1,4 +1,4 @@
-"""Turns labels, pairs or graphs into one ``Dataset``, and ``cv`` into a ``CVConfig``."""
+"""Turns any kind of supervision into one ``Dataset``, and ``cv`` into a ``CVConfig``."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -25,7 +25,10 @@ from .labels import (
     warn_if_measurements,
     weigh_classes,
 )
-from .pairs import check_graphs, check_pairs
+from .pairs import check_graded_pairs, check_graphs, check_pairs, check_triplets
+from .targets import check_targets
+
+TARGET_TYPES = ("classes", "continuous")
 
 
 def make_dataset(
@@ -33,32 +36,55 @@ def make_dataset(
     y: Labels | None = None,
     sample_weight: ArrayLike | None = None,
     *,
+    target_type: str = "classes",
     class_weight: ClassWeight = None,
     unknown_label: Hashable = None,
     groups: Labels | None = None,
     pairs: ArrayLike | None = None,
     pair_labels: ArrayLike | None = None,
+    pair_scores: ArrayLike | None = None,
     pair_weight: ArrayLike | None = None,
+    triplets: ArrayLike | None = None,
     graphs: Sequence[MatrixLike | None] | None = None,
 ) -> Dataset:
     """Check the arguments of ``fit``. This is the one place that tells the kinds apart."""
     n_rows = X.shape[0]
-    if pairs is None and (pair_labels is not None or pair_weight is not None):
-        raise ValueError("pair_labels and pair_weight describe pairs. Pass pairs too.")
-    _require_one_kind(y=y, pairs=pairs, graphs=graphs)
+    _require_one_kind(y=y, pairs=pairs, triplets=triplets, graphs=graphs)
+    _require_pairs(pairs, pair_labels=pair_labels, pair_scores=pair_scores, pair_weight=pair_weight)
+    is_continuous = check.choice("target_type", target_type, TARGET_TYPES) == "continuous"
     weights = check_weights(sample_weight, n_rows)
     supervision: Supervision
-    if y is not None:
+    if is_continuous:
+        if y is None or class_weight is not None:
+            raise ValueError(
+                "target_type='continuous' takes numbers as y, and no class_weight, pairs, triplets "
+                "or graphs. Unset it, or them."
+            )
+        supervision = check_targets(y, weights, unknown_label)
+    elif y is not None:
         labels, codes = encode_labels(y, n_rows, unknown_label)
         weights = weigh_classes(class_weight, labels, codes, weights)
         supervision = ClassLabels.of(labels, codes)
     elif class_weight is not None or unknown_label is not None:
         raise ValueError("class_weight and unknown_label need class labels. Pass y, or unset them.")
+    elif pairs is not None and pair_scores is not None:
+        supervision = check_graded_pairs(pairs, pair_scores, pair_weight, weights)
     elif pairs is not None:
         supervision = check_pairs(pairs, pair_labels, pair_weight, n_rows)
+    elif triplets is not None:
+        supervision = check_triplets(triplets, n_rows)
     else:
         supervision = check_graphs(graphs, n_rows)
     return Dataset(Rows(X), supervision, weights, _check_groups(groups, n_rows))
+
+
+def _require_pairs(pairs: object, **descriptions: object) -> None:
+    """Refuse what describes pairs without any, and labels beside scores."""
+    given = [name for name, value in descriptions.items() if value is not None]
+    if given and pairs is None:
+        raise ValueError(f"{given[0]} describes pairs. Pass pairs too, or leave it out.")
+    if {"pair_labels", "pair_scores"} <= set(given):
+        raise ValueError("Got both pair_labels and pair_scores. Pass only one.")
 
 
 def _require_one_kind(**kinds: object) -> None:
@@ -67,7 +93,7 @@ def _require_one_kind(**kinds: object) -> None:
     if not given:
         raise ValueError(
             "This learner requires y to be passed, but the target y is None. Pass class labels "
-            "as y, or pairs with pair_labels, or graphs."
+            "as y, or pairs with pair_labels or pair_scores, or triplets, or graphs."
         )
     if len(given) > 1:
         raise ValueError(
