@@ -87,11 +87,15 @@ def basis_from_moments(moments: Moments, center: bool, premap: Array | None = No
     """
     mean = moments.mean if center else np.zeros_like(moments.mean)
     scatter = moments.scatter_about(mean)
-    if premap is None:
-        S_e, axes = descending_eigh(scatter)
-    elif premap.ndim == 1:
-        S_e, axes = descending_eigh(scatter * premap * premap[:, None])
-        axes *= premap[:, None]
+    if premap is None or premap.ndim == 1:
+        factors = np.ones(len(mean)) if premap is None else premap
+        used = np.flatnonzero(factors * scatter.diagonal() > 0)  # many pixels and words never vary
+        if len(used) == 0:
+            raise NoVarianceError
+        factors = factors[used, None]
+        S_e, vectors = descending_eigh(scatter[np.ix_(used, used)] * factors.T * factors)
+        axes = np.zeros((len(mean), len(used)))
+        axes[used] = vectors * factors
     else:
         S_e, axes = descending_eigh(premap.T @ scatter @ premap)
         axes = premap @ axes

@@ -15,6 +15,7 @@ from .lbfgs import StopRule, TetheredMap, descend
 
 # These bound the cost, whatever the size of the data.
 MAX_ROWS = 10_000
+MAX_FOLD_ROWS = 750
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
 MAX_COLUMNS = 64  # of Δ
 # One round. Stopping early is part of the regularisation.
@@ -33,7 +34,7 @@ class NeighborLoss:
         """Take the steps, and turn the output to its principal axes again."""
         space = problem.space
         basis = space.basis
-        sample = space.sample(MAX_ROWS)
+        sample = space.sample(MAX_FOLD_ROWS if problem.on_fold else MAX_ROWS)
         size = np.sqrt(basis.variance(solution.W))
         W = solution.W / size
         offset = solution.offset / size

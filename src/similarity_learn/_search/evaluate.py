@@ -154,11 +154,12 @@ def _score_blends(
     basis = problem.space.basis
     factorization = problem.factorize(factorization_of(candidates[0])[1])
     F_val, unseen = np.hsplit(F_val, [basis.rank])
-    turned = F_val if factorization.axes is None else F_val @ factorization.axes
     dtype = scoring_dtype(scorer, len(F_val))
     unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
     gain = unit * np.sqrt(basis.weight)
-    turned = (turned / unit).astype(dtype)
+    turned = (F_val / unit).astype(dtype)
+    if factorization.axes is not None:
+        turned = turned @ factorization.axes.astype(dtype)
     identity = scorer.products(turned)
     ones: Array = np.ones((), dtype)
     constant = np.broadcast_to(ones, identity[0].shape), np.broadcast_to(ones, len(turned))

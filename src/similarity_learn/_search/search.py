@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from .._refine.lbfgs import Loss
 from .candidates import IDENTITY, SearchSpace
 from .evaluate import Evaluator, factorization_of, score_solution
 from .folds import N_FOLDS, CVConfig, Fold, make_folds
-from .halving import Result, standard_error, successive_halving
+from .halving import SAME_SCORE, Result, standard_error, successive_halving
 
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
 # The scaling that ignores units is kept unless another wins by this many standard errors.
@@ -28,6 +29,9 @@ PREFERENCE = 0.5
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
+REFINE_CASES = 30  # one fold, unless the data is tiny: it only has to show a clear loss
+
+C = TypeVar("C", bound=Hashable)
 
 # The results of each stage, best first
 Stages = dict[str, list[Result[Candidate]] | list[Result[Loss | None]]]
@@ -65,13 +69,12 @@ class Search:
         """They are made only if there is something to choose."""
         return make_folds(self.data, self.config.cv)
 
-    @cached_property
-    def first_folds(self) -> list[Fold]:
-        """Those on which costly choices are made; all, if the user chose them."""
+    def _folds_up_to(self, n_cases: float) -> list[Fold]:
+        """Return the first folds that hold out so many cases, and no repeat; or the user's own."""
         if self.config.cv.n_folds or self.config.cv.splits:
             return self.folds
-        n_cases = np.cumsum([fold.n_cases for fold in self.folds[:N_FOLDS]])
-        return self.folds[: min(int(np.searchsorted(n_cases, COSTLY_CASES)) + 1, N_FOLDS)]
+        so_far = np.cumsum([fold.n_cases for fold in self.folds[:N_FOLDS]])
+        return self.folds[: min(int(np.searchsorted(so_far, n_cases)) + 1, N_FOLDS)]
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -116,9 +119,7 @@ class Search:
         grid = [c for features in options for c in space.coarse_grid(features, self.data.n_strata)]
         return self._run(stage, grid, self.evaluator.estimate, attrgetter("features"))
 
-    def _preferring(
-        self, is_preferred: Callable[[Candidate], bool], results: list[Result[Candidate]]
-    ) -> Candidate:
+    def _preferring(self, is_preferred: Callable[[C], bool], results: list[Result[C]]) -> C:
         """Return the best of the preferred candidates, unless another is clearly better."""
         best = results[0]
         preferred = next((result for result in results if is_preferred(result.candidate)), best)
@@ -194,8 +195,20 @@ class Search:
                     scores[loss] = score_solution(fold, F_val, solution)
             return scores
 
-        results = successive_halving(losses, self.first_folds, evaluate, id, until_clear=True)
-        self.stages["refine" if None in losses else "tether"] = results
+        if None not in losses:
+            results = successive_halving(
+                losses, self._folds_up_to(COSTLY_CASES), evaluate, id, until_clear=True
+            )
+            self.stages["tether"] = results
+            return results[0].candidate
+        # The steps seldom do harm, and a fold shows less of their gain than all rows do. So they
+        # are taken unless they lose clearly, or there is nothing left to gain.
+        folds = self._folds_up_to(REFINE_CASES)
+        results = successive_halving(losses, folds, evaluate, id, until_clear=True)
+        if results[0].score < 1 - SAME_SCORE:
+            chosen = self._preferring(lambda loss: loss is not None, results)
+            results.sort(key=lambda result: result.candidate != chosen)
+        self.stages["refine"] = results
         return results[0].candidate
 
     def _run(
@@ -208,7 +221,7 @@ class Search:
         """Run and record a stage. If only a part of the winner is ``wanted``, stop early."""
         results = successive_halving(
             candidates,
-            self.folds if wanted is None else self.first_folds,
+            self.folds if wanted is None else self._folds_up_to(COSTLY_CASES),
             evaluate,
             wanted or _shared_products,
             self._n_columns,
