@@ -19,6 +19,7 @@ LAYERS = [
     "_refine",
     "_search",
     "_adapt",
+    "_explain",
     "_typing",
     "_sklearn",
     "_validation",

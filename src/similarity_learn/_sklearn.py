@@ -4,8 +4,8 @@ scikit-learn ships no types, and a checker lets a class with an untyped base hav
 The stub declares what our estimators inherit, so that a misspelt method is an error.
 """
 
+from sklearn import base
 from sklearn.base import (
-    BaseEstimator,
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
@@ -17,3 +17,10 @@ __all__ = [
     "ClassifierMixin",
     "TransformerMixin",
 ]
+
+
+class BaseEstimator(base.BaseEstimator):
+    """The notebook display gives a parameter a tooltip only if its estimator has a link."""
+
+    _doc_link_module = "similarity_learn"
+    _doc_link_template = "#{estimator_name}"

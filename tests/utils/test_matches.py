@@ -9,6 +9,7 @@ from sklearn.preprocessing import normalize
 from support import blobs
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner
+from similarity_learn._utils.matches import smallest
 from similarity_learn.retrieval import map_at_r, top_k
 
 X, y = blobs(sizes=(51, 50), width=70)
@@ -55,3 +56,12 @@ def test_rows_of_any_length_and_zero_rows(form, length):
     cosines, rows = top_k(form(np.float32([[1, 0], [0, 0]])), gallery, k=4)
     assert rows.tolist() == [[2, 3, 1, 0], [0, 1, 2, 3]]
     np.testing.assert_allclose(cosines, [[1, 1, 0.6, 0], [0, 0, 0, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("digits", [0, 9])
+def test_a_long_ranking_is_that_of_a_stable_sort(dtype, digits):
+    values = np.random.RandomState(0).randn(20, 200).round(digits).astype(dtype)
+    columns, found = smallest(values.copy(), 120)
+    assert (columns == np.argsort(values, axis=1, kind="stable")[:, :120]).all()
+    assert (found == np.sort(values, axis=1)[:, :120]).all()

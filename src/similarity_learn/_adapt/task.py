@@ -17,8 +17,8 @@ DEPTH = 10  # of the nDCG that is validated
 # Up to this many documents are all looked at. Of more, a fit sees the relevant ones, and each
 # query's nearest others: its hard negatives, about MINED_DOCUMENTS in all.
 MAX_UNMINED = 4000
-MINED_DOCUMENTS = 50_000
-NEGATIVES_PER_QUERY = (4, 100)
+MINED_DOCUMENTS = 10_000
+NEGATIVES_PER_QUERY = (4, 32)
 MAX_RELEVANT = 32  # of a query's documents that a fit sees; those of the highest gains
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,9 +75,10 @@ class Kernel:
             Y = dense(landmarks).copy()  # scikit-learn's routine refuses read-only arrays
             return lambda X: sign * additive_chi2_kernel(dense(X).copy(), Y)
         if self.name == "cosine":
-            unit = unit_rows(landmarks)
+            unit = _for_products(unit_rows(landmarks))
             return lambda X: inner(unit_rows(X), unit)
-        return lambda X: inner(X, landmarks)
+        prepared = _for_products(landmarks)
+        return lambda X: inner(X, prepared)
 
     def values(self, base: Array, gamma: float | None) -> Array:
         """Return the kernel values for base values, which stay as they are."""
@@ -130,7 +132,22 @@ class FittedKernel:
 
     def transform(self, rows: Rows) -> Rows:
         """Return a lazy view of the rows' kernel values, (n, n_landmarks)."""
-        return self.kernel.transform(rows, self.landmark_rows, self.feature_scale, self.gamma)
+        return rows.mapped(
+            lambda X: self.kernel.values(self._base(X), self.gamma), len(self.landmark_rows)
+        )
+
+    @cached_property
+    def _base(self) -> Measure:
+        """The landmarks are prepared once, so that a single row costs only its products."""
+        return self.kernel.base(self.landmark_rows, self.feature_scale)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_base"}
+
+
+def _for_products(landmarks: Matrix) -> Matrix:
+    """Store sparse landmarks by columns, or every product with them would convert them."""
+    return landmarks.tocsc() if is_sparse(landmarks) else landmarks
 
 
 def _squared_distances_to(landmarks: Matrix) -> Measure:
@@ -138,6 +155,7 @@ def _squared_distances_to(landmarks: Matrix) -> Measure:
     origin = _central_point(landmarks)
     Y = subtract(landmarks, origin)
     norms = row_norms(Y, squared=True)
+    Y = _for_products(Y)
 
     def measure(X: Matrix) -> Array:
         X = subtract(X, origin)

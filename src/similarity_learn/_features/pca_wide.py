@@ -62,20 +62,20 @@ def wide_basis(
     marginals: Marginals,
     feature_scale: Array | None,
     center: bool,
-    approximate: bool,
+    n_axes: int | None,
     seed: int,
 ) -> tuple[Basis, Array]:
     """Return a basis over the features, and the rows' coordinates (n, rank).
 
-    The axes are kept as combinations of the rows.
+    The axes are kept as combinations of the rows. With ``n_axes`` the basis is approximate.
     """
     rows = data.rows.scaled(feature_scale)
     factors = 1.0 if feature_scale is None else feature_scale
     mean = marginals.mean if center else np.zeros(rows.n_features)
     origin = origin_near(rows.read(slice(None, None, 1 + len(rows) // 256))) if center else mean
     X = _CenteredRows(rows, origin, mean * factors - origin)
-    if approximate:
-        basis, coordinates = _krylov_basis(X, data, seed)
+    if n_axes is not None:
+        basis, coordinates = _krylov_basis(X, data, n_axes, seed)
         squares = marginals.variances + (marginals.mean - mean) ** 2
         trace = marginals.weight * float((squares * factors**2).sum())
         basis = replace(basis, mean_eigenvalue=trace / min(len(data) - center, rows.n_features))
@@ -91,7 +91,12 @@ def wide_basis(
     return replace(basis, mean=mean, lift=lift, n_empty=n_empty, indefinite=False), coordinates
 
 
-def _krylov_basis(X: _CenteredRows, data: Dataset, seed: int) -> tuple[Basis, Array]:
+def krylov_size(data: Dataset) -> int:
+    """Return how many dimensions an approximate basis needs."""
+    return int(np.clip(KRYLOV_STEPS * data.n_codes, *KRYLOV_SIZES))
+
+
+def _krylov_basis(X: _CenteredRows, data: Dataset, n_axes: int, seed: int) -> tuple[Basis, Array]:
     """Approximate the basis within a block Krylov space of the Gram matrix.
 
     The space grows from the class indicators, so it holds the conjugate-gradient
@@ -99,7 +104,7 @@ def _krylov_basis(X: _CenteredRows, data: Dataset, seed: int) -> tuple[Basis, Ar
     holds the leading principal axes.
     """
     n = len(data)
-    size = min(int(np.clip(KRYLOV_STEPS * data.n_codes, *KRYLOV_SIZES)), n)
+    size = min(n_axes, n)
     what = f"A basis for {n:,} rows of {X.rows.n_features:,} features"
     cure = "Fit on fewer rows, or reduce the features to a few thousand and stream."
     require_memory(4 * n * size, what, cure)

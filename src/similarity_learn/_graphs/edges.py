@@ -11,12 +11,18 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import row_norms
 
-from .._utils.arrays import Array, dense, inner, origin_near, squared_distances, subtract
+from .._utils import shortcuts
+from .._utils.arrays import Array, dense, inner, is_sparse, origin_near, squared_distances, subtract
 from .._utils.matches import smallest
 from .._utils.memory import blocks, require_memory
 from .._utils.rows import Rows
 
 EDGE_BYTES = 128  # while a sparse graph is being assembled
+# The shortcuts run class by class, and pay only on so many rows.
+SHORTCUT_ROWS = 1000
+SHORTCUT_ROWS_PER_CLASS = 100
+RADIUS_TREE_FEATURES = 10
+TIE = 1e-6  # relative gap below which two distances may be equal in single precision
 BATCH_ROWS = 128  # small classes are compared together, up to about this many rows
 
 
@@ -55,6 +61,12 @@ class Distances:
             X = rows.read()
             self._X = subtract(X, origin_near(X))
             self._norms = row_norms(self._X, squared=True)
+
+    @property
+    def points(self) -> Array | None:
+        """The rows, if they are dense, and so many that a shortcut to their neighbours may pay."""
+        suits = self._kernel is None and not is_sparse(self._X) and len(self._X) > SHORTCUT_ROWS
+        return self._X if suits else None
 
     def tiles(self, queries: Array, gallery: Array) -> Iterator[tuple[Array, Array]]:
         """Yield blocks of the queries, each with its squared distances (block, n_gallery)."""
@@ -127,6 +139,12 @@ def nearest_edges(
 ) -> Edges:
     """Join each row to its k nearest permitted rows, or to as many as there are."""
     parts = []
+    Y = distances.points
+    if Y is not None and classes.max() < len(Y) / SHORTCUT_ROWS_PER_CLASS:
+        may_start, may_end = np.ones((2, len(Y)), bool) if ends is None else ends
+        edges, is_open = _by_shortcut(Y, classes, k, same, may_start, may_end)
+        parts.append(edges)
+        ends = np.array([is_open, may_end])
     for rows, columns, squared in class_tiles(distances, classes, same, ends):
         # Single precision makes equal distances compare equal, whatever their rounding.
         chosen, rounded = smallest(squared.astype(np.float32), min(k, len(columns)))
@@ -136,21 +154,46 @@ def nearest_edges(
     return join_edges(parts)
 
 
-def tree_edges(Y: Array, classes: Array, k: int, same: bool | None, ends: Array) -> Edges:
-    """Do as ``nearest_edges`` for Y (n, d), but faster where dimensions and classes are few."""
-    may_start, may_end = ends
+def _by_shortcut(
+    Y: Array, classes: Array, k: int, same: bool | None, may_start: Array, may_end: Array
+) -> tuple[Edges, Array]:
+    """Do as ``nearest_edges`` where a shortcut pays and is sure. Also mask the rows (n,) left."""
     known = np.flatnonzero(classes >= 0)
     groups = np.zeros_like(classes) if same is None else classes
+    is_open = may_start.copy()
     parts = []
     for group in np.unique(groups[known]):
-        member = groups[known] == group
-        rows = known[member & may_start[known]]
-        gallery = known[(~member if same is False else member) & may_end[known]]
-        count = min(k + (same is not False), len(gallery))  # one spare, for the row itself
-        if count == 0:
+        is_member = groups[known] == group
+        rows = known[is_member & may_start[known]]
+        gallery = known[(~is_member if same is False else is_member) & may_end[known]]
+        count = k + 1 + (same is not False)  # with the next neighbour, and the row itself
+        has_tree = Y.shape[1] <= shortcuts.TREE_FEATURES and len(gallery) >= count
+        if len(rows) == 0 or not (has_tree or shortcuts.screening_pays(len(gallery), count)):
             continue
-        lengths, found = KDTree(Y[gallery]).query(Y[rows], list(range(1, count + 1)))
-        others = gallery[found] != rows[:, None]
-        row, place = np.nonzero(others & (others.cumsum(axis=1) <= k))
+        search = shortcuts.by_tree if has_tree else shortcuts.by_screening
+        lengths, found = search(Y[rows], Y[gallery], count)
+        is_other = gallery[found] != rows[:, None]
+        places = np.cumsum(is_other, axis=1) * is_other
+        # A tie for the last place goes to the earlier row, which only the full comparison knows.
+        is_sure = lengths[places == k + 1] > lengths[places == k] * (1 + TIE)
+        is_open[rows[is_sure]] = False
+        row, place = np.nonzero(is_other & (places <= k) & is_sure[:, None])
         parts.append(Edges(rows[row], gallery[found[row, place]], lengths[row, place] ** 2))
-    return join_edges(parts)
+    return join_edges(parts), is_open
+
+
+def edges_within(
+    distances: Distances, classes: Array, radius: float, same: bool, max_edges: int
+) -> Edges | None:
+    """List the edges up to a radius by a tree; None if no tree pays, or they are too many."""
+    Y = distances.points
+    if Y is None or Y.shape[1] > RADIUS_TREE_FEATURES:
+        return None
+    tree = KDTree(Y)
+    step = 1 + len(Y) // SHORTCUT_ROWS
+    if step * tree.query_ball_point(Y[::step], radius, return_length=True).sum() > max_edges:
+        return None
+    source, target = tree.query_pairs(radius, output_type="ndarray").T
+    are_known = np.minimum(classes[source], classes[target]) >= 0
+    is_permitted = are_known & ((classes[source] == classes[target]) == same)
+    return distances.edges(source[is_permitted], target[is_permitted])

@@ -18,9 +18,18 @@ from scipy import sparse
 from .._utils.arrays import Array, Matrix, Sparse, indicator
 from .._utils.memory import blocks, working_bytes
 from .._utils.rows import Rows
-from .edges import EDGE_BYTES, Distances, Edges, class_tiles, join_edges, nearest_edges
+from .edges import (
+    EDGE_BYTES,
+    Distances,
+    Edges,
+    class_tiles,
+    edges_within,
+    join_edges,
+    nearest_edges,
+)
 
 DEFAULT_NEIGHBORS = 5  # the usual size of a local graph's neighbourhood; the paper fixes none
+RADIUS_MARGIN = 1e-12  # joins rows at exactly the radius, whatever their rounding
 
 # Row numbers, and those rows of a product (n_rows, n_features)
 Products = Iterator[tuple[slice | Array, Array]]
@@ -123,8 +132,7 @@ class TiledGraph:
 
     def tiles(self) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Yield (rows, columns, squared distances, a mask of the edges among them)."""
-        # The margin joins rows at exactly the radius, whatever their rounding.
-        reach = np.inf if self.rule.radius is None else self.rule.radius**2 * (1 + 1e-12)
+        reach = np.inf if self.rule.radius is None else self.rule.radius**2 * (1 + RADIUS_MARGIN)
         for rows, columns, squared in class_tiles(self.distances, self.classes, self.same):
             yield rows, columns, squared, squared < reach
 
@@ -205,6 +213,11 @@ def graph_of_classes(
 def _measured(graph: TiledGraph) -> Graph:
     """Pass over the edges once: to find a Gaussian's width, and to list a small ε graph."""
     max_listed = working_bytes() // (4 * EDGE_BYTES) if graph.rule.kind == "epsilon" else -1
+    if graph.rule.radius is not None:
+        radius = graph.rule.radius * np.sqrt(1 + RADIUS_MARGIN)
+        edges = edges_within(graph.distances, graph.classes, radius, graph.same, max_listed)
+        if edges is not None:
+            return sparse_graph(edges, len(graph.classes), graph.rule)
     listed = []
     total_squared = 0.0
     n_edges = 0

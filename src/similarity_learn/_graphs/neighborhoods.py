@@ -7,11 +7,8 @@ import numpy as np
 from .._utils.arrays import Array, Sparse
 from .._utils.rows import Rows
 from .._utils.sampling import proportional_sample, rank_within_class, shuffle
-from .edges import Distances, Edges, edge_squares, join_edges, nearest_edges, tree_edges
+from .edges import Distances, Edges, edge_squares, join_edges, nearest_edges
 
-# Trees, one for each class, beat comparing all rows only within these bounds.
-TREE_DIMENSIONS = 4
-TREE_ROWS_PER_CLASS = 100
 # On more rows, neighbours come from a sample of this size, so that time is linear in the rows.
 # On MNIST and Isolet that is as accurate as an exact search.
 SAMPLE_ROWS = 3000
@@ -84,7 +81,10 @@ def query_neighborhoods(
     points = np.vstack([Z, Y])
     all_classes = np.r_[gallery_classes, classes]
     ends = _into_gallery(Y, Z)
-    parts = [_nearest(points, all_classes, n, same, ends) for n, same in searches(with_spare)]
+    distances = Distances(Rows(points))
+    parts = [
+        nearest_edges(distances, all_classes, *search, ends) for search in searches(with_spare)
+    ]
     source, target, squared = join_edges(parts)
     source = source - len(Z)
     similar = classes[source] == gallery_classes[target]
@@ -110,13 +110,6 @@ def sampled_nearest(Y: Array, classes: Array, k: int, same: bool | None, seed: i
         if same is not False:  # a small class must offer its own rows enough neighbours
             offered |= rank_within_class(classes[known], priority) < least
         ends[1, known] = offered
-    return _nearest(Y, classes, k, same, ends)
-
-
-def _nearest(Y: Array, classes: Array, k: int, same: bool | None, ends: Array) -> Edges:
-    """Find the nearest permitted rows by whichever search is faster."""
-    if Y.shape[1] <= TREE_DIMENSIONS and classes.max() < len(Y) / TREE_ROWS_PER_CLASS:
-        return tree_edges(Y, classes, k, same, ends)
     return nearest_edges(Distances(Rows(Y)), classes, k, same, ends)
 
 

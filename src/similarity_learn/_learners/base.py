@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._closed_form.problem import Candidate, Problem, Solution
 from .._data.dataset import Dataset
 from .._data.outliers import find_outliers
+from .._explain import probed_importances
 from .._features.kernel_functions import BOUNDED, FittedKernel
 from .._features.linear_output import LinearOutput
 from .._features.space import Space
@@ -30,7 +31,7 @@ from .._utils.memory import blocks, require_memory
 from .._utils.reporting import progress_bars, warn
 from .._utils.rows import Rows
 from .._validation import params as check
-from .._validation.inputs import check_rows, is_dask, output_dtype
+from .._validation.inputs import check_rows, is_dask, output_dtype, require_paired
 from .._validation.supervision import check_cv_config, make_dataset, require_learnable
 from . import dask
 from .drafts import draft_of
@@ -66,7 +67,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     _zero_radius = 0.0  # an output within it is rounding, and becomes zero
     _output: LinearOutput
     _is_on_display = False
-    _COMPUTED_ON_ACCESS: ClassVar[tuple[str, ...]] = ("M", "M_")
+    _COMPUTED_ON_ACCESS: ClassVar[tuple[str, ...]] = ("M", "M_", "feature_importances_")
 
     def fit(
         self,
@@ -343,6 +344,18 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """``M_``, under the papers' name."""
         return self.M_
 
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share in how far the output moves; computed on each access."""
+        return self._snapshot()._importances()
+
+    def _importances(self) -> Array:
+        """A kernel learner measures them on its landmarks."""
+        assert self._kernel is not None
+        if self._kernel.landmarks is None:
+            raise AttributeError("A precomputed kernel has no features, and so no importances.")
+        return probed_importances(self._embed, self._kernel.landmarks)
+
     # Comparing rows
 
     @abstractmethod
@@ -442,10 +455,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _compare_pairs(self, measure: Measure, X: MatrixLike, Y: MatrixLike) -> Array:
         """Measure each row of X against the same row of Y, in blocks."""
         left, right, dtype = self._embedded_sides(X, Y)
-        if len(left) != len(right):
-            raise ValueError(
-                f"X has {len(left)} rows and Y has {len(right)}; pairs need the same number."
-            )
+        require_paired(len(left), len(right))
         result = np.empty(len(left), dtype)
         for part in left.blocks(at_least=1024):
             result[part] = measure(left.read(part), right.read(part), True)
@@ -464,6 +474,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def __dir__(self) -> list[str]:
         """List the attributes without computing any. scikit-learn's version evaluates each."""
         names = set(object.__dir__(self))
+        if self._is_precomputed():
+            names.remove("feature_importances_")
         computed = names.intersection(self._COMPUTED_ON_ACCESS).difference(vars(self))
         listed = [name for name in names - computed if hasattr(self, name)]
         if self._state == "unfitted" or self._is_on_display:

@@ -3,11 +3,18 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
 from .._closed_form.problem import Solution
 from .._data.dataset import Dataset
+from .._data.marginals import Marginals
+from .._explain import correlation_shares, linear_importances
 from .._features import unseen
-from .._features.linear import LinearMap
-from .._features.space import Space
+from .._features.linear import LinearMap, auto_axes
+from .._features.linear_output import LinearOutput
+from .._features.pca_wide import KRYLOV_SIZES
+from .._features.space import FixedParams, Space
 from .._search.candidates import SearchSpace, with_unseen
 from .._search.folds import BY_COSINE, linear_fold_rows
 from .._search.search import Config
@@ -19,13 +26,18 @@ from .._typing import (
     EdgeWeights,
     ForEachGraph,
     GraphKind,
+    MatrixLike,
     RandomStateLike,
     Solver,
     StandardizeLike,
     TargetType,
 )
-from .._utils.memory import require_memory
+from .._utils.arrays import Array, dense
+from .._utils.memory import blocks, require_memory
 from .._utils.reporting import warn
+from .._utils.rows import Rows
+from .._validation import params as check
+from .._validation.inputs import check_rows, output_dtype, require_paired
 from .base import Report
 from .closed_form import ClosedFormLearner
 
@@ -34,79 +46,107 @@ MAX_UNSEEN_SHARE = 0.25  # of a new row's variance that may be dropped without a
 
 
 class CSML(ClosedFormLearner):
-    """Learn a generalised correlation ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz) in closed form.
+    """Learn a linear map after which the cosine says how alike two rows are.
 
-    ρ is the cosine of ``transform``'s rows. Settings left at ``"auto"`` are chosen by
-    validation inside ``fit``. A solver of the paper (Chen et al., 2014) with numbers for
-    ``n_components`` and ``reg`` runs that algorithm and nothing else.
+    That cosine is the generalised correlation ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz) of Chen et al.
+    (2014). It is learned from class labels, numbers, pairs, triplets or graphs.
+
+    Most uses need no parameter, or only the first four. The others come in groups:
+
+    - ``standardize`` to ``refine`` are chosen by validation inside ``fit`` while they are
+      ``"auto"``. What you set is obeyed.
+    - ``graph`` to ``center`` are the paper's options. With one of its solvers, and numbers for
+      ``n_components`` and ``reg``, ``fit`` runs that algorithm and nothing else.
+    - ``unknown_label`` to ``verbose`` say how the fit is run.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Output columns. At the same settings, a narrower blend is the leading columns of a wider.
-    solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
-        ``"orthogonal"`` is the paper's Algorithm 1 and ``"ratio_trace"`` its Eq. 43.
-        ``"blend"`` mixes a discriminant metric, a whitened one and the identity.
-    reg : float or "auto", default="auto"
-        Ridge, in units of the mean non-zero eigenvalue of XᵀX. The paper has 0.
-    blend : dict or "auto", default="auto"
-        The blend's weights ``"discriminant"`` (1 if left out), ``"whitened"`` (0) and
-        ``"identity"`` (0); ``"flat"`` (False), to weight the discriminant's directions equally;
-        and ``"n_neighbors"`` (None), a number of same-class neighbours to whiten along instead
-        of the intrinsic graph. An error with the paper's solvers.
-    standardize : bool or "auto", default="auto"
-        Whether to even out the features' spread within classes first. ``"auto"`` tries both
-        when the blend is searched on the default graphs, and is False otherwise.
-    graph : {"global", "knn", "epsilon"}, default="global"
-        Which rows of the same class the intrinsic graph joins, and which rows of different
-        classes the penalty graph joins. This and the next four parameters take one value
-        or an (intrinsic, penalty) pair.
-    n_neighbors : int, default=None
-        For ``"knn"``; None means 5. Two rows are joined if either chooses the other.
-    radius : float, default=None
-        For ``"epsilon"``; None means the median distance to the five nearest permitted rows.
-    weights : {"binary", "gaussian"} or callable, default="binary"
-        An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array
-        of squared distances.
-    width : float, default=None
-        For ``"gaussian"``; None means the mean squared length of the graph's edges.
-    pca_components : int or float, default=None
-        Keep at most this many principal axes, or those that hold this share of the variance.
-        None keeps all up to the numerical rank.
-    center : bool, default=True
-        Whether to subtract the training mean.
-    class_weight : dict or "balanced", default=None
-        Multiplies ``sample_weight``. Without it, a class counts by the square of its size.
-    unknown_label : label, default=None
-        Rows with this label, which may be NaN, shape the centring and PCA and have no edges.
+        Number of output dimensions. ``"auto"`` lets ``fit`` choose.
+    target_type : {"classes", "continuous"}, default="classes"
+        What y holds: class labels, or one or several numbers for each row, such as a price. Rows
+        are then alike when their numbers are near; only the order of the numbers counts.
     unseen_classes : bool, default=False
-        Validate on held-out classes, for a model that will meet classes it never saw.
+        Set this if the model will compare classes that training never saw, such as new people.
+        The search then validates on held-out classes.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
+    standardize : bool, "unit" or "auto", default="auto"
+        How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
+        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
+        False leaves them. ``"auto"`` validates these, and is False if you give ``blend``, a solver
+        of the paper, or a graph that needs distances.
+    solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
+        ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
+        mixes a discriminant metric, a whitened one and the identity, and usually wins.
+    reg : float or "auto", default="auto"
+        Strength of the ridge, in units of the mean variance along the principal axes. The paper
+        has 0, which fits noise.
+    blend : dict or "auto", default="auto"
+        The blend's settings, with their values if left out. ``"discriminant"`` (1), ``"whitened"``
+        (0) and ``"identity"`` (0) weigh the three metrics. ``"flat"`` (False) weighs the
+        discriminant's directions equally. ``"n_neighbors"`` (None) whitens along so many neighbours
+        of a row's own class. ``"offset"`` (0) moves the output away from the origin, which brings
+        the cosine nearer to a distance. ``"keep_unseen"`` (False) keeps the directions in which no
+        training row varies. ``"n_axes"`` (None) solves within an approximate basis of that size.
+    refine : bool or "auto", default="auto"
+        Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
+        ``"auto"`` validates them, and is False if you give ``blend`` or a solver of the paper.
+    graph : {"global", "knn", "epsilon"}, default="global"
+        Which rows of one class the intrinsic graph joins, and which rows of different classes the
+        penalty graph joins: all, the nearest, or those within a radius. This and the next four
+        parameters take one value, or an (intrinsic, penalty) pair.
+    n_neighbors : int, default=None
+        Neighbours of a row for ``graph="knn"``; None means 5. Two rows are joined if either
+        chooses the other.
+    radius : float, default=None
+        Radius for ``graph="epsilon"``. None means the median distance to a row's five nearest
+        permitted rows.
+    weights : {"binary", "gaussian"} or callable, default="binary"
+        An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array of
+        squared distances.
+    width : float, default=None
+        Width for ``weights="gaussian"``. None means the mean squared length of the graph's edges.
+    pca_components : int or float, default=None
+        Keep at most this many principal axes, or those that hold this share of the variance. None
+        keeps all up to the numerical rank.
+    center : bool, default=True
+        Whether to subtract the training mean. Without it there is no offset either.
+    unknown_label : label, default=None
+        The label, which may be NaN, of rows whose class or target is unknown. They shape the
+        centring and the PCA, and are joined to no row.
     cv : int, splitter or list of splits, default=None
         Folds of the search. None takes four, repeated on small data and cut short on large.
     random_state : int, RandomState or None, default=0
-        Seeds folds and samples.
+        Seeds the folds and all samples.
     verbose : bool, default=False
         Show progress bars, which need tqdm.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features)
+        With ``mean_``, the map: ``transform(X)`` is ``(X - mean_) @ components_.T``.
     mean_ : ndarray of shape (n_features,)
-        Zero if ``center=False``.
-    M_, M : ndarray of shape (n_features, n_features)
-        ``components_.T @ components_``, built on each access.
+        The point that maps to zero. It is the training mean only if the blend has no offset.
+    M_ : ndarray of shape (n_features, n_features)
+        ``components_.T @ components_``, built on each access. ``M`` is the same.
     n_components_ : int
+        Number of output dimensions.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share in how far the output moves when that feature moves by its standard
+        deviation. They are free of units, sum to one, and are computed on each access.
     eigenvalues_ : ndarray of shape (n_components_,)
-        For the paper's solvers, each direction's λ, which is Eq. 24 at ``reg=0``. For the blend,
-        each column's variance.
+        For the blend, each column's variance. For the paper's solvers, each direction's λ, which
+        is Eq. 24 at ``reg=0``.
     chosen_params_ : dict
-        Setting these on a clone refits the same model without a search.
+        What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
-        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``.
-        The lists are empty if nothing was validated.
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
+        stage comes first, with its winner on top. The lists are empty if nothing was validated.
     n_features_in_ : int
+        Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Only if X had string column names.
+        Their names, if X had string column names.
 
     Examples
     --------
@@ -118,6 +158,9 @@ class CSML(ClosedFormLearner):
     >>> bool(same > other)
     True
     """
+
+    _center: Array  # the training mean, which is ``mean_`` unless there is an offset
+    _variances: Array  # of the features in training
 
     def __init__(
         self,
@@ -166,10 +209,13 @@ class CSML(ClosedFormLearner):
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
         fixed = self._check_fixed_params(data)
-        feature_map = LinearMap.for_data(data, fixed)
+        n_axes = check.blend_axes(self.blend, least=2)
+        if self._may_approximate(data, fixed):
+            n_axes = auto_axes(data)
+        feature_map = LinearMap.for_data(data, fixed, n_axes)
         search_space = self._check_search_space(data, feature_map, fixed)
-        if search_space.n_axes is not None:
-            raise ValueError("blend['n_axes'] is for kernels. Use pca_components.")
+        if n_axes is not None:
+            search_space = replace(search_space, solvers=("blend",), n_axes=n_axes)
         max_train = linear_fold_rows(data, feature_map.approximate)
         cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
         if search_space.searches_blend and data.n_distinct < data.rows.n_features:
@@ -180,6 +226,17 @@ class CSML(ClosedFormLearner):
         _require_memory(data, search_space)
         return Config(feature_map, search_space, cv)
 
+    @property
+    def _has_open_blend(self) -> bool:
+        return check.is_auto(self.blend) and self.solver in ("auto", "blend")
+
+    def _may_approximate(self, data: Dataset, fixed: FixedParams) -> bool:
+        """Whether the settings leave the basis open, and no direction outside it will be missed."""
+        keeps_all = self._meets_new_rows(data) and data.rows.n_features <= unseen.MAX_FEATURES
+        n_components = check.integer("n_components", self.n_components, also=["auto"]) or 0
+        is_narrow = n_components <= KRYLOV_SIZES[0] // 2 and fixed.pca_components is None
+        return self._has_open_blend and is_narrow and not keeps_all
+
     def _meets_new_rows(self, data: Dataset) -> bool:
         """Whether new rows will be compared with each other, and not with the training rows."""
         return bool(self.unseen_classes) or not data.supervision.judges_all_pairs
@@ -188,11 +245,49 @@ class CSML(ClosedFormLearner):
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         super()._publish(data, space, solution, report, continues)
-        is_open = self.blend == "auto" and self.solver in ("auto", "blend")
+        moments = space.moments
+        self._center = space.mean
+        self._variances = moments.variances() if moments else Marginals.of(space.data).variances
         is_too_wide = data.rows.n_features > unseen.MAX_FEATURES
-        is_exact = not LinearMap.for_data(data, space.fixed).approximate
-        if is_open and is_too_wide and is_exact and self._meets_new_rows(data):
+        if self._has_open_blend and is_too_wide and self._meets_new_rows(data):
             _warn_of_unseen(space)
+
+    def _importances(self) -> Array:
+        if not hasattr(self, "_variances"):
+            raise NotFittedError(
+                "This model comes from a file of an older format, which lacks the features' "
+                "variances. Refit it to get feature_importances_."
+            )
+        return linear_importances(self.components_, self._variances)
+
+    def pair_contributions(self, X: MatrixLike, Y: MatrixLike) -> Array:
+        """Return each feature's share of the similarity of each row of X to the same row of Y.
+
+        A share is large where both rows depart from the training mean in the same way, and low
+        or negative where they depart in opposite ways. It is free of the feature's unit. With an
+        offset, ρ is high for most pairs, and that baseline is shared as ``feature_importances_``.
+
+        Parameters
+        ----------
+        X, Y : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_features)
+            Each row adds up to that pair's ``pair_similarity``.
+        """
+        model = self._snapshot()
+        left, right = (check_rows(rows, model) for rows in (X, Y))
+        require_paired(left.shape[0], right.shape[0])
+        require_memory(left.shape[0] * left.shape[1], "The contributions", "Pass fewer pairs.")
+        center = getattr(model, "_center", model.mean_)  # older formats have no offset
+        importances = model._importances() if hasattr(model, "_center") else 0 * center
+        output = LinearOutput(model.components_, model.mean_, model._zero_radius)
+        shares = np.empty(left.shape, output_dtype(left, right))
+        for block in blocks(len(shares), 8 * len(center)):
+            A, B = (dense(Rows(rows).read(block)) for rows in (left, right))
+            shares[block] = correlation_shares(A, B, output, center, importances)
+        return shares
 
 
 def _require_memory(data: Dataset, search_space: SearchSpace) -> None:

@@ -58,11 +58,21 @@ class IEMMetricLearner(BaseLearner):
     of the same class and repels those of other classes through the potential
     G = exp(-‖y - y'‖² / width). Compare ``transform``'s rows by Euclidean distance.
 
+    Most uses need only ``n_components``, and ``n_landmarks`` for speed. The others come in groups:
+
+    - ``n_neighbors`` to ``tether`` define the energy.
+    - ``init`` to ``warm_start`` say where its maximisation starts and stops.
+    - ``kernel`` to ``standardize`` define the kernel. What is ``"auto"`` is chosen by validation.
+    - ``class_weight`` to ``verbose`` say which classes matter, and how the fit is run.
+
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Output columns. ``"auto"`` takes those of the discriminant start, or for the other named
-        starts 48 more than there are classes; at most 256.
+        Number of output dimensions. ``"auto"`` takes those of the discriminant start, or for the
+        other named starts 48 more than there are classes; at most 256.
+    n_landmarks : int, "auto" or "all", default="auto"
+        How many training rows the kernel refers to; ``"auto"`` means 2,000. Fewer give a smaller
+        and faster model. ``"all"`` is an exact fit, as is any number that covers all rows.
     n_neighbors : (int, int), int or "all", default=(3, 3)
         A pair counts the similar and the dissimilar neighbours. One number takes that many
         nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
@@ -78,10 +88,15 @@ class IEMMetricLearner(BaseLearner):
         ``"auto"`` is 0.1. It validates 10 too if the blend is searched on at most 1,000 rows and
         ``n_components`` is not below the number of classes.
     init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
-        The start: the blend of ``KernelCSML``, kernel PCA, random directions, or components
-        of shape (n_components, n_landmarks).
-    reg, blend
-        The settings of the discriminant start, as in ``CSML``.
+        The start: a closed form that parts the classes, kernel PCA, random directions, or
+        components of shape (n_components, n_landmarks).
+    reg : float or "auto", default="auto"
+        Ridge of the discriminant start, in units of the mean variance along the principal axes.
+    blend : dict or "auto", default="auto"
+        The discriminant start is a weighted sum of three metrics, with these keys and defaults:
+        ``"discriminant"`` (1), ``"whitened"`` (0) and ``"identity"`` (0). ``"flat"`` (False) weighs
+        the discriminant's directions equally, ``"n_neighbors"`` (None) whitens along so many
+        neighbours, and ``"n_axes"`` (None) keeps only so many principal axes.
     max_iter : int, default=1000
         L-BFGS iterations in all. Neighbours are found anew every ten, and the best of these
         rounds is kept. 0 returns the start.
@@ -91,31 +106,82 @@ class IEMMetricLearner(BaseLearner):
     warm_start : bool, default=False
         Continue from the fitted model, with its kernel, landmarks, start and width. The settings
         that chose those have no further effect.
-    kernel, gamma, kernel_params, landmarks, standardize
-        As in ``KernelCSML``. What is ``"auto"`` is validated on the discriminant start.
-    n_landmarks : int, "auto" or "all", default="auto"
-        As in ``KernelCSML``; ``"auto"`` means 2,000.
-    class_weight, unknown_label, unseen_classes, cv, random_state, verbose
-        As in ``CSML``.
+    kernel : str or callable, default="rbf"
+        ``"auto"`` validates ``"rbf"`` and ``"exponential"``, which is exp(-γ‖x - z‖). Also any name
+        from scikit-learn's ``pairwise_kernels``, or ``"precomputed"``. A callable takes two
+        matrices and returns their kernel matrix or, much more slowly, takes two rows.
+    gamma : float or "auto", default="auto"
+        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of one
+        over the rows' mean distance, squared for ``"rbf"``.
+    kernel_params : dict, default=None
+        ``"degree"`` and ``"coef0"`` where the kernel has them, or a callable's keywords.
+    landmarks : array-like of shape (n_landmarks, n_features), default=None
+        Rows for the kernel to refer to, instead of a draw from the training rows.
+    standardize : bool, "unit" or "auto", default="auto"
+        How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
+        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
+        False leaves them. ``"auto"`` validates these, and is False if you give ``gamma``,
+        ``blend``, or anything else that refers to the features as they are.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
+    unseen_classes : bool, default=False
+        Set this if the model will compare classes that training never saw, such as new people.
+        The search then validates on held-out classes.
+    unknown_label : label, default=None
+        The label, which may be NaN, of rows whose class or target is unknown. They shape the
+        centring and the PCA, and are joined to no row.
+    cv : int, splitter or list of splits, default=None
+        Folds of the search. None takes four, repeated on small data and cut short on large.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds and all samples.
+    verbose : bool, default=False
+        Show progress bars, which need tqdm.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_landmarks)
-        The paper's L.
+        With ``mean_``, the map: ``transform(X)`` is ``(K - mean_) @ components_.T``, where K holds
+        the kernel values of X against the landmarks. It is the paper's L.
+    mean_ : ndarray of shape (n_landmarks,)
+        The kernel values that map to zero.
+    M_ : ndarray of shape (n_landmarks, n_landmarks)
+        ``components_.T @ components_``, built on each access. ``M`` is the same.
+    landmarks_ : array of shape (n_landmarks, n_features)
+        The rows that the kernel refers to; None for a precomputed kernel.
+    landmark_indices_ : ndarray of shape (n_landmarks,)
+        The landmarks' row numbers in the training data; None if they were given.
+    kernel_ : str or callable
+        The kernel in use.
+    gamma_ : float or None
+        Its coefficient.
+    scale_ : ndarray of shape (n_features,) or None
+        If not None, the kernel compares ``X * scale_`` with ``landmarks_ * scale_``.
+    n_components_ : int
+        Number of output dimensions.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share in how far the output moves when that feature moves by its standard
+        deviation. They are free of units, sum to one, and are computed on each access.
     width_ : float
+        The potential's 2σ².
     alpha_ : ndarray of shape (n_samples,)
         Each training row's class weight (Eq. 7), clipped to 1 unless ``n_neighbors="all"``.
     energies_ : ndarray of shape (n_samples, 2)
         Each training row's similar and dissimilar energy (Eqs. 4 and 5), from the neighbours
-        that one more round would find.
+        that one more round would find. A row's own term counts only with ``n_neighbors="all"``.
     objective_history_ : ndarray of shape (n_iter_,)
         The energy over its range, less the tether. It rises within each ten iterations, and may
         drop when new neighbours are found.
     n_iter_ : int
-    mean_, M_, M, landmarks_, landmark_indices_, gamma_, scale_
-        As in ``KernelCSML``.
-    n_components_, chosen_params_, search_results_, n_features_in_, feature_names_in_
-        As in ``CSML``.
+        Number of iterations that were run.
+    chosen_params_ : dict
+        What the search chose. Setting these on a clone refits the same model without a search.
+    search_results_ : dict of lists
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
+        stage comes first, with its winner on top. The lists are empty if nothing was validated.
+    n_features_in_ : int
+        Number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
 
     Examples
     --------

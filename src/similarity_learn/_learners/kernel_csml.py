@@ -38,10 +38,19 @@ AUTO_LANDMARKS = 3000  # whose eigendecomposition takes a few seconds
 
 
 class KernelCSML(ClosedFormLearner):
-    """Learn a generalised correlation of kernel values: ``CSML`` behind a feature map.
+    """Learn a non-linear map after which the cosine says how alike two rows are.
 
-    The inputs that ``components_``, ``mean_`` and ``M_`` act on are a row's kernel values
-    against the landmarks. In an exact fit, the landmarks are the training rows.
+    It is the kernel form of correlation similarity measure learning (Chen et al., 2014): a linear
+    map of a row's kernel values against some training rows, the landmarks. It is learned from
+    class labels, numbers, pairs, triplets or graphs.
+
+    Most uses need no parameter, or only the first four. The others come in groups:
+
+    - ``unseen_classes`` and ``class_weight`` say which classes matter.
+    - ``gamma`` to ``refine`` are chosen by validation inside ``fit`` while they are ``"auto"``.
+      What you set is obeyed.
+    - ``kernel_params`` to ``center`` are further options of the kernel and of the paper.
+    - ``unknown_label`` to ``verbose`` say how the fit is run.
 
     ``partial_fit`` keeps the landmarks, ``gamma_`` and ``scale_`` of an earlier ``fit``. Without
     one, its first batch fixes those that are not given, and must then be representative.
@@ -49,49 +58,121 @@ class KernelCSML(ClosedFormLearner):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Output columns.
+        Number of output dimensions. ``"auto"`` lets ``fit`` choose.
+    target_type : {"classes", "continuous"}, default="classes"
+        What y holds: class labels, or one or several numbers for each row, such as a price. Rows
+        are then alike when their numbers are near; only the order of the numbers counts.
     kernel : str or callable, default="rbf"
-        A name from scikit-learn's ``pairwise_kernels``, or ``"precomputed"``. A callable takes
-        two matrices and returns their kernel matrix or, much more slowly, takes two rows.
+        ``"auto"`` validates ``"rbf"`` and ``"exponential"``, which is exp(-γ‖x - z‖). Also any name
+        from scikit-learn's ``pairwise_kernels``, or ``"precomputed"``. A callable takes two
+        matrices and returns their kernel matrix or, much more slowly, takes two rows.
+    n_landmarks : int, "auto" or "all", default="auto"
+        How many training rows the kernel refers to; ``"auto"`` means 3,000. Fewer give a smaller
+        and faster model. ``"all"`` is an exact fit, as is any number that covers all rows.
+    unseen_classes : bool, default=False
+        Set this if the model will compare classes that training never saw, such as new people.
+        The search then validates on held-out classes.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
     gamma : float or "auto", default="auto"
-        As in scikit-learn's kernels. ``"auto"`` validates five values, from 0.03 to 6 over the
-        rows' mean squared distance.
+        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of one
+        over the rows' mean distance, squared for ``"rbf"``.
+    standardize : bool, "unit" or "auto", default="auto"
+        How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
+        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
+        False leaves them. ``"auto"`` validates these, and is False if you give ``gamma``,
+        ``blend``, or anything else that refers to the features as they are.
+    relevance : int or "auto", default="auto"
+        Rounds of stretching each feature by how much it helps, which lets the kernel ignore the
+        useless ones. ``"auto"`` validates 0, 1 and 3, and is 0 if the features stay unscaled.
+    solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
+        ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
+        mixes a discriminant metric, a whitened one and the identity, and usually wins.
+    reg : float or "auto", default="auto"
+        Strength of the ridge, in units of the mean variance along the principal axes. The paper
+        has 0, which fits noise.
+    blend : dict or "auto", default="auto"
+        The blend's settings, with their values if left out. ``"discriminant"`` (1), ``"whitened"``
+        (0) and ``"identity"`` (0) weigh the three metrics. ``"flat"`` (False) weighs the
+        discriminant's directions equally. ``"n_neighbors"`` (None) whitens along so many neighbours
+        of a row's own class. ``"offset"`` (0) moves the output away from the origin, which brings
+        the cosine nearer to a distance. ``"n_axes"`` (None) keeps only so many principal axes
+        beside the discriminant, which is much faster.
+    refine : bool or "auto", default="auto"
+        Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
+        ``"auto"`` validates them, and is False if you give ``blend`` or a solver of the paper.
     kernel_params : dict, default=None
         ``"degree"`` and ``"coef0"`` where the kernel has them, or a callable's keywords.
-    n_landmarks : int, "auto" or "all", default="auto"
-        How many training rows the kernel refers to. ``"all"`` is an exact fit, as is any number
-        that covers all distinct rows. ``"auto"`` means 3,000.
     landmarks : array-like of shape (n_landmarks, n_features), default=None
-        Rows to refer to, instead of a draw from the training rows.
+        Rows for the kernel to refer to, instead of a draw from the training rows.
     coef_reg : float, default=0.0
         The paper's μ (Eq. 41), an absolute ridge on the coefficients. For the paper's solvers.
-    standardize : bool or "auto", default="auto"
-        Whether to even out the features' spread within classes before the kernel. ``"auto"``
-        tries both when the blend is searched on the default graphs with the RBF, Laplacian or
-        linear kernel and no given ``gamma``. It is False otherwise.
-    solver, reg, blend, pca_components, center
-        As in ``CSML``, in the kernel's feature space.
-    graph, n_neighbors, radius, weights, width
-        As in ``CSML``. Distances are those between the rows, or those that a precomputed
-        kernel implies.
-    class_weight, unknown_label, unseen_classes, cv, random_state, verbose
-        As in ``CSML``.
+    graph : {"global", "knn", "epsilon"}, default="global"
+        Which rows of one class the intrinsic graph joins, and which rows of different classes the
+        penalty graph joins: all, the nearest, or those within a radius. This and the next four
+        parameters take one value, or an (intrinsic, penalty) pair.
+    n_neighbors : int, default=None
+        Neighbours of a row for ``graph="knn"``; None means 5. Two rows are joined if either
+        chooses the other.
+    radius : float, default=None
+        Radius for ``graph="epsilon"``. None means the median distance to a row's five nearest
+        permitted rows.
+    weights : {"binary", "gaussian"} or callable, default="binary"
+        An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array of
+        squared distances.
+    width : float, default=None
+        Width for ``weights="gaussian"``. None means the mean squared length of the graph's edges.
+    pca_components : int or float, default=None
+        Keep at most this many principal axes, or those that hold this share of the variance. None
+        keeps all up to the numerical rank.
+    center : bool, default=True
+        Whether to subtract the training mean. Without it there is no offset either.
+    unknown_label : label, default=None
+        The label, which may be NaN, of rows whose class or target is unknown. They shape the
+        centring and the PCA, and are joined to no row.
+    cv : int, splitter or list of splits, default=None
+        Folds of the search. None takes four, repeated on small data and cut short on large.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds and all samples.
+    verbose : bool, default=False
+        Show progress bars, which need tqdm.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_landmarks)
-        The paper's αᵀ.
+        With ``mean_``, the map: ``transform(X)`` is ``(K - mean_) @ components_.T``, where K holds
+        the kernel values of X against the landmarks. It is the paper's αᵀ.
     mean_ : ndarray of shape (n_landmarks,)
-    M_, M : ndarray of shape (n_landmarks, n_landmarks)
+        The kernel values that map to zero.
+    M_ : ndarray of shape (n_landmarks, n_landmarks)
+        ``components_.T @ components_``, built on each access. ``M`` is the same.
     landmarks_ : array of shape (n_landmarks, n_features)
-        None for a precomputed kernel.
+        The rows that the kernel refers to; None for a precomputed kernel.
     landmark_indices_ : ndarray of shape (n_landmarks,)
         The landmarks' row numbers in the training data; None if they were given.
+    kernel_ : str or callable
+        The kernel in use.
     gamma_ : float or None
+        Its coefficient.
     scale_ : ndarray of shape (n_features,) or None
         If not None, the kernel compares ``X * scale_`` with ``landmarks_ * scale_``.
-    n_components_, eigenvalues_, chosen_params_, search_results_, n_features_in_, feature_names_in_
-        As in ``CSML``.
+    n_components_ : int
+        Number of output dimensions.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share in how far the output moves when that feature moves by its standard
+        deviation. They are free of units, sum to one, and are computed on each access.
+    eigenvalues_ : ndarray of shape (n_components_,)
+        For the blend, each column's variance. For the paper's solvers, each direction's λ, which
+        is Eq. 24 at ``reg=0``.
+    chosen_params_ : dict
+        What the search chose. Setting these on a clone refits the same model without a search.
+    search_results_ : dict of lists
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
+        stage comes first, with its winner on top. The lists are empty if nothing was validated.
+    n_features_in_ : int
+        Number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
 
     Examples
     --------

@@ -29,6 +29,7 @@ PREFERENCE = 0.5
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
+TETHER_CASES = 150
 REFINE_CASES = 30  # one fold, unless the data is tiny: it only has to show a clear loss
 
 C = TypeVar("C", bound=Hashable)
@@ -197,7 +198,7 @@ class Search:
 
         if None not in losses:
             results = successive_halving(
-                losses, self._folds_up_to(COSTLY_CASES), evaluate, id, until_clear=True
+                losses, self._folds_up_to(TETHER_CASES), evaluate, id, until_clear=True
             )
             self.stages["tether"] = results
             return results[0].candidate

@@ -83,7 +83,7 @@ _FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_galle
 
 # A model's parameters are stored under their public names. A field is left out if it is unset.
 MODELS: dict[str, tuple[type, Names]] = {
-    "CSML": (CSML, _COLUMNS | _MAP | _CORRELATION),
+    "CSML": (CSML, _COLUMNS | _MAP | _CORRELATION | _same("_center", "_variances")),
     "KernelCSML": (KernelCSML, _COLUMNS | _MAP | _KERNEL | _CORRELATION),
     "IEMMetricLearner": (IEMMetricLearner, _COLUMNS | _MAP | _KERNEL | _ENERGY | _FORCES),
     "GeneralizedCorrelationClassifier": (

@@ -64,7 +64,9 @@ def scale_columns(X: Matrix, factors: Array | None) -> Matrix:
     """Multiply each column of X (n, n_features) by its factor, if there are factors."""
     if factors is None:
         return X
-    return X @ sparse.diags_array(factors) if is_sparse(X) else X * factors
+    if is_sparse(X):
+        return sparse.csr_array((X.data * factors[X.indices], X.indices, X.indptr), shape=X.shape)
+    return X * factors
 
 
 def origin_near(X: Matrix) -> Array:

@@ -48,16 +48,38 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
             found[:, place] = values[rows, best]
             values[rows, best] = np.inf
         return columns, found
+    tiles = blocks(len(values), 128 * values.shape[1])  # that stay in the cache
+    parts = [_many_smallest(values[tile], k) for tile in tiles]
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def _many_smallest(values: Array, k: int) -> tuple[Array, Array]:
+    """Do as ``smallest`` by a partition, and a sort of only what it keeps."""
     bound = np.partition(values, k - 1, axis=1)[:, k - 1, None]
     keep = values <= bound
-    surplus = np.count_nonzero(keep, axis=1) - k
-    for row in np.flatnonzero(surplus):
-        keep[row, np.flatnonzero(values[row] == bound[row])[-surplus[row] :]] = False
-    entries = np.flatnonzero(keep).reshape(-1, k)
-    columns = entries - values.shape[1] * rows[:, None]
-    found = values.take(entries)
-    order = np.argsort(found, axis=1, kind="stable")
-    return np.take_along_axis(columns, order, 1), np.take_along_axis(found, order, 1)
+    entries = np.flatnonzero(keep)
+    if len(entries) > k * len(values):
+        surplus = np.count_nonzero(keep, axis=1) - k
+        for row in np.flatnonzero(surplus):
+            keep[row, np.flatnonzero(values[row] == bound[row])[-surplus[row] :]] = False
+        entries = np.flatnonzero(keep)
+    ordered = entries.take(_stable_order(values.take(entries).reshape(-1, k)))
+    return ordered - values.shape[1] * np.arange(len(values))[:, None], values.take(ordered)
+
+
+def _stable_order(values: Array) -> Array:
+    """Return the flat places that sort each row of (n, k). NumPy's stable sort is far slower."""
+    places = np.arange(values.size).reshape(values.shape)
+    if values.dtype == np.float32:  # a value's bits and its place fit in one integer
+        bits = (values + np.float32(0)).view(np.int32)  # adding zero removes -0.0
+        keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64) << 32 | places
+        keys.sort(axis=1)
+        return np.asarray(keys & 0xFFFFFFFF)
+    order = np.argsort(values, axis=1) + places[:, :1]
+    ordered = values.take(order)
+    has_ties = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
+    order[has_ties] = np.argsort(values[has_ties], axis=1, kind="stable") + places[has_ties, :1]
+    return np.asarray(order)
 
 
 class MatchParams(NamedTuple):

@@ -116,6 +116,12 @@ def _check_finite(rows: Rows) -> None:
                 assert_all_finite(rows.raw(block), input_name="X")
 
 
+def require_paired(n_left: int, n_right: int) -> None:
+    """Refuse X and Y whose rows cannot be paired one by one."""
+    if n_left != n_right:
+        raise ValueError(f"X has {n_left} rows and Y has {n_right}; pairs need the same number.")
+
+
 def output_dtype(*arrays: Matrix) -> type:
     """Return float32 if every array has it, and float64 otherwise."""
     return np.float32 if all(X.dtype == np.float32 for X in arrays) else np.float64

@@ -7,6 +7,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from .._supervision.listed import GradedPairs, Triplets
 from .._supervision.pairs import PairGraphs, symmetric_graph
+from .._typing import Labels
 from .._utils.arrays import Array
 from .._utils.sampling import weighted_ranks
 from .inputs import check_weights
@@ -80,7 +81,7 @@ def check_graded_pairs(
     return GradedPairs.of_list(listed[keep], weights, ranks, n_rows)
 
 
-def check_pair_labels(labels: ArrayLike, n_pairs: int) -> Array:
+def check_pair_labels(labels: Labels, n_pairs: int) -> Array:
     """Return whether each pair is similar."""
     checked = column_or_1d(labels, warn=True)
     if len(checked) != n_pairs:

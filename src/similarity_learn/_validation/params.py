@@ -188,10 +188,10 @@ def blend(value: object) -> Blend | None:
     return checked
 
 
-def blend_axes(value: object) -> int | None:
+def blend_axes(value: object, least: int = 0) -> int | None:
     """Return the number of principal axes that a blend is confined to, if it is."""
     n_axes = value.get("n_axes") if isinstance(value, Mapping) else None
-    return integer("blend['n_axes']", n_axes, least=0, also=[None])
+    return integer("blend['n_axes']", n_axes, least=least, also=[None])
 
 
 def blend_keeps_unseen(value: object, has_kernel: bool) -> bool:

@@ -1,0 +1,19 @@
+"""Plots in the style of scikit-learn's displays. They need the extra ``plot``.
+
+Each display has ``from_estimator``, which computes and draws, and ``plot``, which draws again.
+Both take ``ax=`` and matplotlib's style keywords, and return the display, with the attributes
+``ax_`` and ``figure_``. The estimator may be a fitted learner, or a pipeline or search around one.
+"""
+
+from ._embedding import EmbeddingDisplay
+from ._features import ImportanceDisplay, MetricDisplay
+from ._search import SearchDisplay
+from ._similarity import SimilarityDisplay
+
+__all__ = [
+    "EmbeddingDisplay",
+    "ImportanceDisplay",
+    "MetricDisplay",
+    "SearchDisplay",
+    "SimilarityDisplay",
+]

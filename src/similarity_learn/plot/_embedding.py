@@ -1,0 +1,129 @@
+"""Rows in the first two columns of an embedding."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._typing import Labels, MatrixLike, TargetType
+from .._utils.arrays import Array
+from .._validation.labels import encode_labels
+from .._validation.targets import check_numbers
+from .._wrappers import apply_steps, last_learner, steps_of
+from ._common import axes_for, series_style, styled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_LEGEND = 20
+MAX_ARROWS = 150
+POINTS = {"s": 14, "alpha": 0.7, "linewidth": 0}
+
+
+@dataclass(eq=False)
+class EmbeddingDisplay:
+    """The first two columns of an embedding, by class or by a number with a colour bar."""
+
+    embedding: Array
+    labels: Labels | None
+    forces: Array | None = None
+    unknown_label: Hashable = None
+    target_type: TargetType = "classes"
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Labels | None,
+        *,
+        forces: bool = False,
+        ax: Axes | None = None,
+        **style: object,
+    ) -> Self:
+        """Plot the rows X as a fitted learner maps them. ``style`` goes to ``scatter``.
+
+        y colours them, and may be None. It is a number if the learner's target is continuous, or
+        if it holds fractions; of several targets, the first is shown. With ``forces``, arrows show
+        the direction of an ``IEMMetricLearner``'s net force on up to 150 rows.
+        """
+        steps = steps_of(estimator)
+        learner = last_learner(steps)
+        if learner is not None:  # what follows it, such as a Normalizer, would hide the picture
+            steps = steps[: steps.index(learner) + 1]
+        if forces and not hasattr(steps[-1], "forces"):
+            raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
+        inputs = apply_steps(steps[:-1], X)
+        embedding = np.asarray(apply_steps(steps[-1:], inputs))
+        net = np.add(*steps[-1].forces(inputs, y)) if forces else None
+        unknown_label = getattr(learner, "unknown_label", None)
+        target_type: TargetType = getattr(learner, "target_type", "classes")
+        return cls(embedding, y, net, unknown_label, target_type).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: object) -> Self:
+        """Draw on one axes."""
+        if self.embedding.shape[1] < 2:
+            raise ValueError("The embedding has one column. Fit with n_components=2.")
+        self.ax_ = axes_for(ax)
+        self.figure_ = self.ax_.figure
+        points = self.embedding[:, :2]
+        if self.labels is None:
+            self.ax_.scatter(*points.T, **styled(style, **POINTS, **series_style(0)))
+        elif self.target_type == "continuous" or _has_fractions(self.labels):
+            self._draw_numbers(points, style)
+        else:
+            self._draw_classes(points, self.labels, style)
+        if self.forces is not None:
+            lengths = np.linalg.norm(self.forces[:, :2], axis=1)
+            shown = np.flatnonzero(lengths > 0)[:: 1 + (len(points) - 1) // MAX_ARROWS]
+            arrows = self.forces[shown, :2] / lengths[shown, None]
+            self.ax_.quiver(
+                *points[shown].T, *arrows.T, angles="xy", scale=28, width=0.003, color="0.2"
+            )
+        self.ax_.set(xlabel="Component 1", ylabel="Component 2")
+        self.ax_.set_aspect("equal", adjustable="datalim")
+        return self
+
+    def _draw_numbers(self, points: Array, style: Mapping[str, object]) -> None:
+        values = check_numbers(self.labels, "y")[:, 0]
+        if len(values) != len(points):
+            raise ValueError(
+                f"X has {len(points)} rows and y has {len(values)}. Give one for each."
+            )
+        is_known = np.isfinite(values) & (values != self.unknown_label)
+        drawn = self.ax_.scatter(*points[is_known].T, c=values[is_known], **styled(style, **POINTS))
+        if not is_known.all():
+            self.ax_.scatter(*points[~is_known].T, color="0.7", zorder=0, **POINTS)
+        name = getattr(self.labels, "name", None) or "Target"
+        self.figure_.colorbar(drawn, ax=self.ax_).set_label(str(name), parse_math=False)
+
+    def _draw_classes(self, points: Array, labels: Labels, style: Mapping[str, object]) -> None:
+        names, codes = encode_labels(labels, len(points), self.unknown_label)
+        groups = []
+        for code, name in enumerate(names):
+            look = styled(style, label=str(name), **POINTS, **series_style(code))
+            groups.append(self.ax_.scatter(*points[codes == code].T, **look))
+        if (codes < 0).any():
+            unknown = points[codes < 0].T
+            groups.append(self.ax_.scatter(*unknown, label="Unknown", c="0.7", zorder=0, **POINTS))
+        if len(names) > MAX_LEGEND:
+            return
+        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "lw": 0}
+        for code, name in enumerate(names):
+            center = np.median(points[codes == code], axis=0)
+            self.ax_.text(*center, str(name), ha="center", bbox=box, parse_math=False)
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        legend = self.ax_.legend(groups, [""] * len(groups), title="Class", markerscale=2, **place)
+        # Given to legend(), "$" would start a formula and a leading "_" would hide the entry.
+        for text, group in zip(legend.get_texts(), groups, strict=True):
+            text.set(text=group.get_label(), parse_math=False)
+
+
+def _has_fractions(y: Labels) -> bool:
+    """Whether y cannot be class labels."""
+    values = np.asarray(y)
+    return values.dtype.kind == "f" and bool((values[np.isfinite(values)] % 1).any())

@@ -1,0 +1,137 @@
+"""Which features a learner uses, alone and together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._utils.arrays import Array, reciprocal
+from .._validation import params as check
+from ._common import COLORS, axes_for, feature_names_in, learner_in, styled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_NAMED = 40  # features, beyond which their names would overlap
+MAX_IMAGES = 9
+
+
+@dataclass(eq=False)
+class ImportanceDisplay:
+    """The largest of a learner's ``feature_importances_``, as bars."""
+
+    importances: Array
+    feature_names: Sequence[str] | None = None
+    max_features: int = 20
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        *,
+        max_features: int = 20,
+        ax: Axes | None = None,
+        **style: object,
+    ) -> Self:
+        """Plot the features that move the output most. ``style`` goes to ``barh``."""
+        importances = learner_in(estimator).feature_importances_
+        return cls(importances, feature_names_in(estimator), max_features).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: object) -> Self:
+        """Draw on one axes."""
+        count = check.integer("max_features", self.max_features)
+        shown = np.argsort(-self.importances, kind="stable")[:count]
+        names = [f"x{j}" if self.feature_names is None else self.feature_names[j] for j in shown]
+        self.ax_ = axes_for(ax, size=(6.4, 1.2 + 0.22 * len(shown)))
+        self.figure_ = self.ax_.figure
+        places = np.arange(len(shown))
+        self.ax_.barh(places, self.importances[shown], **styled(style, color=COLORS[0]))
+        self.ax_.set_yticks(places, names, parse_math=False)
+        self.ax_.set(xlabel="Share of the importance", ylim=(len(shown) - 0.4, -0.6))
+        if len(shown) < len(self.importances):
+            self.ax_.set_title(f"The first {len(shown)} of {len(self.importances):,} features")
+        return self
+
+
+@dataclass(eq=False)
+class MetricDisplay:
+    """M and its spectrum, and the leading components as images if the inputs are pixels.
+
+    With ``spreads``, each feature is measured in its own standard deviations, so that no unit
+    hides it. A kernel learner's inputs are kernel values, which have no unit.
+    """
+
+    M: Array
+    components: Array
+    image_shape: tuple[int, int] | None = None
+    spreads: Array | None = None
+    feature_names: Sequence[str] | None = None
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        *,
+        image_shape: tuple[int, int] | None = None,
+        ax: Sequence[Axes] | Array | None = None,
+        **style: object,
+    ) -> Self:
+        """Plot a fitted learner's matrix. ``style`` goes to ``imshow``.
+
+        ``image_shape`` adds up to nine components as images.
+        """
+        learner = learner_in(estimator)._snapshot()
+        variances = getattr(learner, "_variances", None)
+        spreads = None if variances is None else np.sqrt(variances)
+        names = feature_names_in(estimator) if learner._kernel is None else None
+        return cls(learner.M_, learner.components_, image_shape, spreads, names).plot(ax, **style)
+
+    def plot(self, ax: Sequence[Axes] | Array | None = None, **style: object) -> Self:
+        """Draw on two axes, or on three with an ``image_shape``."""
+        if self.image_shape is not None and np.prod(self.image_shape) != len(self.M):
+            raise ValueError(f"image_shape={self.image_shape} must have {len(self.M)} pixels.")
+        names = self.feature_names if len(self.M) <= MAX_NAMED else None
+        count = 2 if self.image_shape is None else 3
+        height = 4 if names is None else 4.5 + 0.09 * len(names)
+        self.ax_ = axes_for(ax, count, (1.1 * height * count, height))
+        self.figure_ = self.ax_[0].figure
+        spreads = np.ones(len(self.M)) if self.spreads is None else self.spreads
+        M = self.M * spreads * spreads[:, None]
+        components = self.components * spreads
+
+        reach = np.quantile(np.abs(M), 0.995) or np.abs(M).max()
+        limits = {} if "norm" in style else {"vmin": -reach, "vmax": reach}
+        image = self.ax_[0].imshow(M, **styled(style, cmap="RdBu_r", **limits))
+        self.figure_.colorbar(image, ax=self.ax_[0], shrink=0.8, extend="both")
+        self.ax_[0].set_title("M" if self.spreads is None else "M, in standard deviations")
+        if names is None:
+            self.ax_[0].set(xlabel="Input", ylabel="Input")
+        else:
+            look = {"parse_math": False, "fontsize": "small"}
+            self.ax_[0].set_xticks(range(len(M)), names, rotation=90, **look)
+            self.ax_[0].set_yticks(range(len(M)), names, **look)
+
+        spectrum = np.linalg.svd(components, compute_uv=False) ** 2
+        spectrum = spectrum[spectrum > 1e-14 * spectrum[0]]
+        self.ax_[1].semilogy(1 + np.arange(len(spectrum)), spectrum, ".-", color=COLORS[0])
+        self.ax_[1].set(title="Spectrum of M", xlabel="Rank", ylabel="Eigenvalue")
+        self.ax_[1].locator_params(axis="x", integer=True)
+        if self.image_shape is not None:
+            mosaic = _mosaic(components[:MAX_IMAGES], *self.image_shape)
+            self.ax_[2].imshow(mosaic, cmap=image.cmap, vmin=-1, vmax=1)
+            self.ax_[2].set(
+                title="Leading components, row by row", facecolor="0.4", xticks=[], yticks=[]
+            )
+        return self
+
+
+def _mosaic(components: Array, height: int, width: int) -> Array:
+    """Lay components out as images, three to a row, each at its own scale."""
+    tiles = np.full((3 * -(-len(components) // 3), height + 1, width + 1), np.nan)
+    scaled = components * reciprocal(np.abs(components).max(axis=1, keepdims=True))
+    tiles[: len(components), :-1, :-1] = scaled.reshape(-1, height, width)
+    return np.block([list(row) for row in tiles.reshape(-1, 3, height + 1, width + 1)])[:-1, :-1]

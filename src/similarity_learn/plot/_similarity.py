@@ -1,0 +1,94 @@
+"""How well a similarity parts the pairs that are alike from those that are not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._pairs import draw_pairs
+from .._typing import Labels, MatrixLike
+from .._utils.arrays import Array, pair_products, unit_rows
+from .._utils.rows import Rows
+from .._validation.labels import encode_labels
+from .._validation.pairs import check_pair_labels, check_vector_pairs
+from .._verifier import PairVerifier
+from .._wrappers import apply_steps, embed, last_learner, steps_of
+from ._common import COLORS, axes_for, styled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MIN_RANGE = 1e-3  # of a histogram of similarities, which may all be equal
+N_PAIRS = 10_000  # that are drawn from labelled rows
+
+
+@dataclass(eq=False)
+class SimilarityDisplay:
+    """Histograms of the similarities of same and of different pairs, and the threshold."""
+
+    similarities: Array
+    same: Array
+    threshold: float | None = None
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Labels,
+        *,
+        ax: Axes | None = None,
+        **style: object,
+    ) -> Self:
+        """Plot rows with their class labels, or pairs with theirs. ``style`` goes to ``hist``.
+
+        Pairs are vectors of shape (n_pairs, 2, n_features), or what a ``PairVerifier`` takes. Of
+        rows, 5,000 pairs of each kind are drawn.
+        """
+        steps = steps_of(estimator)
+        is_verifier = isinstance(estimator, PairVerifier)
+        threshold = estimator.threshold_ if is_verifier else None
+        shape = np.shape(X)
+        if is_verifier and (len(shape) == 3 or (estimator.rows is not None and shape[1:] == (2,))):
+            scores = estimator.decision_function(X) + threshold
+            same = check_pair_labels(y, len(scores))
+        elif len(shape) == 3:
+            rows = check_vector_pairs(X).reshape(-1, shape[2])
+            scores = _similarities(steps, rows, np.arange(len(rows)).reshape(-1, 2))
+            same = check_pair_labels(y, len(scores))
+        else:
+            unknown_label = getattr(last_learner(steps), "unknown_label", None)
+            codes = encode_labels(y, shape[0], unknown_label)[1]
+            pairs, same = draw_pairs(codes, N_PAIRS, unknown_label=-1)
+            scores = _similarities(steps, X, pairs)
+        return cls(scores, same, threshold).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: object) -> Self:
+        """Draw on one axes."""
+        self.ax_ = axes_for(ax)
+        self.figure_ = self.ax_.figure
+        low = float(np.min(self.similarities))
+        high = float(np.max(self.similarities))
+        margin = max(MIN_RANGE - (high - low), 0) / 2
+        shared = {"bins": 40, "range": (low - margin, high + margin), "histtype": "stepfilled"}
+        for kind, name, hatch in ((True, "Same", None), (False, "Different", "//")):
+            look = styled(style, color=COLORS[not kind], hatch=hatch, alpha=0.6, **shared)
+            self.ax_.hist(self.similarities[self.same == kind], label=name, **look)
+        if self.threshold is not None:
+            label = f"Threshold {self.threshold:.2f}"
+            self.ax_.axvline(self.threshold, color="k", ls="--", label=label)
+        self.ax_.set(xlabel="Similarity", ylabel="Pairs")
+        self.ax_.legend()
+        return self
+
+
+def _similarities(steps: list[BaseEstimator], X: MatrixLike, pairs: Array) -> Array:
+    """Compare pairs of rows by the learner among the steps, or by the cosine of their output."""
+    learner = last_learner(steps)
+    if learner is None:
+        return pair_products(unit_rows(Rows(embed(steps, X)).read()), *pairs.T)
+    Z = Rows(embed([learner], apply_steps(steps[: steps.index(learner)], X)))
+    return learner._similarities(Z.read(pairs[:, 0]), Z.read(pairs[:, 1]), True)
