@@ -12,8 +12,8 @@ X_train, X_test, y_train, y_test = train_test_split(*load_digits(return_X_y=True
 
 pipeline = make_pipeline(CSML(), GeneralizedCorrelationClassifier()).fit(X_train, y_train)
 print(f"Default: {1 - pipeline.score(X_test, y_test):.1%} error with {pipeline[0].chosen_params_}")
-SearchDisplay.from_estimator(pipeline[0])
-MetricDisplay.from_estimator(pipeline[0], image_shape=(8, 8))
+SearchDisplay.from_estimator(pipeline)
+MetricDisplay.from_estimator(pipeline, image_shape=(8, 8))
 
 # With a solver of the paper and numbers for n_components and reg, fit searches nothing itself.
 grid = {

@@ -83,7 +83,7 @@ def comparators_for(n_classes):
         return Isomap(n_neighbors=min(15, len(A) - 1), n_components=d).fit(A).transform
 
     def mmi(A, a, d):
-        return IEMMetricLearner(d, n_neighbors="all", mu=0.5).fit(A, a).transform
+        return IEMMetricLearner(d, n_neighbors="all", mu=0.5, tether=0).fit(A, a).transform
 
     return {
         "Cosine": (lambda A, a: np.asarray, "cosine", {}),
@@ -127,10 +127,8 @@ def comparators(arguments):
         "Error, %",
         *(f"{name} {size}: {c}" for name, size in COMPARED.items() for c in ("published", "here")),
     )
-    for method in results | COMPARATORS:
-        here = [
-            np.mean(results[method][name]) if method in results else "not run" for name in COMPARED
-        ]
+    for method, errors in results.items():
+        here = [np.mean(errors[name]) for name in COMPARED]
         pairs = zip(COMPARATORS.get(method, [""] * 3), here, strict=True)
         row(method, *(cell for pair in pairs for cell in pair))
 

@@ -4,9 +4,9 @@ import argparse
 import multiprocessing
 import os
 import platform
-import resource
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -47,6 +47,7 @@ def parse_arguments(description, sections):
 
 def run(description, sections):
     """Run the sections that the command line names."""
+    sys.stdout.reconfigure(encoding="utf-8")  # the tables hold Greek letters
     arguments = parse_arguments(description, sections)
     print(
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
@@ -70,11 +71,23 @@ def load(name, arguments):
     else:
         if arguments.openml and name in OPENML_IDS:
             X, y = fetch_openml(data_id=OPENML_IDS[name], return_X_y=True, as_frame=False)
+            if X.shape != (rows, features):
+                print(f"OpenML's {name} has shape {X.shape}, so its split is NOT the official one.")
         else:
             print(f"No {name}.npz: using GENERATED data of its shape. Errors mean nothing.\n")
             X, y = generate(rows, features, classes)
         is_test = np.arange(len(y)) >= n_train if n_train else None
     return X, np.unique(y, return_inverse=True)[1], is_test
+
+
+def optional_file(name, arguments):
+    """Return the arrays of a set that has no generated stand-in, or None if it is missing."""
+    path = arguments.data / f"{name}.npz" if arguments.data else None
+    if path is None or not path.exists():
+        print(f"No {name}.npz: skipped.")
+        return None
+    with np.load(path) as file:
+        return dict(file)
 
 
 def generate(rows, features, classes, seed=0):
@@ -123,11 +136,24 @@ def seconds(action, repeats=1):
     return min(times)
 
 
+def allocated(action):
+    """Return the seconds that an action takes, and the most megabytes that it allocates."""
+    tracemalloc.start()
+    time = seconds(action)
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return time, peak
+
+
 def peak_megabytes():
-    """Return the peak resident memory of this process."""
+    """Return the peak resident memory of this process; NaN on Windows."""
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, getrusage would include the parent's peak
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

@@ -16,8 +16,8 @@ from similarity_learn.plot import EmbeddingDisplay
 
 
 def learners(X, d):
-    """The paper's program cannot be run. The nearest reading has its k_total and μ, no search."""
-    plain = {"init": "pca", "gamma": 1 / (2 * X.var(axis=0).sum())}
+    """The paper's program cannot be run. The nearest reading has its k_total and μ, no tether."""
+    plain = {"init": "pca", "tether": 0, "gamma": 1 / (2 * X.var(axis=0).sum())}
     return {
         "MMI": IEMMetricLearner(d, n_neighbors="all", mu=0.5, **plain),
         "IEM, nearest to the paper": IEMMetricLearner(d, n_neighbors=6, **plain),
@@ -28,7 +28,7 @@ def learners(X, d):
 def swiss_roll(arguments):
     X, position = make_swiss_roll(400 if arguments.quick else 2000, random_state=0)
     y = np.where(position < np.median(position), "C1", "C2")  # the paper does not give its rule
-    models = {"Isomap, for Kernel-Isomap": Isomap(n_neighbors=10), **learners(X, 2)}
+    models = {"Isomap, for Kernel-Isomap": Isomap(n_neighbors=6), **learners(X, 2)}
     figure, axes = plt.subplots(1, 5, figsize=(18, 3.4), layout="constrained")
     EmbeddingDisplay(X[:, ::2], y).plot(axes[0]).ax_.set(
         title="The roll, from above", xlabel="x", ylabel="z"

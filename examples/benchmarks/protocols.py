@@ -1,7 +1,8 @@
-"""The papers' splits and published errors, shared with the script that runs metric-learn."""
+"""The splits, and the papers' published errors, shared with the script that runs metric-learn."""
 
 import numpy as np
-from common import load, official_split, per_class_split
+from common import load, official_split, optional_file, per_class_split
+from sklearn.datasets import load_diabetes, load_iris
 from sklearn.preprocessing import normalize
 
 # Chen et al., Tables 2 to 4: training rows per class -> errors of CSML and of kernel CSML
@@ -33,9 +34,6 @@ COMPARATORS = {
     "MFA": (28.4, 28.2, 10.5),
     "CDA": (26.8, 23.5, 11.6),
     "CEA": (25.2, 22.1, 12.1),
-    "RS-2DPCA": (27.6, 28.3, 11.2),
-    "ISM-GE": (23.6, 20.7, 10.8),
-    "MSE": (28.2, 25.4, 11.5),
 }
 # Liu et al., Table 1
 ISOLET_WIDTHS = (17, 51, 85, 119, 172)
@@ -77,3 +75,37 @@ def liu_splits(name, arguments):
     size = 400 if arguments.quick else {"isolet": 2000, "statlog": 1800}[name]
     for seed in range(n_splits(name, arguments)):
         yield official_split(X.astype(float), y, is_test, size, seed)
+
+
+def table_splits(name, arguments):
+    """Return splits A, a, B, b of a table: 1,000 rows or fewer to train; small ones split more."""
+    bundled = {"iris": load_iris, "reg_diabetes": load_diabetes}
+    if name in bundled:
+        X, y = bundled[name](return_X_y=True)
+    elif file := optional_file(f"tables/{name}", arguments):
+        X, y = file["X"].astype(float), file["y"]
+    else:
+        return []
+    size = min(1000, int(0.6 * len(y)))
+    count = 2 if size == 1000 else 4 if size > 200 else 10
+    splits = []
+    for seed in range(arguments.splits or (1 if arguments.quick else count)):
+        train, test = np.split(
+            np.random.default_rng(seed).permutation(len(y))[: size + 2000], [size]
+        )
+        splits.append((X[train], y[train], X[test], y[test]))
+    return splits
+
+
+def draw_triplets(y, count, seed):
+    """Return rows (anchor, one of its class, one of another class)."""
+    rng = np.random.default_rng(seed)
+    triplets = np.empty((count, 3), int)
+    labels = y[rng.integers(len(y), size=count)]
+    for label in np.unique(labels):
+        members, n = np.flatnonzero(y == label), np.count_nonzero(labels == label)
+        first = rng.integers(len(members), size=n)
+        second = (first + rng.integers(1, len(members), size=n)) % len(members)
+        others = rng.choice(np.flatnonzero(y != label), n)
+        triplets[labels == label] = np.c_[members[first], members[second], others]
+    return triplets

@@ -1,5 +1,6 @@
 """Time the learners beside their peers, and beside the floor that linear algebra sets."""
 
+import timeit
 import tracemalloc
 
 import numpy as np
@@ -16,13 +17,15 @@ from common import (
     run,
     seconds,
 )
-from scipy import linalg
+from scipy import linalg, sparse
+from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
@@ -124,6 +127,34 @@ def search(arguments):
         side_by_side(mnist(arguments, size), models)
 
 
+def small(arguments):
+    header("Fit at the defaults, ms", "`CSML()`", "NCA", "`CSML()` / NCA")
+    for load_set in (load_iris, load_wine, load_digits):
+        X, y = load_set(return_X_y=True)
+        scaled = StandardScaler().fit_transform(X)
+        ours = seconds(lambda X=X, y=y: CSML().fit(X, y), 3)
+        theirs = seconds(lambda X=scaled, y=y: NeighborhoodComponentsAnalysis().fit(X, y), 3)
+        row(load_set.__name__.removeprefix("load_"), 1e3 * ours, 1e3 * theirs, ours / theirs)
+
+
+def serving(arguments):
+    def compare(name, model, one, product):
+        times = [min(timeit.repeat(f, number=1)) for f in (lambda: model.transform(one), product)]
+        row(name, *(1e3 * time for time in times))
+
+    header("One row", "`transform`, ms", "The bare products, ms")
+    X, y, _, _ = mnist(arguments, 3000)
+    one = X[:1]
+    linear = CSML(reg=0.1, blend={"whitened": 1}).fit(X, y)
+    compare("`CSML`, 784 features", linear, one, lambda: one @ linear.components_.T)
+    kernel = KernelCSML(reg=0.1, blend={"n_axes": 0}, gamma=scale_gamma(X)).fit(X, y)
+    compare("`KernelCSML`, 3,000 landmarks", kernel, one, lambda: one @ X.T @ kernel.components_.T)
+    words = sparse.random_array((len(y) // 5, 2**17), density=5e-4, format="csr")
+    wide = CSML(reg=0.1, blend={"whitened": 1}).fit(words, y[: words.shape[0]])
+    line, matrix = words[:1], np.ascontiguousarray(wide.components_.T)
+    compare("`CSML`, 131,072 sparse features", wide, line, lambda: line @ matrix)
+
+
 def kernel_search(arguments):
     header("MNIST rows", "Model", "Fit, s", "Error, %")
     data = mnist(arguments, 3000)
@@ -182,4 +213,10 @@ def picture(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (fixed, search, kernel_search, full_mnist, picture)})
+    run(
+        __doc__,
+        {
+            f.__name__: f
+            for f in (fixed, search, small, serving, kernel_search, full_mnist, picture)
+        },
+    )

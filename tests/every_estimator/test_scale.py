@@ -18,7 +18,7 @@ from similarity_learn import (
     KernelCSML,
     draw_pairs,
 )
-from similarity_learn._features import linear
+from similarity_learn._features import linear, pca_wide
 from similarity_learn._utils import memory, optional
 
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
@@ -84,6 +84,25 @@ def test_the_search_works_in_the_krylov_basis(monkeypatch):
     X, y = documents()
     model = CSML(cv=2).fit(X[:400], y[:400])
     assert neighbor_error(model.similarity(X[400:], X[:400]), y[:400], y[400:]) < 0.02
+
+
+def test_an_open_blend_takes_the_cheaper_basis_and_records_it(monkeypatch):
+    monkeypatch.setattr(linear, "AUTO_EXACT_SPARSE_SIDE", 100)
+    monkeypatch.setattr(pca_wide, "KRYLOV_SIZES", (80, 80))
+    X, y = documents(200, 3000)
+    model = CSML(cv=2).fit(X, y)
+    assert model.chosen_params_["blend"]["n_axes"] == 80
+    assert_close(CSML(**model.chosen_params_).fit(X, y).components_, model.components_)
+    assert CSML(reg=0.1, blend={"whitened": 1}).fit(X, y).n_components_ == 199
+
+
+@pytest.mark.parametrize("kind", [CSML, KernelCSML])
+def test_one_sparse_row_copies_nothing_of_the_models_size(kind):
+    X, y = documents(300, 50_000)
+    model = kind(40, reg=0.1, blend={"whitened": 1}).fit(X, y)
+    expected = model.transform(X)[:1]
+    row = X[:1]
+    assert largest_allocation(lambda: assert_close(model.transform(row), expected)) < 100_000
 
 
 @pytest.mark.parametrize("params", [PAPER, PAPER | {"solver": "ratio_trace"}, {}], ids=str)

@@ -34,6 +34,7 @@ class Recipe(NamedTuple):
     blend: Blend | None = None
     reg: float = 1.0
     tether: float | None = None  # on ‖Δ‖² against the loss summed over queries; None takes no step
+    softness: float = 1.0  # a factor on the temperature
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +55,13 @@ class MapMaker:
 
     def make(self, recipe: Recipe) -> LinearOutput:
         """Return a recipe's map."""
-        start = recipe._replace(tether=None)
+        start = Recipe(recipe.blend, recipe.reg)
         if start not in self._starts:
             self._starts.clear()  # only the latest is used again
             self._starts[start] = self._closed_form(recipe)
         if recipe.tether is None:
             return self._starts[start]
-        return self._refined(self._starts[start], recipe.tether)
+        return self._refined(self._starts[start], recipe.tether, recipe.softness)
 
     def gallery(self, output: LinearOutput, documents: Rows) -> Gallery:
         """Return the documents as a search meets them."""
@@ -84,7 +85,7 @@ class MapMaker:
             components = descending_eigh(Y.T @ Y)[1][:, : self.n_components].T @ components
         return LinearOutput(components, space.mean)
 
-    def _refined(self, start: LinearOutput, tether: float) -> LinearOutput:
+    def _refined(self, start: LinearOutput, tether: float, softness: float) -> LinearOutput:
         """Take a few steps on the ranking loss."""
         task = self.task
         dtype = task.queries.dtype
@@ -101,7 +102,8 @@ class MapMaker:
 
         cone = np.square(unit_rows(Y[: len(task)]).mean(axis=0)).sum()
         temperature = float(np.clip(CONE_TEMPERATURE * (1 - cone), MIN_TEMPERATURE, TEMPERATURE))
-        objective = ranking_loss(task, temperature, None if self.maps_documents else task.documents)
+        fixed_documents = None if self.maps_documents else task.documents
+        objective = ranking_loss(task, softness * temperature, fixed_documents)
         tethered = TetheredMap(F, Y, tether * (TEMPERATURE / temperature) / len(task))
         no_step = np.zeros((F.shape[1], Y.shape[1]))
         step = descend(tethered, no_step, lambda Y: (objective, objective), STOP).departure

@@ -20,7 +20,8 @@ CLOSED_FORMS = tuple(
     for reg in (1.0, 3.0, 0.3)
     for blend in (Blend(1.0, 1.0), Blend(0.0, 1.0), Blend(1.0, 0.1))
 )
-TETHERS = (10.0, 3.0)
+# (tether, softness). Queries with many relevant documents want a softer softmax than those with one.
+REFINEMENTS = ((10.0, 1.0), (3.0, 1.0), (4.0, 1.6))
 NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
@@ -75,7 +76,7 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
     best = least
     if maker.maps_documents:
         best = successive_halving([*CLOSED_FORMS, least], folds, evaluate, id)[0].candidate
-    refined = [best._replace(tether=tether) for tether in TETHERS]
+    refined = [best._replace(tether=tether, softness=soft) for tether, soft in REFINEMENTS]
     best = successive_halving([*refined, best], folds, evaluate, id)[0].candidate
 
     def per_query(recipe: Recipe) -> Array:

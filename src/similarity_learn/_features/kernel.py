@@ -36,7 +36,7 @@ from .space import FeatureParams, FixedParams, Space
 # The first is the choice where nothing can be validated. The exponential kernel cares less.
 GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
 EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
-RELEVANCE_ROUNDS = (0, 1, 3)
+RELEVANCE_ROUNDS = (0, 2, 5)
 MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
 # A sketch pays on this many rows or more, and this many for each of its dimensions.
 MIN_SKETCH_ROWS = 150

@@ -84,7 +84,7 @@ class KernelCSML(ClosedFormLearner):
         ``blend``, or anything else that refers to the features as they are.
     relevance : int or "auto", default="auto"
         Rounds of stretching each feature by how much it helps, which lets the kernel ignore the
-        useless ones. ``"auto"`` validates 0, 1 and 3, and is 0 if the features stay unscaled.
+        useless ones. ``"auto"`` validates 0, 2 and 5, and is 0 if the features stay unscaled.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
         mixes a discriminant metric, a whitened one and the identity, and usually wins.

@@ -27,7 +27,7 @@ MAX_KERNEL_FOLD_ROWS = 1000  # where each fold needs a Gram matrix for each gamm
 BY_COSINE = Matching()
 BY_DISTANCE = Matching(euclidean=True)
 # A kernel can suit its output to either rule, and a compromise between them serves neither.
-BY_KERNEL_COSINE = Matching(vote_share=0.85)
+BY_KERNEL_COSINE = Matching(vote_share=1.0)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ ROWS_PER_SLICE = 8
 CURVATURE = 0.5
 RELATIVE_SHARPNESS = 0.5  # of the softmax, against that for classes: noise wants more neighbours
 NEIGHBOR_COUNTS = (5, 20)  # of the regressions that validate; the better one counts
-ERROR_WEIGHT = 4.0  # against the tether. At 1, a target that is far from linear gains half as much.
+ERROR_WEIGHT = 2.0  # against the tether; more suits a target far from linear, and less a noisy one
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ class EmbeddingDisplay:
         embedding = np.asarray(apply_steps(steps[-1:], inputs))
         net = np.add(*steps[-1].forces(inputs, y)) if forces else None
         unknown_label = getattr(learner, "unknown_label", None)
-        target_type: TargetType = getattr(learner, "target_type", "classes")
+        is_continuous = getattr(learner, "target_type", None) == "continuous"
+        target_type: TargetType = "continuous" if is_continuous else "classes"
         return cls(embedding, y, net, unknown_label, target_type).plot(ax, **style)
 
     def plot(self, ax: Axes | None = None, **style: object) -> Self:
