@@ -166,16 +166,15 @@ def kernel_search(arguments):
 
 def _full_mnist(arguments, name):
     A, a, B, b = mnist(arguments, dtype=np.float32)
-    gamma, m = scale_gamma(A), 400 if arguments.quick else 4000
+    gamma, m = scale_gamma(A), 300 if arguments.quick else 3000
     nearest = GeneralizedCorrelationClassifier()
     model = {
-        "default": make_pipeline(KernelCSML(n_landmarks=m), nearest),
         "fixed": make_pipeline(
-            KernelCSML(9, solver="ratio_trace", reg=0.01, gamma=gamma, n_landmarks=3 * m // 4),
+            KernelCSML(9, solver="ratio_trace", reg=0.01, gamma=gamma, n_landmarks=m),
             nearest,
         ),
         "nystroem": make_pipeline(
-            Nystroem(gamma=gamma, n_components=3 * m // 4, random_state=0),
+            Nystroem(gamma=gamma, n_components=m, random_state=0),
             LinearDiscriminantAnalysis(solver="eigen", shrinkage=1e-3),
             nearest,
         ),
@@ -189,7 +188,6 @@ def _full_mnist(arguments, name):
 def full_mnist(arguments):
     header("All of MNIST, float32", "Fit + predict, s", "Error, %", "Peak of the process, MB")
     for key, name in {
-        "default": "`KernelCSML(n_landmarks=4000)`, with its search",
         "fixed": "`KernelCSML`, fixed ratio trace, 3,000 landmarks",
         "nystroem": "`Nystroem` + LDA, 3,000 landmarks",
         "svc": "`SVC(C=10)`",

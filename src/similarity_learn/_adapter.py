@@ -28,6 +28,9 @@ from ._validation.relevance import check_relevance
 from ._validation.supervision import check_splits
 
 MAX_QUERIES = 20_000  # that a fit uses; one matrix has learned what it can from them
+# With few queries, a fold that lacks a quarter of them would hide much of the gain.
+FEW_QUERIES = 250
+MANY_FOLDS = 8
 SQUARE_MATRICES = 40  # of the embeddings' width, held at the peak of a fit
 
 
@@ -49,8 +52,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     n_components : int, default=None
         Number of output dimensions, for ``adapt="both"``. None keeps the embeddings' width.
     cv : int, splitter or list of splits, default=None
-        How the queries are split for validation. None makes four folds. Folds stop once they
-        have held out 1,000 queries.
+        How the queries are split for validation. None makes four folds, or eight of fewer than 250
+        queries. Folds stop once they have held out 1,000 queries.
     random_state : int, RandomState or None, default=0
         Seeds the folds.
     verbose : bool, default=False
@@ -208,7 +211,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         used = used[shuffle(len(used), seed)[:MAX_QUERIES]]
         codes = None if groups is None else group_codes(groups, n_queries)
         if self.cv is None or isinstance(self.cv, int | np.integer):
-            n_folds = check.integer("cv", self.cv, least=2, also=[None]) or N_FOLDS
+            n_folds = check.integer("cv", self.cv, least=2, also=[None])
+            n_folds = n_folds or (MANY_FOLDS if len(used) < FEW_QUERIES else N_FOLDS)
             assigned = assign_groups((ranks if codes is None else codes)[used], n_folds, seed)
             splits = splits_of(assigned, n_folds)
         else:

@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 from support import assert_close, blobs, every_pair
 
-from similarity_learn import CSML, KernelCSML
+from similarity_learn import KernelCSML
 from similarity_learn._features import sketch
 from similarity_learn._search import candidates
 
@@ -41,7 +41,7 @@ def test_an_open_blend_on_many_rows_is_sketched_and_refits(monkeypatch):
     assert_close(clone(model).set_params(**model.chosen_params_).fit(X, y).M_, model.M_)
 
 
-@pytest.mark.parametrize("model", [CSML(), KernelCSML(kernel="poly"), KernelCSML(center=False)])
+@pytest.mark.parametrize("model", [KernelCSML(kernel="poly"), KernelCSML(center=False)])
 def test_settings_that_have_no_sketch_are_refused(model):
     with pytest.raises(ValueError, match="n_axes"):
         model.set_params(blend={"n_axes": 5}).fit(X, y)

@@ -8,7 +8,6 @@ from sklearn.preprocessing import normalize
 from similarity_learn._supervision import scorers
 from similarity_learn._supervision.pair_scorers import PairScorer
 from similarity_learn._supervision.scorers import (
-    Matching,
     NeighborScorer,
     score_embedding,
 )
@@ -49,9 +48,9 @@ def test_the_neighbor_score_is_the_weighted_mean_soft_margin(
         other = np.where(own, np.inf, by_class).min(1)
         rules.append(np.average(wins(by_class[own], other), weights=weights))
 
-    scorer = NeighborScorer(classes, n, queries, weights, 0.0, Matching(euclidean, 0.8))
+    scorer = NeighborScorer(classes, n, queries, weights, 0.0, euclidean)
     mixed = scorer.score([scorer.products(A), scorer.products(B)], np.array([[1, 0], [1, 0.3]]))
-    assert mixed[1] == pytest.approx(0.8 * max(rules) + 0.2 * min(rules))
+    assert mixed[1] == pytest.approx((rules[0] + max(rules)) / 2)
     assert score_embedding(scorer, Z) == pytest.approx(mixed[1], 1e-3)
 
 
@@ -68,6 +67,6 @@ def test_the_pair_score_is_the_weighted_area_under_the_roc_curve():
 def test_an_output_that_tells_nothing_apart_scores_nothing(noise):
     Z = 1 + noise * np.random.RandomState(0).randn(30, 2)
     classes = np.r_[np.repeat([0, 1, 2], 8), np.arange(6) % 3]
-    neighbors = NeighborScorer(classes, 24, np.arange(24, 30), np.ones(6), 0.04, Matching())
+    neighbors = NeighborScorer(classes, 24, np.arange(24, 30), np.ones(6), 0.04, False)
     assert score_embedding(neighbors, Z) < 0.05
     assert score_embedding(PairScorer(np.arange(30).reshape(-1, 2), np.ones(15), False, 7), Z) == 0

@@ -20,7 +20,7 @@ from .task import Task
 
 MAX_PAIRED_QUERIES = 10_000  # that the closed form sees
 MAX_AXES = 512  # the leading principal components, along which the steps move
-STOP = StopRule(max_iter=10, tol=np.inf, max_evaluations=14)  # one round
+STOP = StopRule(max_iter=20, tol=0.0, max_evaluations=14)  # two rounds
 # Of the softmax. It is lowered for embeddings in a narrow cone, whose cosines all lie near one:
 # to this share of what the mean cosine leaves.
 TEMPERATURE = 0.05

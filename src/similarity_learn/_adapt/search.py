@@ -20,7 +20,7 @@ CLOSED_FORMS = tuple(
     for reg in (1.0, 3.0, 0.3)
     for blend in (Blend(1.0, 1.0), Blend(0.0, 1.0), Blend(1.0, 0.1))
 )
-# (tether, softness). Queries with many relevant documents want a softer softmax than those with one.
+# (tether, softness). Queries with many relevant documents want a softer softmax.
 REFINEMENTS = ((10.0, 1.0), (3.0, 1.0), (4.0, 1.6))
 NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))

@@ -23,7 +23,6 @@ from .._refine.lbfgs import Loss
 from .._search.folds import CVConfig
 from .._search.search import Config, Stages, search
 from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from .._supervision.scorers import Matching
 from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
 from .._utils.arrays import Array, Matrix, dense
 from .._utils.matches import Matches, MatchParams
@@ -224,10 +223,12 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         kernel = getattr(self, "kernel", None)
         return isinstance(kernel, str) and kernel == "precomputed"
 
-    def _check_cv(self, data: Dataset, max_train: int, seed: int, matching: Matching) -> CVConfig:
+    def _check_cv(
+        self, data: Dataset, max_train: int, seed: int, euclidean: bool = False
+    ) -> CVConfig:
         """Parse ``cv`` and ``unseen_classes``."""
         unseen_classes = check.flag("unseen_classes", self.unseen_classes)
-        config = CVConfig(max_train, matching, unseen_classes=unseen_classes, seed=seed)
+        config = CVConfig(max_train, euclidean, unseen_classes=unseen_classes, seed=seed)
         return check_cv_config(config, self.cv, data)
 
     def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from .._features.linear_output import LinearOutput
 from .._features.pca_wide import KRYLOV_SIZES
 from .._features.space import FixedParams, Space
 from .._search.candidates import SearchSpace, with_unseen
-from .._search.folds import BY_COSINE, linear_fold_rows
+from .._search.folds import linear_fold_rows
 from .._search.search import Config
 from .._typing import (
     Auto,
@@ -217,7 +217,7 @@ class CSML(ClosedFormLearner):
         if n_axes is not None:
             search_space = replace(search_space, solvers=("blend",), n_axes=n_axes)
         max_train = linear_fold_rows(data, feature_map.approximate)
-        cv = self._check_cv(data, max_train, fixed.seed, BY_COSINE)
+        cv = self._check_cv(data, max_train, fixed.seed)
         if search_space.searches_blend and data.n_distinct < data.rows.n_features:
             # Each class then has a direction of its own, and an offset only makes hubs.
             search_space = replace(search_space, offsets=search_space.offsets[:1])

@@ -18,7 +18,7 @@ from .._refine.energy import EnergyParams, EnergySolution, potential
 from .._refine.forces import Gallery, gallery_of, information_forces, training_energies
 from .._refine.lbfgs import Descent, Loss, StopRule
 from .._search.candidates import TETHERS, SearchSpace, iem_search_space, settled_search_space
-from .._search.folds import BY_DISTANCE, MAX_KERNEL_FOLD_ROWS
+from .._search.folds import MAX_KERNEL_FOLD_ROWS
 from .._search.search import Config
 from .._supervision.base import UNKNOWN
 from .._typing import (
@@ -270,7 +270,7 @@ class IEMMetricLearner(BaseLearner):
         feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS)
         _require_memory(data, feature_map.n_landmarks, energy.n_neighbors)
         search_space = self._check_search_space(data, feature_map, energy)
-        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, BY_DISTANCE)
+        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, euclidean=True)
         if not continues:
             return Config(feature_map, search_space, cv, self._check_start())
 

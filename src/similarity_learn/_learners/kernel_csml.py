@@ -9,7 +9,7 @@ from .._data.stream import SAMPLE_ROWS
 from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
 from .._search.candidates import kernel_reg_factor, with_sketch
-from .._search.folds import BY_KERNEL_COSINE, MAX_KERNEL_FOLD_ROWS
+from .._search.folds import MAX_KERNEL_FOLD_ROWS
 from .._search.search import Config, Search
 from .._typing import (
     Auto,
@@ -262,7 +262,7 @@ class KernelCSML(ClosedFormLearner):
         if search_space.reg is None:
             reg_factor = kernel_reg_factor(data, feature_map.n_landmarks)
             search_space = replace(search_space, reg_factor=reg_factor)
-        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, BY_KERNEL_COSINE)
+        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed)
         return Config(feature_map, search_space, cv)
 
     def _check_relevance(self) -> int | None:

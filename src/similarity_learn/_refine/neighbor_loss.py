@@ -10,7 +10,7 @@ import numpy as np
 
 from .._closed_form.blend import principal_axes
 from .._closed_form.problem import Problem, Solution
-from .._supervision.losses import SINGLE_PRECISION_ROWS
+from .._utils.arrays import Array
 from .lbfgs import StopRule, TetheredMap, descend
 
 # These bound the cost, whatever the size of the data.
@@ -18,6 +18,9 @@ MAX_ROWS = 10_000
 MAX_FOLD_ROWS = 750  # enough to show whether the steps do harm
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
 MAX_COLUMNS = 64  # of Δ
+# On more rows the passes over pairs are most of a fit. A fold's rounding matters less.
+SINGLE_PRECISION_ROWS = 800
+SINGLE_PRECISION_FOLD_ROWS = 250
 # One round. Stopping early is part of the regularisation.
 STOP = StopRule(max_iter=8, tol=np.inf, max_evaluations=12)
 # Of the softmax over distances on the unit sphere. From 12 to 34,
@@ -49,12 +52,15 @@ class NeighborLoss:
         # An offset shrinks all angles by this factor, which the loss must make up for.
         shrinkage = np.sqrt(1 + offset @ offset)
         data = sample.data
+        most = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
+        dtype = np.float32 if len(Z) > most else np.float64
+        Y: Array = Z[:, moves].astype(dtype)
+        rest: Array = Z[:, ~moves].astype(dtype)
         objective = data.supervision.neighbor_loss(
-            Z[:, moves], Z[:, ~moves], data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
+            Y, rest, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )
         tether = TETHER * shrinkage**2 / len(Z)
-        dtype = np.float32 if len(Z) > SINGLE_PRECISION_ROWS else np.float64
-        tethered = TetheredMap(np.ascontiguousarray(F, dtype), Z[:, moves].astype(dtype), tether)
+        tethered = TetheredMap(np.ascontiguousarray(F, dtype), Y, tether)
         start = np.zeros((axes.shape[1], moves.sum()))
         descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
         W[:, moves] += axes @ descent.departure

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._supervision.scorers import Matching, Scorer
+from .._supervision.scorers import Scorer
 from .._utils.arrays import Array
 from .._utils.rows import Rows
 from .._utils.sampling import assign_groups, shuffle
@@ -24,18 +24,13 @@ MAX_WIDE_FOLD_ROWS = 1500  # where each fold needs the Gram matrix
 MAX_CHEAP_FOLD_ROWS = 20_000  # where no cost is quadratic in the rows
 MAX_KERNEL_FOLD_ROWS = 1000  # where each fold needs a Gram matrix for each gamma
 
-BY_COSINE = Matching()
-BY_DISTANCE = Matching(euclidean=True)
-# A kernel can suit its output to either rule, and a compromise between them serves neither.
-BY_KERNEL_COSINE = Matching(vote_share=1.0)
-
 
 @dataclass(frozen=True)
 class CVConfig:
     """How to validate."""
 
     max_train: int
-    matching: Matching = BY_COSINE
+    euclidean: bool = False  # the output is compared by distance, and not by cosine
     n_folds: int | None = None  # None takes as many as the size of the data calls for
     splits: list[tuple[Array, Array]] | None = None  # the user's own
     unseen_classes: bool = False
@@ -153,7 +148,7 @@ def assign_folds(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -
 def _scored(train: Dataset, held_out: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the fold of one split, or nothing if it cannot be scored."""
     found = train.supervision.scorer(
-        held_out.supervision, held_out.sample_weight, cv.matching, cv.seed
+        held_out.supervision, held_out.sample_weight, cv.euclidean, cv.seed
     )
     if found is None:
         return []

@@ -56,7 +56,8 @@ def successive_halving(
 
     A family shares its costly work, so it stays or leaves as a whole. A candidate that
     ``evaluate`` leaves out scores nothing on that fold. With ``until_clear`` only the best
-    family is wanted, and the folds end as soon as it is clearly ahead.
+    family is wanted, and the folds end as soon as it is clearly ahead. The first family, which is
+    the default, then stays to the end.
     """
     totals = np.zeros(len(candidates))
     n_cases = np.zeros(len(candidates))
@@ -88,6 +89,7 @@ def successive_halving(
             n_staying = max(len(numbers) // 2 ** (done // FOLDS_TO_HALVE), MIN_FAMILIES)
             if len(leaders) == 1:
                 break
-        alive = alive[np.isin(families[alive], leaders[:n_staying])]
+        staying = leaders[:n_staying] + [0] * until_clear
+        alive = alive[np.isin(families[alive], staying)]
     order = ranked(np.arange(len(candidates)))
     return [Result(candidates[i], float(totals[i] / n_cases[i]), int(n_folds[i])) for i in order]

@@ -24,8 +24,10 @@ from .folds import N_FOLDS, CVConfig, Fold, make_folds
 from .halving import SAME_SCORE, Result, standard_error, successive_halving
 
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
-# The scaling that ignores units is kept unless another wins by this many standard errors.
+# Some choices are safer than their rivals, whose small wins are mostly luck. They are kept unless
+# a rival leads by this many standard errors. Relevance overfits most, so it needs more.
 PREFERENCE = 0.5
+RELEVANCE_LEAD = 1.5
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
@@ -94,10 +96,16 @@ class Search:
             )
             for scaling in distinct_scalings(data, space.scalings)
         )
-        first = best.standardize
+        first = best
         options = feature_map.scaled_variants(data, best) + others
         if results := self._rank_features("scaling", options):
-            best = self._preferring(lambda c: c.features.standardize == first, results).features
+            scaling = self._preferring(
+                lambda c: c.features.standardize == first.standardize, results
+            ).features.standardize
+            results = [r for r in results if r.candidate.features.standardize == scaling]
+            best = self._preferring(
+                lambda c: not c.features.relevance, results, RELEVANCE_LEAD
+            ).features
         if results := self._rank_features("gamma", feature_map.gamma_variants(data, best)):
             best = results[0].candidate.features
         best = best._replace(n_axes=space.n_axes)
@@ -120,14 +128,16 @@ class Search:
         grid = [c for features in options for c in space.coarse_grid(features, self.data.n_strata)]
         return self._run(stage, grid, self.evaluator.estimate, attrgetter("features"))
 
-    def _preferring(self, is_preferred: Callable[[C], bool], results: list[Result[C]]) -> C:
+    def _preferring(
+        self, is_preferred: Callable[[C], bool], results: list[Result[C]], lead: float = PREFERENCE
+    ) -> C:
         """Return the best of the preferred candidates, unless another is clearly better."""
         best = results[0]
         preferred = next((result for result in results if is_preferred(result.candidate)), best)
         n_cases = min(
             sum(fold.n_cases for fold in self.folds[: best.n_folds]), len(self.data.deduplicate())
         )
-        margin = PREFERENCE * standard_error(best.score, n_cases)
+        margin = lead * standard_error(best.score, n_cases)
         is_close = preferred.n_folds == best.n_folds and best.score - preferred.score < margin
         return preferred.candidate if is_close else best.candidate
 
@@ -150,6 +160,7 @@ class Search:
             if space.searches_blend:
                 finalists += [_at_offset(ranked[0], offset) for offset in space.offsets]
                 finalists += self._untouched(coarse)
+                finalists += [c for c in ranked if self._is_safe(c)][:1]
             if space.searches_blend and space.n_components:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
@@ -161,7 +172,27 @@ class Search:
         finalists = list(dict.fromkeys(finalists))
         if (len(finalists) == 1 and "shortlist" not in self.stages) or not self.folds:
             return finalists[0]
-        return self._run("final", finalists, self.evaluator.evaluate)[0].candidate
+        results = successive_halving(
+            finalists, self.folds, self.evaluator.evaluate, lambda c: None, self._n_columns
+        )
+        self.stages["final"] = self._winner_first(self._is_safe, results)
+        return results[0].candidate
+
+    def _is_safe(self, candidate: Candidate) -> bool:
+        """Whether it is a blend, and not the one column that parts two classes.
+
+        In one column all margins are wide, right or wrong, which flatters its score.
+        """
+        return candidate.blend is not None and (candidate.blend.full_rank or self.data.n_strata > 2)
+
+    def _winner_first(
+        self, is_preferred: Callable[[C], bool], results: list[Result[C]]
+    ) -> list[Result[C]]:
+        """Move a preferred candidate to the top if it comes close, unless the best is perfect."""
+        if results[0].score < 1 - SAME_SCORE:
+            chosen = self._preferring(is_preferred, results)
+            results.sort(key=lambda result: result.candidate != chosen)
+        return results
 
     def _untouched(self, coarse: Candidate) -> list[Candidate]:
         """Return the candidates that learn no metric: on the chosen features, and unscaled.
@@ -206,10 +237,7 @@ class Search:
         # are taken unless they lose clearly, or there is nothing left to gain.
         folds = self._folds_up_to(REFINE_CASES)
         results = successive_halving(losses, folds, evaluate, id, until_clear=True)
-        if results[0].score < 1 - SAME_SCORE:
-            chosen = self._preferring(lambda loss: loss is not None, results)
-            results.sort(key=lambda result: result.candidate != chosen)
-        self.stages["refine"] = results
+        self.stages["refine"] = self._winner_first(lambda loss: loss is not None, results)
         return results[0].candidate
 
     def _run(

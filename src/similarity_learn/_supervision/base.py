@@ -12,7 +12,7 @@ from .._graphs.graphs import Graph, GraphRules
 from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
 from .._utils.arrays import Array
 from .losses import Objective
-from .scorers import Matching, Scorer
+from .scorers import Scorer
 
 UNKNOWN = -1  # the stratum of a row about which nothing was said
 MAX_TARGETS = 6  # of a regression; random mixtures stand for more strata than this
@@ -70,7 +70,7 @@ class Supervision(ABC):
 
     @abstractmethod
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Return a scorer of what is learned from these rows; None if there is nothing to score.
 

@@ -13,7 +13,7 @@ from .._utils.arrays import Array
 from .._utils.sampling import class_sample, shuffle
 from .base import Supervision
 from .losses import Objective, softmax_loss
-from .scorers import Matching, NeighborScorer, Scorer
+from .scorers import NeighborScorer, Scorer
 
 # A fold scores at most this many held-out rows against this many training rows, which bounds
 # the cost of a candidate.
@@ -69,7 +69,7 @@ class ClassLabels(Supervision):
         return softmax_loss(self.strata, sample_weight, rest, sharpness, seed)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out rows query the training rows or, if their classes are new, each other."""
         if len(np.unique(self.strata[self.strata >= 0])) < 2:
@@ -96,7 +96,7 @@ class ClassLabels(Supervision):
         classes[gallery_codes] = np.arange(len(gallery_codes))
         query_weight = held_out_weight[held[queries - len(seen)]]
         scorer = NeighborScorer(
-            classes[codes], n_gallery, queries, query_weight, ranking_share, matching
+            classes[codes], n_gallery, queries, query_weight, ranking_share, euclidean
         )
         return scorer, seen, held
 

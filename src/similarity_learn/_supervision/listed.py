@@ -16,7 +16,7 @@ from .losses import Objective
 from .pair_losses import as_pairs, graded_loss, triplet_loss
 from .pair_scorers import GradedScorer, TripletScorer
 from .pairs import MAX_LOSS_PAIRS, MAX_PAIRS, PairGraphs, first_rows, strata_of, symmetric_graph
-from .scorers import Matching, Scorer
+from .scorers import Scorer
 
 # Of the triplets' loss, against that for classes. Most are in order from the start, and a sharper
 # loss would learn from the few others alone.
@@ -118,14 +118,14 @@ class Triplets(Judgements):
         return triplet_loss(triplets, weight, rest, RELATIVE_SHARPNESS * sharpness)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out triplets should be in order."""
         if len(self.listed) == 0 or len(held_out.listed) == 0:
             return None
         triplets, weight, _ = held_out._draw(held_out_weight, MAX_PAIRS, seed)
         rows, ends = np.unique(as_pairs(triplets).ravel(), return_inverse=True)
-        return TripletScorer(ends.reshape(-1, 2), weight, matching.euclidean), rows[:0], rows
+        return TripletScorer(ends.reshape(-1, 2), weight, euclidean), rows[:0], rows
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class GradedPairs(Judgements):
         return graded_loss(pairs, grades, weight, rest)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """The similarities of held-out pairs should rank as their grades do."""
         pairs, weight, grades = held_out._draw(held_out_weight, 2 * MAX_PAIRS, seed)
@@ -165,5 +165,5 @@ class GradedPairs(Judgements):
         order = np.argsort(-grades, kind="stable")
         rows, ends = np.unique(pairs[order].ravel(), return_inverse=True)
         ranks = weighted_ranks(grades, weight)[order]
-        scorer = GradedScorer(ends.reshape(-1, 2), weight[order], matching.euclidean, ranks)
+        scorer = GradedScorer(ends.reshape(-1, 2), weight[order], euclidean, ranks)
         return scorer, rows[:0], rows

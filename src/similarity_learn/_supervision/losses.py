@@ -2,6 +2,7 @@
 
 An embedding comes in two parts: the columns Y (n, d) that the refinement moves, and the columns
 ``rest`` that it leaves alone. Distances are those between the whole rows, scaled to unit length.
+The arithmetic has the precision of ``rest``.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,6 @@ PROBABILITY_FLOOR = 0.05
 SMOOTHING = 1e-4  # added to squared distances: a distance has no gradient at zero
 MAX_SHIFT = 25.0  # of the logits, which keeps their exponentials within float32
 LEAST_WEIGHT = 1e-15  # of all a row's neighbours; it keeps a row that is far from all in range
-SINGLE_PRECISION_ROWS = 400  # in larger batches, the passes over pairs are most of a fit
 
 # From an embedding Y (n, d) to a value and its gradient (n, d)
 Objective = Callable[[Array], tuple[float, Array]]
@@ -94,7 +94,7 @@ def _batched_loss(
 ) -> Objective:
     """Sum a criterion over batches. It is made from a batch's rows and their shares."""
     known = np.flatnonzero(strata >= 0)
-    dtype = np.float32 if len(known) > SINGLE_PRECISION_ROWS else np.float64
+    dtype = rest.dtype
     all_shares: Array = (sample_weight / sample_weight[known].sum()).astype(dtype)
     known = known[np.argsort(strata[known], kind="stable")]
     batches = []

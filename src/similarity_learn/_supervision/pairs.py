@@ -23,7 +23,7 @@ from .base import UNKNOWN, Supervision, close_gaps
 from .losses import Objective, softmax_loss
 from .pair_losses import pair_loss
 from .pair_scorers import PairScorer
-from .scorers import Matching, Scorer
+from .scorers import Scorer
 
 MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to about 0.005
 MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
@@ -114,7 +114,7 @@ class PairGraphs(Supervision):
         return pair_loss(pairs, np.arange(len(pairs)) < n_similar, weights, Y, rest, sharpness)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """Held-out similar pairs should rank above the dissimilar ones."""
         if self.similar.nnz == 0 or held_out.similar.nnz == 0:
@@ -127,7 +127,7 @@ class PairGraphs(Supervision):
         if len(pairs) == n_similar:
             return None
         rows, ends = np.unique(pairs.ravel(), return_inverse=True)
-        scorer = PairScorer(ends.reshape(-1, 2), weights, matching.euclidean, n_similar)
+        scorer = PairScorer(ends.reshape(-1, 2), weights, euclidean, n_similar)
         return scorer, rows[:0], rows
 
     def _listed(self, sample_weight: Array, limit: int, seed: int) -> tuple[Array, Array, int]:

@@ -7,7 +7,7 @@ theirs: a scorer forms each metric's products once and scores all the mixtures f
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._utils.arrays import Array, reciprocal
 # to part candidates that make the same ones. A softer score favours narrow outputs, whose margins
 # are wider whether right or wrong.
 TEMPERATURE = 0.015
+VOTE_SHARE = 0.5  # of what a vote gains over the nearest neighbour: users decide by either
 RANKED_ROWS = 4  # of a query's own class; they stand for the whole class
 # The nearest rows of this many parts of a class stand for a vote of about twice as many rows.
 MAX_PARTS = 24
@@ -31,13 +32,6 @@ TIE = 1e-6  # relative difference below which two distances are equal
 
 # Under one metric: the inner products that a scorer needs, and each row's squared norm (n_val,)
 Products = tuple[Array, Array]
-
-
-class Matching(NamedTuple):
-    """How a learner's output will be used, which is how it is validated."""
-
-    euclidean: bool = False  # by distance, and not by cosine
-    vote_share: float = 0.5  # how much it counts if a vote does better than the nearest neighbour
 
 
 class Scorer(Protocol):
@@ -81,7 +75,7 @@ class NeighborScorer:
     queries: Array  # numbers of validation rows; one in the gallery is not its own neighbour
     query_weight: Array
     ranking_share: float
-    matching: Matching
+    euclidean: bool
 
     @property
     def n_cases(self) -> int:
@@ -95,7 +89,7 @@ class NeighborScorer:
         norms = np.maximum(np.stack([norms for _, norms in metrics], axis=1) @ mixtures.T, 0)
         inverse_lengths = reciprocal(np.sqrt(norms))
         # A gallery row's closeness to a query is its factors times their inner products.
-        if self.matching.euclidean:
+        if self.euclidean:
             inners.append(np.broadcast_to(norms.dtype.type(1), inners[0].shape))
             factors = np.empty((self.n_gallery, len(mixtures), len(inners)), norms.dtype)
             factors[:, :, :-1] = mixtures
@@ -105,7 +99,7 @@ class NeighborScorer:
         closeness = np.concatenate(
             [self._to_classes(inners, factors), self._to_classmates(inners, factors)]
         )
-        if self.matching.euclidean:
+        if self.euclidean:
             squared = norms[self.queries].T - 2 * closeness
         else:
             squared = 2 - 2 * closeness * inverse_lengths[self.queries].T
@@ -115,7 +109,7 @@ class NeighborScorer:
         shares = self.query_weight / self.query_weight.sum()
         nearest = wins(p, q) @ shares
         gain_of_vote = np.maximum(wins(vote_p, vote_q) @ shares - nearest, 0)
-        deciding = nearest + self.matching.vote_share * gain_of_vote
+        deciding = nearest + VOTE_SHARE * gain_of_vote
         return np.asarray(deciding + self.ranking_share * (ranking @ shares - deciding))
 
     def _to_classes(self, inners: list[Array], factors: Array) -> Array:
@@ -129,7 +123,7 @@ class NeighborScorer:
         places, layers = self._layers
         _, n_classes, n_parts = layers[0].shape
         query_places = places[self.classes[self.queries]]
-        has_vote = self.queries[0] >= self.n_gallery and not self.matching.euclidean
+        has_vote = self.queries[0] >= self.n_gallery and not self.euclidean
         step = max(TILE_BYTES // (n_parts * own[0].nbytes), 1)
         for start in range(0, n_classes, step):
             runs = [run[:, start : start + step] for run in layers if run.shape[1] > start]

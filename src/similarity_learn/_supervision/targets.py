@@ -15,7 +15,7 @@ from .._utils.sampling import proportional_sample, shuffle, weighted_ranks
 from .base import UNKNOWN
 from .classes import MAX_GALLERY, MAX_QUERIES, ClassLabels
 from .losses import Objective, regression_loss
-from .scorers import Matching, Products, Scorer
+from .scorers import Products, Scorer
 
 MAX_SLICES = 16  # one target's slices then hold 99% of its variance
 ROWS_PER_SLICE = 8
@@ -90,7 +90,7 @@ class ContinuousTargets(ClassLabels):
         return regression_loss(targets, self.strata, sample_weight, rest, sharpness, seed)
 
     def scorer(
-        self, held_out: Self, held_out_weight: Array, matching: Matching, seed: int
+        self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """The training rows nearest to a held-out row should predict its targets."""
         seen = self._known_sample(MAX_GALLERY, seed)
