@@ -53,7 +53,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Number of output dimensions, for ``adapt="both"``. None keeps the embeddings' width.
     cv : int, splitter or list of splits, default=None
         How the queries are split for validation. None makes four folds, or eight of fewer than 250
-        queries. Folds stop once they have held out 1,000 queries.
+        queries. Folds stop once they have held out 1,000 queries, or 250 if there are more than
+        4,000 documents.
     random_state : int, RandomState or None, default=0
         Seeds the folds.
     verbose : bool, default=False

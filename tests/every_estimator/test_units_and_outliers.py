@@ -50,7 +50,9 @@ def test_a_shared_unit_is_kept_where_it_is_informative():
     X, y = DIGITS
     faint_noise = 1e-3 * np.random.RandomState(0).randn(300, 200)
     model = CSML(cv=2)
-    assert held_out_error(model, np.c_[X, faint_noise], y) < 0.05
+    noisy = np.c_[X, faint_noise]
+    scaled = held_out_error(CSML(cv=2, standardize="unit"), noisy, y)
+    assert held_out_error(model, noisy, y) < scaled / 2
     assert model.chosen_params_["standardize"] is False
 
 

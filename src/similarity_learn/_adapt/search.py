@@ -25,6 +25,7 @@ REFINEMENTS = ((10.0, 1.0), (3.0, 1.0), (4.0, 1.6))
 NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
+COSTLY_QUERIES = 250  # on which refinements are compared, and a mined pool is searched
 # A change must gain this much nDCG, and this many standard errors of that gain.
 MIN_GAIN = 0.005
 MIN_STANDARD_ERRORS = 0.75
@@ -77,7 +78,9 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
     if maker.maps_documents:
         best = successive_halving([*CLOSED_FORMS, least], folds, evaluate, id)[0].candidate
     refined = [best._replace(tether=tether, softness=soft) for tether, soft in REFINEMENTS]
-    best = successive_halving([*refined, best], folds, evaluate, id)[0].candidate
+    n_cases = np.cumsum([fold.n_cases for fold in folds])
+    first_folds = folds[: int(np.searchsorted(n_cases, COSTLY_QUERIES)) + 1]
+    best = successive_halving([*refined, best], first_folds, evaluate, id)[0].candidate
 
     def per_query(recipe: Recipe) -> Array:
         # A mined pool lacks the documents that only a new map brings near, and so flatters it.
@@ -99,11 +102,12 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
 
 def _folds(maker: MapMaker, splits: list[Split]) -> list[QueryFold]:
     """Return the first folds, until they hold out enough queries."""
+    enough = ENOUGH_QUERIES if maker.task.negatives is None else COSTLY_QUERIES
     folds: list[QueryFold] = []
     for train, held_out in splits:
         held_out = held_out[:ENOUGH_QUERIES]
         part = MapMaker(maker.task.take(train), maker.maps_documents, maker.n_components)
         folds.append(QueryFold(part, maker.task.take(held_out), held_out))
-        if sum(fold.n_cases for fold in folds) >= ENOUGH_QUERIES:
+        if sum(fold.n_cases for fold in folds) >= enough:
             break
     return folds

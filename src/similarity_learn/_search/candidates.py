@@ -44,6 +44,7 @@ LOCAL_NEIGHBORS = 3  # few enough to stay within one mode of a class
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
 # Principal axes of a kernel that an open blend keeps beside the discriminant of the classes
 SKETCH_AXES = 200
+PAIR_SKETCH_AXES = 300  # pairs give no discriminant to keep
 # IEM's tethers. The second all but keeps the start, which suits few rows of many features.
 TETHERS = (0.1, 10.0)
 # The closed form by which the kernel is chosen, when IEM starts elsewhere
@@ -223,7 +224,7 @@ def with_sketch(
             "blend['n_axes'] needs the 'rbf', 'exponential' or 'laplacian' kernel, the default "
             "graphs, centring and no pca_components. Leave it out."
         )
-    n_axes = SKETCH_AXES if data.supervision.judges_all_pairs else 2 * SKETCH_AXES
+    n_axes = SKETCH_AXES if data.supervision.judges_all_pairs else PAIR_SKETCH_AXES
     is_open = may_choose and space.searches_blend and (space.n_components or 0) <= n_axes // 2
     if is_open and feature_map.can_sketch(data, n_axes):
         return replace(space, solvers=("blend",), n_axes=n_axes)

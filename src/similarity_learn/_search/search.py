@@ -31,6 +31,7 @@ RELEVANCE_LEAD = 1.5
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
+FEW_AXES = 100  # of a kernel, by which its gamma is judged where no class will be met again
 TETHER_CASES = 150
 REFINE_CASES = 30  # one fold, unless the data is tiny: it only has to show a clear loss
 
@@ -89,7 +90,7 @@ class Search:
         feature_map = self.config.feature_map
         data = self.data
         space = self.config.search_space
-        n_axes = 0 if self._discriminant_decides() else space.n_axes
+        n_axes = self._axes_to_judge_features()
         best, *others = (
             feature_map.first_choice(data, scaling)._replace(
                 n_axes=n_axes, keep_unseen=space.keep_unseen
@@ -112,13 +113,15 @@ class Search:
         self.evaluator.keep_only(best)
         return best
 
-    def _discriminant_decides(self) -> bool:
-        """Whether the discriminant of the training classes alone shows which features are best."""
+    def _axes_to_judge_features(self) -> int | None:
+        """Return how many principal axes, beside the discriminant, show which features are best."""
         data = self.data
         meets_new_classes = self.config.cv.unseen_classes or data.groups is not None
-        suits = data.supervision.judges_all_pairs and not meets_new_classes
-        is_open = self.config.search_space.searches_blend
-        return suits and is_open and self.config.feature_map.can_sketch(data, 0)
+        n_axes = 0 if data.supervision.judges_all_pairs and not meets_new_classes else FEW_AXES
+        space = self.config.search_space
+        if space.searches_blend and self.config.feature_map.can_sketch(data, n_axes):
+            return n_axes
+        return space.n_axes
 
     def _rank_features(self, stage: str, options: list[FeatureParams]) -> list[Result[Candidate]]:
         """Judge each option by a coarse grid. There are no results if there is no choice."""
