@@ -3,12 +3,19 @@ theme:
   name: readthedocs
   highlightjs: false
 extra_css: [tables.css]
+markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
+extra_javascript:
+  - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.min.js
 nav:
   - Which learner: index.md
   - Guide:
       - Classify and cluster: classify.md
-      - Kernels and pictures: kernels.md
+      - Explain what was learned: explain.md
+      - Numbers, triplets and grades: supervision.md
+      - Semantic search: search.md
       - Verify and retrieve: pairs.md
+      - Kernels and pictures: kernels.md
       - Large data: scale.md
       - Stored models: storage.md
       - From metric-learn or NCA: migrating.md

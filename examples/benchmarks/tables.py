@@ -3,9 +3,10 @@
 import warnings
 
 import numpy as np
-from common import header, row, run
+from common import header, optional_file, row, run
 from protocols import table_splits
 from sklearn import ensemble, linear_model, neighbors
+from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, QuantileTransformer, StandardScaler
@@ -82,5 +83,19 @@ def numbers(arguments):
     compare("1 − R², %", NUMBERS, regressors, arguments)
 
 
+def importances(arguments):
+    header("Credit table", "Correlation with permutation importance", "The first five features")
+    for A, a, B, b in table_splits("credit", arguments)[:1]:
+        names = optional_file("tables/credit", arguments)["feature_names"]
+        for learner in (CSML(), KernelCSML()):
+            model = make_pipeline(learner, GeneralizedCorrelationClassifier("auto")).fit(A, a)
+            theirs = permutation_importance(
+                model, B, b, scoring="roc_auc", n_repeats=2, random_state=0
+            )
+            ours = learner.feature_importances_
+            leading = ", ".join(names[np.argsort(-ours)[:5]])
+            row(f"`{learner}`", np.corrcoef(ours, theirs.importances_mean)[0, 1], leading)
+
+
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (classes, numbers)})
+    run(__doc__, {f.__name__: f for f in (classes, numbers, importances)})

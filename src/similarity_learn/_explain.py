@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from ._features.linear_output import LinearOutput
-from ._utils.arrays import Array, Matrix, dense, is_sparse, reciprocal, subtract
+from ._utils.arrays import Array, Matrix, dense, is_sparse, origin_near, reciprocal, subtract
 from ._utils.rows import Rows
 from ._utils.sampling import lexicographic_ranks, shuffle
 
@@ -30,24 +30,36 @@ def probed_importances(embed: Callable[[Matrix], Array], rows: Matrix) -> Array:
     rows = rows.astype(np.float64)
     rows = rows[np.argsort(lexicographic_ranks(Rows(rows)))]
     least = dense(rows.min(axis=0)).ravel()
-    above = subtract(rows, least * (dense((rows != 0).sum(axis=0)).ravel() == rows.shape[0]))
-    variances = (above * above).mean(axis=0) - above.mean(axis=0) ** 2
-    spreads = np.sqrt(np.maximum(variances, 0))
-    varying = np.flatnonzero(spreads)
+    variances, sizes = _variances_and_steps(rows)
+    varying = np.flatnonzero(variances)
     n_rows = int(np.clip(PROBES // max(len(varying), 1), *SAMPLE_ROWS))
-    moves = np.zeros(len(spreads))
+    moves = np.zeros(len(sizes))
     for number in shuffle(rows.shape[0], 0)[:n_rows]:
         row = rows[[number]]
         start = embed(row)
         # A step goes down if that stays within the data, so that a count never turns negative.
-        goes_down = dense(row).ravel() - spreads >= least
-        steps = sparse.diags_array(np.where(goes_down, -spreads, spreads), format="csr")
+        goes_down = dense(row).ravel() - sizes >= least
+        steps = sparse.diags_array(np.where(goes_down, -sizes, sizes), format="csr")
         copies = Rows(row, np.zeros(len(varying), int))
         for block in copies.blocks():
             step = steps[varying[block]]
             moved = copies.read(block) + (step if is_sparse(row) else step.toarray())
             moves[varying[block]] += row_norms(embed(moved) - start, squared=True)
-    return _shares(moves)
+    return _shares(moves * variances * reciprocal(sizes**2))
+
+
+def _variances_and_steps(rows: Matrix) -> tuple[Array, Array]:
+    """Return each feature's variance, and the size of the departures that make up most of it.
+
+    For a rare category that size is the jump from 0 to 1, where a kernel has long saturated.
+    """
+    X = subtract(rows, origin_near(rows))
+    mean, second, third, fourth = ((X**power).mean(axis=0) for power in (1, 2, 3, 4))
+    variances = np.maximum(second - mean**2, 0) * (
+        dense(rows.max(axis=0) > rows.min(axis=0)).ravel()
+    )
+    fourth += 6 * mean**2 * second - 4 * mean * third - 3 * mean**4
+    return variances, np.sqrt(np.maximum(fourth * reciprocal(variances), variances))
 
 
 def _shares(values: Array) -> Array:

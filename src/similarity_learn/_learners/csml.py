@@ -263,8 +263,8 @@ class CSML(ClosedFormLearner):
     def pair_contributions(self, X: MatrixLike, Y: MatrixLike) -> Array:
         """Return each feature's share of the similarity of each row of X to the same row of Y.
 
-        A share is large where both rows depart from the training mean in the same way, and low
-        or negative where they depart in opposite ways. It is free of the feature's unit. With an
+        A share is large where the feature moves each row's output toward where the other lies,
+        and low or negative where it moves it away. It is free of the feature's unit. With an
         offset, ρ is high for most pairs, and that baseline is shared as ``feature_importances_``.
 
         Parameters
