@@ -158,6 +158,7 @@ def test_a_light_file_holds_no_documents_and_takes_them_back(adapter):
         ({}, QUERIES, ANSWERS / 3, "whole document number"),
         ({}, QUERIES[:2], [{"a": 1}, {}], "Convert ids"),
         ({}, QUERIES[:2], [{300: 1}, {}], "300 is out of range"),
+        ({}, QUERIES[:2], [[0], [1, 2]], "dict.fromkeys"),
         ({}, QUERIES[:1], [0], "two different queries"),
         ({}, QUERIES[:, :5], ANSWERS, "same model"),
         ({"documents": None}, QUERIES, ANSWERS, "no documents"),

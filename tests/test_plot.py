@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder
 from support import assert_close, blobs
@@ -130,3 +131,17 @@ def test_a_number_gets_a_colour_bar_and_no_label_needs_none():
     model = CSML(cv=2).fit(X, triplets=np.c_[:40, 1:41, 2:42])
     assert len(EmbeddingDisplay.from_estimator(model, X, None).ax_.collections) == 1
     assert len(EmbeddingDisplay.from_estimator(model, X, X[:, 0]).figure_.axes) == 2
+
+
+def test_similarities_look_through_a_search_and_refuse_what_has_no_pairs():
+    pairs, same = draw_pairs(y, 100)
+    learner = CSML(reg=0.1, blend={"whitened": 1})
+    search = GridSearchCV(PairVerifier(learner, rows=X), {"cv": [2]}, cv=2).fit(pairs, same)
+    display = SimilarityDisplay.from_estimator(search, pairs, same)
+    assert display.threshold == search.best_estimator_.threshold_
+    named = learner.fit(pd.DataFrame(X).add_prefix("x"), y)
+    assert len(SimilarityDisplay.from_estimator(named, X[pairs], same).similarities) == 100
+    with pytest.raises(ValueError, match="pairs of row numbers"):
+        SimilarityDisplay.from_estimator(named, pairs, same)
+    with pytest.raises(ValueError, match="no same and different"):
+        SimilarityDisplay.from_estimator(learner.set_params(target_type="continuous"), X, y)

@@ -157,7 +157,8 @@ class _Task:
         elif is_matrix or has_own_gallery != (gallery_labels is not None):
             raise ValueError(
                 "gallery and gallery_labels go together. Pass both, or neither; or pass the "
-                "gallery alone, with a relevance matrix as y."
+                "gallery alone, with a relevance matrix or dicts of gains as y. If y holds one row "
+                "number for each query, pass gallery_labels=range(len(gallery))."
             )
         else:
             relevance = _by_class(sides, y, gallery_labels)

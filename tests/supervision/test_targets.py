@@ -49,7 +49,8 @@ def test_a_kernel_finds_what_no_linear_map_does():
 def test_only_the_order_of_a_target_counts():
     expected = clone(FIXED).fit(X, Y).similarity(X)
     days = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(Y, "D"))
-    for y in [np.exp(5 * Y), Y[:, None], Y.tolist(), pd.Series(Y, dtype="Float64"), days]:
+    dates = [days, days.dt.tz_localize("UTC")]
+    for y in [np.exp(5 * Y), Y[:, None], Y.tolist(), pd.Series(Y, dtype="Float64"), *dates]:
         assert_close(clone(FIXED).fit(X, y).similarity(X), expected)
     assert_close(clone(FIXED).fit(X, -Y).similarity(X), expected, 0.02)
 

@@ -75,6 +75,11 @@ def _refusal(value: object, name: str) -> TypeError:
             f"Cannot save class labels of the type {type(value).__name__}. Convert y to strings or "
             "numbers and fit again, or save with joblib."
         )
+    if name == "cv":
+        return TypeError(
+            f"Cannot save cv: it holds a {type(value).__name__}, and the format stores no foreign "
+            "objects. A fitted model no longer needs it: call set_params(cv=None) first."
+        )
     what = "a callable" if callable(value) else f"a {type(value).__name__}"
     return TypeError(
         f"Cannot save {name}: it holds {what}, and the format stores no code or foreign objects. "

@@ -119,7 +119,10 @@ def _check_finite(rows: Rows) -> None:
 def require_paired(n_left: int, n_right: int) -> None:
     """Refuse X and Y whose rows cannot be paired one by one."""
     if n_left != n_right:
-        raise ValueError(f"X has {n_left} rows and Y has {n_right}; pairs need the same number.")
+        raise ValueError(
+            f"X has {n_left} rows and Y has {n_right}; pairs need the same number. To pair one "
+            "row with many, repeat it."
+        )
 
 
 def output_dtype(*arrays: Matrix) -> type:

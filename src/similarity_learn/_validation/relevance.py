@@ -9,20 +9,22 @@ from sklearn.utils import check_array
 from .._typing import MatrixLike
 from .._utils.arrays import Array, Sparse, is_sparse
 
+SEVERAL = "For several documents, give each query a dict of gains: dict.fromkeys(numbers, 1)."
+
 
 def check_relevance(relevance: MatrixLike, n_queries: int, n_documents: int) -> Sparse:
     """Return the gains (n_queries, n_documents), from a matrix, or a dict or number per query."""
-    if is_sparse(relevance) or np.ndim(relevance) == 2:
+    if is_sparse(relevance) or _n_dimensions(relevance) == 2:
         gains = check_array(relevance, accept_sparse="csr", dtype=np.float64, input_name="y")
     elif is_mappings(relevance):
         gains = _from_mappings(np.asarray(relevance), n_documents)
     else:
-        gains = _from_numbers(np.asarray(relevance), n_queries, n_documents)
+        gains = _from_numbers(np.asarray(relevance, dtype=object), n_queries, n_documents)
     if gains.shape != (n_queries, n_documents):
         raise ValueError(
             f"The relevance matrix has shape {gains.shape}. It needs a row for each query and a "
             f"column for each document, ({n_queries}, {n_documents}); or pass a flat list with "
-            "one document number for each query."
+            f"one document number for each query. {SEVERAL}"
         )
     gains = sparse.csr_array(gains, copy=True)
     gains.sum_duplicates()
@@ -33,6 +35,11 @@ def check_relevance(relevance: MatrixLike, n_queries: int, n_documents: int) -> 
             "and more to one that is."
         )
     return gains
+
+
+def _n_dimensions(relevance: MatrixLike) -> int:
+    """Return NumPy's count, or 1 for lists of unequal length."""
+    return getattr(relevance, "ndim", None) or np.asarray(relevance, dtype=object).ndim
 
 
 def is_mappings(relevance: object) -> bool:
@@ -71,7 +78,7 @@ def _from_numbers(numbers: Array, n_queries: int, n_documents: int) -> Sparse:
     if numbers.shape != (n_queries,) or not is_whole:
         raise ValueError(
             f"The relevance must be a matrix of gains, or one whole document number for each of "
-            f"the {n_queries} queries; got {numbers.dtype} of shape {numbers.shape}."
+            f"the {n_queries} queries; got {numbers.dtype} of shape {numbers.shape}. {SEVERAL}"
         )
     _require_in_range(numbers, n_documents)
     places = (np.arange(n_queries), numbers.astype(np.intp))

@@ -49,8 +49,8 @@ def make_dataset(
 ) -> Dataset:
     """Check the arguments of ``fit``. This is the one place that tells the kinds apart."""
     n_rows = X.shape[0]
-    _require_one_kind(y=y, pairs=pairs, triplets=triplets, graphs=graphs)
     _require_pairs(pairs, pair_labels=pair_labels, pair_scores=pair_scores, pair_weight=pair_weight)
+    _require_one_kind(y=y, pairs=pairs, triplets=triplets, graphs=graphs)
     is_continuous = check.choice("target_type", target_type, TARGET_TYPES) == "continuous"
     weights = check_weights(sample_weight, n_rows)
     supervision: Supervision

@@ -1,6 +1,7 @@
 """Checks of continuous targets."""
 
 from collections.abc import Hashable
+from datetime import datetime
 
 import numpy as np
 
@@ -22,11 +23,13 @@ def check_numbers(values: object, name: str) -> Array:
     numbers = np.full(array.shape, np.nan)
     try:
         if is_text or array.dtype.kind in "USTc":
-            raise TypeError(f"It holds {type(present[0]).__name__}.")
+            raise TypeError(f"it holds {type(present[0]).__name__}")
+        if array.dtype == object:
+            present = np.array([v.timestamp() if isinstance(v, datetime) else v for v in present])
         numbers[~is_missing] = present.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} must hold real numbers. {error} Convert it first; ordered categories can "
+            f"{name} must hold real numbers ({error}). Convert it first; ordered categories can "
             "become 0, 1, 2 and so on."
         ) from error
     return numbers.reshape(len(array), -1)

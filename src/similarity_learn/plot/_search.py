@@ -29,8 +29,8 @@ class _Point(NamedTuple):
 class SearchDisplay:
     """The best validation score at each value of one setting, for each kind of candidate.
 
-    A star marks the winner. A hollow marker is a candidate that left early, so that its score
-    rests on fewer folds, and may lie above the winner's.
+    A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds.
+    Another point may lie above the star: a safer candidate wins unless it is clearly beaten.
     """
 
     results: dict[str, list[Any]]
@@ -59,7 +59,9 @@ class SearchDisplay:
             if stage in stages and not check.is_auto(value):
                 points.append(_Point(_kind(params, setting), value, score, n_folds))
         if not points:
-            raise ValueError(f"The search did not try {setting}. Fit with it at 'auto'.")
+            raise ValueError(
+                f"The search did not try {setting}, or none ran. Fit with it at 'auto'."
+            )
         return points
 
     def plot(self, ax: Axes | None = None, **style: object) -> Self:

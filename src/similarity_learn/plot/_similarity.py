@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .._learners.base import BaseLearner
 from .._pairs import draw_pairs
 from .._typing import Labels, MatrixLike
 from .._utils.arrays import Array, pair_products, unit_rows
@@ -48,21 +49,27 @@ class SimilarityDisplay:
         Pairs are vectors of shape (n_pairs, 2, n_features), or what a ``PairVerifier`` takes. Of
         rows, 5,000 pairs of each kind are drawn.
         """
-        steps = steps_of(estimator)
-        is_verifier = isinstance(estimator, PairVerifier)
-        threshold = estimator.threshold_ if is_verifier else None
+        verifier = getattr(estimator, "best_estimator_", estimator)
+        threshold = verifier.threshold_ if isinstance(verifier, PairVerifier) else None
         shape = np.shape(X)
-        if is_verifier and (len(shape) == 3 or (estimator.rows is not None and shape[1:] == (2,))):
-            scores = estimator.decision_function(X) + threshold
+        has_row_numbers = getattr(verifier, "rows", None) is not None and shape[1:] == (2,)
+        if threshold is not None and (len(shape) == 3 or has_row_numbers):
+            scores = verifier.decision_function(X) + threshold
             same = check_pair_labels(y, len(scores))
         elif len(shape) == 3:
             rows = check_vector_pairs(X).reshape(-1, shape[2])
+            steps = steps_of(estimator)
+            if steps and isinstance(steps[0], BaseLearner):  # such pairs have no column names
+                steps[0] = steps[0]._map_only()
             scores = _similarities(steps, rows, np.arange(len(rows)).reshape(-1, 2))
             same = check_pair_labels(y, len(scores))
         else:
-            unknown_label = getattr(last_learner(steps), "unknown_label", None)
-            codes = encode_labels(y, shape[0], unknown_label)[1]
-            pairs, same = draw_pairs(codes, N_PAIRS, unknown_label=-1)
+            steps = steps_of(estimator)
+            if shape[1:] == (2,) and getattr(estimator, "n_features_in_", 2) != 2:
+                raise ValueError(
+                    "X looks like pairs of row numbers. Pass the vectors, rows[pairs]."
+                )
+            pairs, same = _draw_from_labels(last_learner(steps), shape[0], y)
             scores = _similarities(steps, X, pairs)
         return cls(scores, same, threshold).plot(ax, **style)
 
@@ -83,6 +90,17 @@ class SimilarityDisplay:
         self.ax_.set(xlabel="Similarity", ylabel="Pairs")
         self.ax_.legend()
         return self
+
+
+def _draw_from_labels(learner: BaseLearner | None, n_rows: int, y: Labels) -> tuple[Array, Array]:
+    """Draw pairs of both kinds from labelled rows."""
+    if getattr(learner, "target_type", None) == "continuous":
+        raise ValueError(
+            "A continuous target has no same and different rows. Use EmbeddingDisplay, or pass "
+            "pairs of vectors with your own labels."
+        )
+    codes = encode_labels(y, n_rows, getattr(learner, "unknown_label", None))[1]
+    return draw_pairs(codes, N_PAIRS, unknown_label=-1)
 
 
 def _similarities(steps: list[BaseEstimator], X: MatrixLike, pairs: Array) -> Array:
