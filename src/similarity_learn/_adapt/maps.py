@@ -20,7 +20,7 @@ from .task import Task
 
 MAX_PAIRED_QUERIES = 10_000  # that the closed form sees
 MAX_AXES = 512  # the leading principal components, along which the steps move
-STOP = StopRule(max_iter=20, tol=0.0, max_evaluations=14)  # two rounds
+EVALUATIONS_PER_ROUND = 14
 # Of the softmax. It is lowered for embeddings in a narrow cone, whose cosines all lie near one:
 # to this share of what the mean cosine leaves.
 TEMPERATURE = 0.05
@@ -35,6 +35,7 @@ class Recipe(NamedTuple):
     reg: float = 1.0
     tether: float | None = None  # on ‖Δ‖² against the loss summed over queries; None takes no step
     softness: float = 1.0  # a factor on the temperature
+    n_steps: int = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class MapMaker:
             self._starts[start] = self._closed_form(recipe)
         if recipe.tether is None:
             return self._starts[start]
-        return self._refined(self._starts[start], recipe.tether, recipe.softness)
+        return self._refined(self._starts[start], recipe.tether, recipe)
 
     def gallery(self, output: LinearOutput, documents: Rows) -> Gallery:
         """Return the documents as a search meets them."""
@@ -85,7 +86,7 @@ class MapMaker:
             components = descending_eigh(Y.T @ Y)[1][:, : self.n_components].T @ components
         return LinearOutput(components, space.mean)
 
-    def _refined(self, start: LinearOutput, tether: float, softness: float) -> LinearOutput:
+    def _refined(self, start: LinearOutput, tether: float, recipe: Recipe) -> LinearOutput:
         """Take a few steps on the ranking loss."""
         task = self.task
         dtype = task.queries.dtype
@@ -103,10 +104,11 @@ class MapMaker:
         cone = np.square(unit_rows(Y[: len(task)]).mean(axis=0)).sum()
         temperature = float(np.clip(CONE_TEMPERATURE * (1 - cone), MIN_TEMPERATURE, TEMPERATURE))
         fixed_documents = None if self.maps_documents else task.documents
-        objective = ranking_loss(task, softness * temperature, fixed_documents)
+        objective = ranking_loss(task, recipe.softness * temperature, fixed_documents)
         tethered = TetheredMap(F, Y, tether * (TEMPERATURE / temperature) / len(task))
         no_step = np.zeros((F.shape[1], Y.shape[1]))
-        step = descend(tethered, no_step, lambda Y: (objective, objective), STOP).departure
+        stop = StopRule(recipe.n_steps, 0.0, EVALUATIONS_PER_ROUND)
+        step = descend(tethered, no_step, lambda Y: (objective, objective), stop).departure
         return LinearOutput(start.components + (axes @ step).T * (size / unit), start.mean)
 
 

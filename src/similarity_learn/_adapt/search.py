@@ -20,8 +20,9 @@ CLOSED_FORMS = tuple(
     for reg in (1.0, 3.0, 0.3)
     for blend in (Blend(1.0, 1.0), Blend(0.0, 1.0), Blend(1.0, 0.1))
 )
-# (tether, softness). Queries with many relevant documents want a softer softmax.
-REFINEMENTS = ((10.0, 1.0), (3.0, 1.0), (4.0, 1.6))
+# (tether, softness, steps). Queries with many relevant documents want a softer softmax, whose
+# slopes are gentler and so need more steps.
+REFINEMENTS = ((10.0, 1.0, 10), (3.0, 1.0, 10), (4.0, 1.6, 20))
 NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
@@ -77,7 +78,7 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
     best = least
     if maker.maps_documents:
         best = successive_halving([*CLOSED_FORMS, least], folds, evaluate, id)[0].candidate
-    refined = [best._replace(tether=tether, softness=soft) for tether, soft in REFINEMENTS]
+    refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
     n_cases = np.cumsum([fold.n_cases for fold in folds])
     first_folds = folds[: int(np.searchsorted(n_cases, COSTLY_QUERIES)) + 1]
     best = successive_halving([*refined, best], first_folds, evaluate, id)[0].candidate

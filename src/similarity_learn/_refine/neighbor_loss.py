@@ -10,11 +10,10 @@ import numpy as np
 
 from .._closed_form.blend import principal_axes
 from .._closed_form.problem import Problem, Solution
-from .._utils.arrays import Array
 from .lbfgs import StopRule, TetheredMap, descend
 
 # These bound the cost, whatever the size of the data.
-MAX_ROWS = 10_000
+MAX_ROWS = 6000
 MAX_FOLD_ROWS = 750  # enough to show whether the steps do harm
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
 MAX_COLUMNS = 64  # of Δ
@@ -46,21 +45,21 @@ class NeighborLoss:
         moves = (np.arange(d) < MAX_COLUMNS - 1) | (np.arange(d) == d - 1)
         axes = np.eye(basis.rank, min(basis.rank, MAX_AXES))
         axes /= np.sqrt(basis.variance(axes))
-        Z, F = np.hsplit(sample.embed(np.hstack([W, axes])), [d])
-        Z = Z + offset
+        most = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
+        dtype = np.float32 if len(sample.data) > most else np.float64
+        Z, F = np.hsplit(sample.embed(np.hstack([W, axes])).astype(dtype), [d])
+        Z += offset
 
         # An offset shrinks all angles by this factor, which the loss must make up for.
         shrinkage = np.sqrt(1 + offset @ offset)
         data = sample.data
-        most = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
-        dtype = np.float32 if len(Z) > most else np.float64
-        Y: Array = Z[:, moves].astype(dtype)
-        rest: Array = Z[:, ~moves].astype(dtype)
+        Y = Z.compress(moves, axis=1)
+        rest = Z.compress(~moves, axis=1)
         objective = data.supervision.neighbor_loss(
             Y, rest, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )
         tether = TETHER * shrinkage**2 / len(Z)
-        tethered = TetheredMap(np.ascontiguousarray(F, dtype), Y, tether)
+        tethered = TetheredMap(np.ascontiguousarray(F), Y, tether)
         start = np.zeros((axes.shape[1], moves.sum()))
         descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
         W[:, moves] += axes @ descent.departure

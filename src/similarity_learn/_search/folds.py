@@ -12,9 +12,9 @@ from .._utils.rows import Rows
 from .._utils.sampling import assign_groups, shuffle
 
 N_FOLDS = 4
-# Folds are made until they hold out a quarter as many cases as there are rows, within these
-# bounds, which measures an error to about a point. Small data is split anew to get nearer to it.
-ENOUGH_CASES = (600, 1500)
+# Folds are made until they hold out so many cases, which measures an error to about a point.
+# Small data is split anew to get nearer to it.
+ENOUGH_CASES = 600
 MAX_REPEATS = 2
 MIN_UNSEEN_CLASSES = 4  # two to train on, and two to hold out
 
@@ -63,8 +63,7 @@ def linear_fold_rows(data: Dataset, approximate: bool) -> int:
 def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the folds that can be scored; on tiny data there may be none."""
     names_rows = cv.splits is not None or data.groups is not None
-    enough = np.clip(len(data.deduplicate()) // N_FOLDS, *ENOUGH_CASES)
-    enough = np.inf if names_rows or cv.n_folds else enough
+    enough = np.inf if names_rows or cv.n_folds else ENOUGH_CASES
     folds = []
     if data.supervision.holds_out_rows or names_rows:
         folds = _first_folds(_split_rows(data, cv), cv, enough)
