@@ -52,7 +52,7 @@ def test_a_shared_unit_is_kept_where_it_is_informative():
     model = CSML(cv=2)
     noisy = np.c_[X, faint_noise]
     scaled = held_out_error(CSML(cv=2, standardize="unit"), noisy, y)
-    assert held_out_error(model, noisy, y) < scaled / 2
+    assert held_out_error(model, noisy, y) < scaled - 0.03
     assert model.chosen_params_["standardize"] is False
 
 

@@ -19,6 +19,7 @@ from .folds import MAX_KERNEL_FOLD_ROWS, N_FOLDS
 # In every grid the first value is the choice where nothing can be validated.
 # Pixels of digits want a ridge near 1, and faces one a hundred times smaller.
 REGS = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
+USUAL_REGS = (0.01, 0.03, 0.1)
 COARSE_REGS = (0.3, 0.01)
 REG_REACH = 11  # the full grid has the ridges within this factor of the best coarse one
 SHARES = (1.0, 0.3, 3.0, 0.0)  # of the whitened metric and the identity, beside the discriminant

@@ -18,6 +18,7 @@ class HeldOut(Protocol):
 
 
 C = TypeVar("C", bound=Hashable)
+T_co = TypeVar("T_co", covariant=True)
 F = TypeVar("F", bound=HeldOut)
 
 # The families halve every few folds, and sooner where the folds are large, since their scores are
@@ -30,10 +31,10 @@ CLEAR_LEAD = 1.5
 SAME_SCORE = 1e-6  # smaller differences are rounding
 
 
-class Result(NamedTuple, Generic[C]):
+class Result(NamedTuple, Generic[T_co]):
     """How one candidate did."""
 
-    candidate: C
+    candidate: T_co
     score: float  # mean over the cases of its folds
     n_folds: int
 

@@ -5,7 +5,7 @@
 A stage with nothing to choose is skipped.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -18,16 +18,17 @@ from .._data.dataset import Dataset
 from .._features.scaling import distinct_scalings
 from .._features.space import FeatureMap, FeatureParams
 from .._refine.lbfgs import Loss
-from .candidates import IDENTITY, SearchSpace
+from .candidates import IDENTITY, USUAL_REGS, SearchSpace
 from .evaluate import Evaluator, factorization_of, score_solution
 from .folds import N_FOLDS, CVConfig, Fold, make_folds
 from .halving import SAME_SCORE, Result, standard_error, successive_halving
 
 SHORTLIST = 3  # blends that reach the final stage, where each may cost an eigendecomposition
-# Some choices are safer than their rivals, whose small wins are mostly luck. They are kept unless
-# a rival leads by this many standard errors. Relevance overfits most, so it needs more.
-PREFERENCE = 0.5
-RELEVANCE_LEAD = 1.5
+# Some candidates' small wins are mostly luck, so their scores are lowered by this many standard
+# errors. Relevance overfits most, and an unusual ridge least.
+RISKY = 0.5
+RELEVANCE = 1.5
+UNUSUAL_RIDGE = 0.15
 # Each feature space and each refinement costs as much as a whole grid of blends. They are judged
 # on folds up to this many cases, and on no repeat of the folds.
 COSTLY_CASES = 450
@@ -35,10 +36,10 @@ FEW_AXES = 100  # of a kernel, by which its gamma is judged where no class will 
 TETHER_CASES = 150
 REFINE_CASES = 30  # one fold, unless the data is tiny: it only has to show a clear loss
 
-C = TypeVar("C", bound=Hashable)
+C = TypeVar("C", bound=Candidate | Loss | None)
 
 # The results of each stage, best first
-Stages = dict[str, list[Result[Candidate]] | list[Result[Loss | None]]]
+Stages = dict[str, Sequence[Result[Candidate | Loss | None]]]
 
 
 @dataclass(frozen=True)
@@ -97,16 +98,17 @@ class Search:
             )
             for scaling in distinct_scalings(data, space.scalings)
         )
-        first = best
+        first = best.standardize
+
+        def handicap(candidate: Candidate) -> float:
+            features = candidate.features
+            return max(
+                RISKY * (features.standardize != first), RELEVANCE * bool(features.relevance)
+            )
+
         options = feature_map.scaled_variants(data, best) + others
         if results := self._rank_features("scaling", options):
-            scaling = self._preferring(
-                lambda c: c.features.standardize == first.standardize, results
-            ).features.standardize
-            results = [r for r in results if r.candidate.features.standardize == scaling]
-            best = self._preferring(
-                lambda c: not c.features.relevance, results, RELEVANCE_LEAD
-            ).features
+            best = self._handicapped("scaling", results, handicap)[0].candidate.features
         if results := self._rank_features("gamma", feature_map.gamma_variants(data, best)):
             best = results[0].candidate.features
         best = best._replace(n_axes=space.n_axes)
@@ -131,18 +133,18 @@ class Search:
         grid = [c for features in options for c in space.coarse_grid(features, self.data.n_strata)]
         return self._run(stage, grid, self.evaluator.estimate, attrgetter("features"))
 
-    def _preferring(
-        self, is_preferred: Callable[[C], bool], results: list[Result[C]], lead: float = PREFERENCE
-    ) -> C:
-        """Return the best of the preferred candidates, unless another is clearly better."""
+    def _handicapped(
+        self, stage: str, results: list[Result[C]], handicap: Callable[[C], float]
+    ) -> list[Result[C]]:
+        """Lower each score by its handicap in standard errors, and record the stage's new order."""
         best = results[0]
-        preferred = next((result for result in results if is_preferred(result.candidate)), best)
-        n_cases = min(
-            sum(fold.n_cases for fold in self.folds[: best.n_folds]), len(self.data.deduplicate())
-        )
-        margin = lead * standard_error(best.score, n_cases)
-        is_close = preferred.n_folds == best.n_folds and best.score - preferred.score < margin
-        return preferred.candidate if is_close else best.candidate
+        if best.score < 1 - SAME_SCORE:  # a perfect score needs no caution
+            n_scored = sum(fold.n_cases for fold in self.folds[: best.n_folds])
+            unit = standard_error(best.score, min(n_scored, len(self.data.deduplicate())))
+            results = [r._replace(score=r.score - unit * handicap(r.candidate)) for r in results]
+            results.sort(key=lambda r: (-r.n_folds, -round(r.score / SAME_SCORE)))
+        self.stages[stage] = results
+        return results
 
     def choose_coarse(self, features: FeatureParams) -> Candidate:
         """Settle the offset and the range of ridges at which the whole grid of blends is tried."""
@@ -163,7 +165,7 @@ class Search:
             if space.searches_blend:
                 finalists += [_at_offset(ranked[0], offset) for offset in space.offsets]
                 finalists += self._untouched(coarse)
-                finalists += [c for c in ranked if self._is_safe(c)][:1]
+                finalists += [c for c in ranked if not self._risk(c)][:1]
             if space.searches_blend and space.n_components:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
@@ -178,24 +180,17 @@ class Search:
         results = successive_halving(
             finalists, self.folds, self.evaluator.evaluate, lambda c: None, self._n_columns
         )
-        self.stages["final"] = self._winner_first(self._is_safe, results)
-        return results[0].candidate
+        return self._handicapped("final", results, self._risk)[0].candidate
 
-    def _is_safe(self, candidate: Candidate) -> bool:
-        """Whether it is a blend, and not the one column that parts two classes.
-
-        In one column all margins are wide, right or wrong, which flatters its score.
-        """
-        return candidate.blend is not None and (candidate.blend.full_rank or self.data.n_strata > 2)
-
-    def _winner_first(
-        self, is_preferred: Callable[[C], bool], results: list[Result[C]]
-    ) -> list[Result[C]]:
-        """Move a preferred candidate to the top if it comes close, unless the best is perfect."""
-        if results[0].score < 1 - SAME_SCORE:
-            chosen = self._preferring(is_preferred, results)
-            results.sort(key=lambda result: result.candidate != chosen)
-        return results
+    def _risk(self, candidate: Candidate) -> float:
+        """Return a finalist's handicap. Blends at a usual ridge have none."""
+        if not self.config.search_space.searches_blend:
+            return 0.0
+        blend = candidate.blend
+        # Two classes part in one column, where all margins are wide, right or wrong.
+        if blend is None or not (blend.full_rank or self.data.n_strata > 2):
+            return RISKY
+        return UNUSUAL_RIDGE * (candidate.reg not in USUAL_REGS)
 
     def _untouched(self, coarse: Candidate) -> list[Candidate]:
         """Return the candidates that learn no metric: on the chosen features, and unscaled.
@@ -240,8 +235,9 @@ class Search:
         # are taken unless they lose clearly, or there is nothing left to gain.
         folds = self._folds_up_to(REFINE_CASES)
         results = successive_halving(losses, folds, evaluate, id, until_clear=True)
-        self.stages["refine"] = self._winner_first(lambda loss: loss is not None, results)
-        return results[0].candidate
+        return self._handicapped("refine", results, lambda loss: RISKY * (loss is None))[
+            0
+        ].candidate
 
     def _run(
         self,

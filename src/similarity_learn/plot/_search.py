@@ -29,8 +29,8 @@ class _Point(NamedTuple):
 class SearchDisplay:
     """The best validation score at each value of one setting, for each kind of candidate.
 
-    A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds.
-    Another point may lie above the star: a safer candidate wins unless it is clearly beaten.
+    A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds,
+    so its score may lie above the winner's.
     """
 
     results: dict[str, list[Any]]
