@@ -250,3 +250,19 @@ def test_a_file_that_is_not_resumable_holds_no_training_row(method):
     with pytest.raises(ValueError, match="resumable=False"):
         loaded.partial_fit(X, y)
     model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [CSML, KernelCSML])
+@pytest.mark.parametrize(
+    ("target_type", "given"),
+    [
+        ("continuous", {"y": X[:, :2]}),
+        ("classes", {"triplets": np.c_[:20, 1:21, 3:23]}),
+        ("classes", {"pairs": PAIRS, "pair_scores": np.arange(len(PAIRS))}),
+    ],
+    ids=["numbers", "triplets", "graded"],
+)
+def test_every_kind_of_supervision_can_be_saved(kind, target_type, given, path):
+    save(model := kind(target_type=target_type, cv=2).fit(X, **given), path)
+    assert load(path).get_params() == model.get_params()
+    assert_close(load(path).similarity(X), model.similarity(X), 1e-12)

@@ -20,9 +20,10 @@ CLOSED_FORMS = tuple(
     for reg in (1.0, 3.0, 0.3)
     for blend in (Blend(1.0, 1.0), Blend(0.0, 1.0), Blend(1.0, 0.1))
 )
-# (tether, softness, steps). Queries with many relevant documents want a softer softmax, whose
-# slopes are gentler and so need more steps.
-REFINEMENTS = ((10.0, 1.0, 10), (3.0, 1.0, 10), (4.0, 1.6, 20))
+REFINEMENTS = ((10.0, 1.0, 10), (3.0, 1.0, 10))  # (tether, softness, steps)
+# Queries with several relevant documents may want a softer softmax, which needs more steps.
+SOFT_REFINEMENT = (4.0, 1.6, 20)
+SEVERAL_RELEVANT = 1.5  # for the mean query
 NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
@@ -79,6 +80,8 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
     if maker.maps_documents:
         best = successive_halving([*CLOSED_FORMS, least], folds, evaluate, id)[0].candidate
     refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
+    if gains.nnz > SEVERAL_RELEVANT * gains.shape[0]:
+        refined.append(Recipe(best.blend, best.reg, *SOFT_REFINEMENT))
     n_cases = np.cumsum([fold.n_cases for fold in folds])
     first_folds = folds[: int(np.searchsorted(n_cases, COSTLY_QUERIES)) + 1]
     best = successive_halving([*refined, best], first_folds, evaluate, id)[0].candidate

@@ -13,7 +13,8 @@ from .._closed_form.problem import Problem, Solution
 from .lbfgs import StopRule, TetheredMap, descend
 
 # These bound the cost, whatever the size of the data.
-MAX_ROWS = 6000
+MAX_ROWS = 10_000
+MAX_WIDE_ROWS = 6000  # where the output has more columns than MAX_AXES
 MAX_FOLD_ROWS = 750  # enough to show whether the steps do harm
 MAX_AXES = 200  # of F; the fainter ones mostly fit noise
 MAX_COLUMNS = 64  # of Δ
@@ -36,7 +37,8 @@ class NeighborLoss:
         """Take the steps, and turn the output to its principal axes again."""
         space = problem.space
         basis = space.basis
-        sample = space.sample(MAX_FOLD_ROWS if problem.on_fold else MAX_ROWS)
+        n_rows = MAX_WIDE_ROWS if solution.W.shape[1] > MAX_AXES else MAX_ROWS
+        sample = space.sample(MAX_FOLD_ROWS if problem.on_fold else n_rows)
         size = np.sqrt(basis.variance(solution.W))
         W = solution.W / size
         offset = solution.offset / size
