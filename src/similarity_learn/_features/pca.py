@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.moments import Moments, moments_of
-from .._utils.arrays import EPS, Array, descending_eigh, project
+from .._utils.arrays import EPS, Array, Matrix, descending_eigh, project
 from .._utils.memory import blocks
 from .._utils.rows import Rows
 
@@ -36,6 +36,8 @@ class Basis:
     mean_eigenvalue: float  # of S_e, before any cap: the unit of ``reg``
     weight: float  # of all rows
     lift: Callable[[Array], Array] | None = None  # spares storing the axes of wide data
+    # From new rows to their inner products with the rows that ``axes`` combines, if they are few
+    products: Callable[[Matrix], Array] | None = None
     n_empty: int = 0  # inputs that never vary, as most columns of hashed words
     indefinite: bool = False  # a kernel's negative part was dropped
 
@@ -51,6 +53,8 @@ class Basis:
 
     def project(self, inputs: Rows) -> Array:
         """Return the coordinates (n, rank) of rows of inputs."""
+        if (products := self.products) is not None:
+            return inputs.mapped(lambda X: products(X) @ self.axes, self.rank).collect()
         result = np.empty((len(inputs), self.rank))
         parts = [slice(None)] if self.lift is None else blocks(self.rank, 8 * inputs.n_features, 32)
         for part in parts:

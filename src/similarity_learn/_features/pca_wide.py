@@ -6,7 +6,16 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.marginals import Marginals
-from .._utils.arrays import EPS, Array, Matrix, indicator, inner, origin_near, subtract
+from .._utils.arrays import (
+    EPS,
+    Array,
+    Matrix,
+    indicator,
+    inner,
+    origin_near,
+    scale_columns,
+    subtract,
+)
 from .._utils.memory import require_memory
 from .._utils.reporting import track
 from .._utils.rows import Rows
@@ -43,6 +52,15 @@ class _CenteredRows:
         """Return X @ directions, (n, k)."""
         parts = [self.read(block) @ directions for block in self.rows.blocks(at_least=256)]
         return np.asarray(np.concatenate(parts) - self.rest @ directions)
+
+    def products(self, others: Matrix) -> Array:
+        """Return the inner products (m, n) of other scaled rows with these, both centred."""
+        others = subtract(others, self.origin)
+        parts = []
+        for block in self.rows.blocks(at_least=1024):
+            X = self.read(block)
+            parts.append(inner(others, X) - X @ self.rest)
+        return np.asarray(np.hstack(parts) + (self.rest @ self.rest - others @ self.rest)[:, None])
 
     def gram(self) -> Array:
         """Return the inner products about the origin, (n, n)."""
@@ -82,6 +100,7 @@ def wide_basis(
     else:
         require_memory(7 * len(data) ** 2, f"The Gram matrix of {len(data):,} rows", "Use fewer.")
         basis, coordinates = basis_from_gram(X.gram(), data.sample_weight, center)
+        basis = replace(basis, products=lambda new: X.products(scale_columns(new, feature_scale)))
 
     def lift(coefficients: Array) -> Array:
         directions = X.combine(coefficients)
