@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._closed_form.problem import Candidate, Problem, Solution, solve
+from .._closed_form.problem import WIDENING_SHARE, Candidate, Problem, Solution, solve
 from .._data.dataset import Dataset
 from .._features.scaling import distinct_scalings
 from .._features.space import FeatureMap, FeatureParams
@@ -170,6 +170,8 @@ class Search:
                 # Narrowed, the discriminant alone may beat blends that were better whole.
                 narrow = [c for c in ranked if c.blend and not c.blend.full_rank]
                 finalists += narrow[:SHORTLIST]
+                if space.n_components >= self.data.n_strata:
+                    finalists += [_widened(c) for c in narrow[:1]]
                 finalists += [_at_offset(c, 0.0) for c in finalists]
         finalists = [c._replace(n_components=space.n_components) for c in finalists]
         reg = finalists[0].reg if finalists else coarse.reg
@@ -233,9 +235,11 @@ class Search:
             return results[0].candidate
         # The steps seldom do harm, and a fold shows less of their gain than all rows do. So they
         # are taken unless they lose clearly, or there is nothing left to gain.
+        # They fit the training classes, so for new classes they must win.
+        handicap = -RISKY if self.config.cv.unseen_classes else RISKY
         folds = self._folds_up_to(REFINE_CASES)
         results = successive_halving(losses, folds, evaluate, id, until_clear=True)
-        return self._handicapped("refine", results, lambda loss: RISKY * (loss is None))[
+        return self._handicapped("refine", results, lambda loss: handicap * (loss is None))[
             0
         ].candidate
 
@@ -281,3 +285,9 @@ def _at_offset(candidate: Candidate, offset: float) -> Candidate:
     """Return a blend's candidate with another offset."""
     assert candidate.blend is not None
     return candidate._replace(blend=candidate.blend._replace(offset=offset))
+
+
+def _widened(candidate: Candidate) -> Candidate:
+    """Return a discriminant's candidate with just enough of the whitened metric for full rank."""
+    assert candidate.blend is not None
+    return candidate._replace(blend=candidate.blend._replace(whitened=WIDENING_SHARE))
