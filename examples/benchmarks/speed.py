@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 from common import (
-    error,
     header,
     isolated,
     load,
@@ -28,7 +27,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
+from similarity_learn import CSML, GeneralizedCorrelationClassifier, KernelCSML
 
 PRINTED_STEPS = 4
 
@@ -195,26 +194,8 @@ def full_mnist(arguments):
         row(name, *isolated(_full_mnist, arguments, key))
 
 
-def _picture(arguments, name):
-    A, a, B, b = mnist(arguments, 10_000)
-    model = (
-        IEMMetricLearner(2) if name == "IEM" else NeighborhoodComponentsAnalysis(2, random_state=0)
-    )
-    time = seconds(lambda: model.fit(A, a))
-    return time, error(model.transform(A), a, model.transform(B), b, "euclidean"), peak_megabytes()
-
-
-def picture(arguments):
-    header("10,000 MNIST rows to 2-D", "Fit, s", "Error, %", "Peak of the process, MB")
-    for name in ("IEM", "NCA"):
-        row(name, *isolated(_picture, arguments, name))
-
-
 if __name__ == "__main__":
     run(
         __doc__,
-        {
-            f.__name__: f
-            for f in (fixed, search, small, serving, kernel_search, full_mnist, picture)
-        },
+        {f.__name__: f for f in (fixed, search, small, serving, kernel_search, full_mnist)},
     )
