@@ -78,11 +78,14 @@ def test_nothing_changes_where_nothing_can_be_gained(adapt, answers):
 
 
 def test_few_queries_keep_the_width_and_the_rest_of_the_space():
-    documents = RNG.randn(300, 60)
-    queries = documents + RNG.randn(300, 60) * ([9] * 2 + [1] * 58)
+    rng = np.random.RandomState(0)
+    documents = rng.randn(300, 60)
+    queries = documents + rng.randn(300, 60) * ([20] * 2 + [0.7] * 58)
     adapter = RetrievalAdapter(documents).fit(queries[:16], np.arange(16))
+    assert not np.allclose(adapter.components_, np.eye(60))
     assert np.linalg.matrix_rank(adapter.components_) == 60
-    assert adapter.score(queries, np.arange(300)) >= ndcg_at_k(queries, np.eye(300), documents)
+    raw = ndcg_at_k(queries, np.eye(300), documents)
+    assert adapter.score(queries, np.arange(300)) > raw + 0.1
 
 
 def test_a_narrower_map_drops_the_noise():

@@ -69,6 +69,12 @@ def test_the_search_shows_the_winner(setting):
         SearchDisplay.from_estimator(CSML(2, solver="orthogonal", reg=0).fit(X, y))
 
 
+def test_the_search_shows_the_width_of_a_blend():
+    model = CSML(cv=2).fit(X, y)
+    ax = SearchDisplay.from_estimator(model, setting="n_components").ax_
+    assert ax.lines[-1].get_xdata().tolist() == [model.n_components_]
+
+
 def test_labels_are_plain_text_and_unknown_rows_are_grey():
     labels = np.array(["$$", "_hidden", None])[y]
     model = CSML(2, reg=0.1, blend={"identity": 1}, unknown_label=np.nan)

@@ -8,19 +8,20 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ._adapt.maps import MapMaker
-from ._adapt.search import NO_CHANGE, Split, choose
+from ._adapt.search import NO_CHANGE, choose
 from ._adapt.task import Task, ndcg
 from ._features.linear_output import LinearOutput
 from ._learners.drafts import draft_of
-from ._search.folds import N_FOLDS, splits_of
+from ._search.folds import N_FOLDS
 from ._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ._typing import CVLike, Labels, MatrixLike, RandomStateLike
 from ._utils.arrays import Array, Matrix, Sparse, dense
-from ._utils.matches import Gallery, MatchParams, most_similar
+from ._utils.matches import Gallery, MatchParams, collect, most_similar
 from ._utils.memory import require_memory
 from ._utils.reporting import progress_bars
 from ._utils.rows import Rows
-from ._utils.sampling import assign_groups, lexicographic_ranks, shuffle
+from ._utils.sampling import lexicographic_ranks, shuffle
+from ._utils.splits import Split, make_splits
 from ._validation import params as check
 from ._validation.inputs import check_rows, column_names, output_dtype
 from ._validation.labels import group_codes
@@ -214,8 +215,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if self.cv is None or isinstance(self.cv, int | np.integer):
             n_folds = check.integer("cv", self.cv, least=2, also=[None])
             n_folds = n_folds or (MANY_FOLDS if len(used) < FEW_QUERIES else N_FOLDS)
-            assigned = assign_groups((ranks if codes is None else codes)[used], n_folds, seed)
-            splits = splits_of(assigned, n_folds)
+            splits = make_splits((ranks if codes is None else codes)[used], n_folds, seed)
         else:
             splits = [
                 (np.flatnonzero(np.isin(used, train)), np.flatnonzero(np.isin(used, held_out)))
@@ -297,8 +297,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if k > gallery.rows.shape[0]:
             raise ValueError(f"k={k} exceeds the {gallery.rows.shape[0]} documents. Lower it.")
         require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
-        _, cosines, rows = zip(*most_similar(Rows(queries), gallery, MatchParams(k)), strict=True)
-        return np.concatenate(cosines).astype(queries.dtype), np.concatenate(rows)
+        cosines, rows = collect(most_similar(Rows(queries), gallery, MatchParams(k)))
+        return cosines.astype(queries.dtype), rows
 
     def score(self, X: MatrixLike, y: MatrixLike) -> float:
         """Return the mean nDCG@10, from 0 to 1, of the queries that have a relevant document.

@@ -12,7 +12,7 @@ from ._learners.drafts import draft_of
 from ._sklearn import BaseEstimator, ClassifierMixin
 from ._typing import Auto, Labels, MatrixLike
 from ._utils.arrays import Array, Matrix, descending_eigh, reciprocal
-from ._utils.matches import Gallery, MatchParams, most_similar
+from ._utils.matches import Gallery, MatchParams, collect, most_similar, own_row
 from ._utils.memory import require_memory
 from ._utils.rows import Rows
 from ._utils.votes import choose_vote, tally, vote_weights
@@ -152,12 +152,10 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         asked = self._n_voters() if n_neighbors is None else n_neighbors
         k = _checked_count(asked, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
-        matches = most_similar(queries, self._gallery, MatchParams(k, skip_self=X is None))
-        _, cosines, indices = zip(*matches, strict=True)
-        if not return_distance:
-            return np.concatenate(indices)
-        distances = np.sqrt(2 - 2 * np.concatenate(cosines))
-        return distances.astype(self._gallery.rows.dtype), np.concatenate(indices)
+        search = MatchParams(k, own_row(len(queries)) if X is None else None)
+        cosines, indices = collect(most_similar(queries, self._gallery, search))
+        distances = np.sqrt(2 - 2 * cosines).astype(self._gallery.rows.dtype)
+        return (distances, indices) if return_distance else indices
 
     def _n_voters(self) -> object:
         """Return ``n_neighbors``, or what ``fit`` chose for "auto"."""

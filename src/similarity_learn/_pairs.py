@@ -11,7 +11,8 @@ from ._typing import Labels, RandomStateLike
 from ._utils.arrays import Array
 from ._utils.memory import require_memory
 from ._utils.rows import Rows
-from ._utils.sampling import assign_groups, lexicographic_ranks
+from ._utils.sampling import lexicographic_ranks
+from ._utils.splits import Split, make_splits
 from ._validation import params as check
 from ._validation.labels import encode_labels, group_codes, label_array
 from ._validation.pairs import check_pairs, check_vector_pairs
@@ -105,7 +106,7 @@ class IdentityKFold(BaseCrossValidator):
 
     def split(
         self, X: ArrayLike, y: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> Iterator[tuple[Array, Array]]:
+    ) -> Iterator[Split]:
         """Yield the numbers of the training pairs and of the test pairs.
 
         Parameters
@@ -129,7 +130,7 @@ class IdentityKFold(BaseCrossValidator):
 
 def identity_splits(
     X: ArrayLike, y: ArrayLike | None, groups: ArrayLike | None, count: int, seed: int
-) -> list[tuple[Array, Array]]:
+) -> list[Split]:
     """Return the training and the test pairs of each fold; either may be empty."""
     n_pairs = np.shape(X)[0]
     if groups is None:
@@ -142,9 +143,4 @@ def identity_splits(
             f"groups must hold the two identities of each pair, in shape ({n_pairs}, 2); got "
             f"{np.shape(groups)}. For labels y and index pairs, that is np.asarray(y)[pairs]."
         )
-    identities = group_codes(np.ravel(groups), 2 * n_pairs)
-    parts = assign_groups(identities, count, seed).reshape(-1, 2)
-    return [
-        (np.flatnonzero((parts != k).all(axis=1)), np.flatnonzero((parts == k).all(axis=1)))
-        for k in range(count)
-    ]
+    return make_splits(group_codes(np.ravel(groups), 2 * n_pairs).reshape(-1, 2), count, seed)

@@ -14,7 +14,6 @@ from ._learners.base import BaseLearner
 from ._learners.csml import CSML
 from ._learners.drafts import draft_of
 from ._pairs import distinct_rows, identity_splits
-from ._search.folds import splits_of
 from ._sklearn import BaseEstimator, ClassifierMixin
 from ._typing import MatrixLike, RandomStateLike
 from ._utils.arrays import Array, Matrix
@@ -22,6 +21,7 @@ from ._utils.memory import blocks
 from ._utils.reporting import warn
 from ._utils.rows import Rows
 from ._utils.sampling import rank_within_class, shuffle
+from ._utils.splits import Split, make_splits
 from ._validation import params as check
 from ._validation.inputs import check_names, check_rows, check_weights, column_names
 from ._validation.labels import encode_labels
@@ -160,12 +160,12 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
 
     def _splits(
         self, pairs: Array, same: Array, weights: Array, groups: ArrayLike | None
-    ) -> list[tuple[Array, Array]]:
+    ) -> list[Split]:
         """Split by identity or, where that leaves a side without both kinds, by pair."""
         count = check.integer("cv", self.cv, least=2)
         seed = check.seed(self.random_state)
         usable = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
-        by_pair = splits_of(rank_within_class(same, shuffle(len(same), seed)) % count, count)
+        by_pair = make_splits(rank_within_class(same, shuffle(len(same), seed)) % count, count, 0)
         for splits in (identity_splits(pairs, same, groups, count, seed), by_pair):
             if all(_has_both_kinds(same[side][usable[side]]) for split in splits for side in split):
                 return splits

@@ -25,12 +25,12 @@ from ._learners.base import BaseLearner
 from ._typing import Labels, MatrixLike
 from ._utils import rankings
 from ._utils.arrays import Array, is_sparse
-from ._utils.matches import Matches, MatchParams, best_cosines
+from ._utils.matches import Gallery, Matches, MatchParams, collect, most_similar, own_row
 from ._utils.memory import require_memory
 from ._utils.rankings import GainMatrix, Relevance, SameClass
 from ._utils.rows import Rows
 from ._validation import params as check
-from ._validation.inputs import check_weights, column_names
+from ._validation.inputs import check_weights, column_names, output_dtype
 from ._validation.labels import encode_labels
 from ._validation.relevance import check_relevance, is_mappings
 from ._wrappers import apply_steps, embed, last_learner, steps_of
@@ -87,8 +87,12 @@ class _Sides:
         if k > available:
             raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
         last = self.steps[-1] if self.steps else None
-        search = last._best_matches if isinstance(last, BaseLearner) else best_cosines
-        return search(self.queries, self.gallery, MatchParams(k, skip_self, settles_each_rank))
+        search = MatchParams(
+            k, own_row(len(self.queries)) if skip_self else None, settles_each_rank
+        )
+        if isinstance(last, BaseLearner):
+            return last._best_matches(self.queries, self.gallery, search)
+        return most_similar(self.queries, Gallery.of(self.gallery.raw()), search)
 
 
 def top_k(
@@ -122,8 +126,8 @@ def top_k(
     sides = _Sides.of(X, gallery, learner)
     matches = sides.matches(check.integer("k", k))
     require_memory(4 * len(sides.queries) * k, f"Listing {k:,} matches", "Query in batches.")
-    _, similarities, indices = zip(*matches, strict=True)
-    return np.concatenate(similarities), np.concatenate(indices)
+    similarities, indices = collect(matches)
+    return similarities.astype(output_dtype(sides.gallery.source)), indices
 
 
 @dataclass(frozen=True)

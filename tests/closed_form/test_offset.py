@@ -34,6 +34,15 @@ def test_the_offset_moves_the_last_column_and_nothing_else(name, shares):
     assert_close(Z, (inputs - moved.mean_) @ moved.components_.T)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_longer_tail_of_the_last_column_points_away_from_the_origin(sign):
+    X, y = blobs(width=2, sizes=(200, 200))
+    X[:, 1] = sign * 0.1 * np.random.RandomState(0).exponential(size=400)
+    blend = {"discriminant": 0, "identity": 1, "offset": 1}
+    last = CSML(reg=0.1, blend=blend).fit_transform(X, y)[:, -1]
+    assert last.mean() * np.mean((last - last.mean()) ** 3) > 0
+
+
 def test_a_faint_column_acts_as_an_appended_constant_in_any_precision():
     X, y = blobs()
     Z = CSML(reg=0.1, blend={}).fit_transform(X, y)

@@ -18,7 +18,7 @@ from similarity_learn import (
     KernelCSML,
     draw_pairs,
 )
-from similarity_learn._features import linear, pca_wide
+from similarity_learn._search import space
 from similarity_learn._utils import memory, optional
 
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
@@ -75,20 +75,20 @@ def test_wide_sparse_rows_are_never_made_dense(model):
 def test_the_krylov_basis_finds_the_exact_discriminant(monkeypatch, params, center):
     (X, y), weights = documents(900, 3000), 1 + np.arange(900) % 3
     exact = CSML(center=center, **params).fit(X, y, weights)
-    monkeypatch.setattr(linear, "MAX_EXACT_SIDE", 100)
+    monkeypatch.setattr(space, "MAX_EXACT_SIDE", 100)
     assert_close(clone(exact).fit(X, y, weights).components_, exact.components_, 1e-4)
 
 
 def test_the_search_works_in_the_krylov_basis(monkeypatch):
-    monkeypatch.setattr(linear, "MAX_EXACT_SIDE", 100)
+    monkeypatch.setattr(space, "MAX_EXACT_SIDE", 100)
     X, y = documents()
     model = CSML(cv=2).fit(X[:400], y[:400])
     assert neighbor_error(model.similarity(X[400:], X[:400]), y[:400], y[400:]) < 0.02
 
 
 def test_an_open_blend_takes_the_cheaper_basis_and_records_it(monkeypatch):
-    monkeypatch.setattr(linear, "AUTO_EXACT_SPARSE_SIDE", 100)
-    monkeypatch.setattr(pca_wide, "KRYLOV_SIZES", (80, 80))
+    monkeypatch.setattr(space, "AUTO_EXACT_SPARSE_SIDE", 100)
+    monkeypatch.setattr(space, "KRYLOV_SIZES", (80, 80))
     X, y = documents(200, 3000)
     model = CSML(cv=2).fit(X, y)
     assert model.chosen_params_["blend"]["n_axes"] == 80

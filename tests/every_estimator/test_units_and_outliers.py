@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, load_wine
 from support import assert_close, blobs, held_out_error
 
 from similarity_learn import CSML, IEMMetricLearner, KernelCSML, OneDimensionWarning
-from similarity_learn._features import linear
+from similarity_learn._search import space
 
 LEARNERS = [CSML(cv=2), KernelCSML(cv=2), IEMMetricLearner(cv=2)]
 DIGITS = tuple(part[:300] for part in load_digits(return_X_y=True))
@@ -38,7 +38,7 @@ def test_unit_divides_each_column_by_its_own_spread():
 
 
 def test_units_do_not_matter_on_the_approximate_route(monkeypatch):
-    monkeypatch.setattr(linear, "MAX_EXACT_SIDE", 50)
+    monkeypatch.setattr(space, "MAX_EXACT_SIDE", 50)
     X, y = blobs(sizes=(100, 100), width=300, spread=0)
     X[:, :10] = 1e-4 * (X[:, :10] + 4 * y[:, None])
     model = CSML(cv=2)

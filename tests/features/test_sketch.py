@@ -8,7 +8,7 @@ from support import assert_close, blobs, every_pair
 
 from similarity_learn import KernelCSML
 from similarity_learn._features import sketch
-from similarity_learn._search import candidates
+from similarity_learn._search import space
 
 X, y = blobs(sizes=(60, 50, 70))
 WEIGHTS = 1 + np.arange(180) % 3
@@ -35,7 +35,7 @@ def test_a_sketch_holds_the_leading_principal_axes(given, n_landmarks):
 
 
 def test_an_open_blend_on_many_rows_is_sketched_and_refits(monkeypatch):
-    monkeypatch.setattr(candidates, "SKETCH_AXES", 20)
+    monkeypatch.setattr(space, "SKETCH_AXES", 20)
     model = KernelCSML(cv=2).fit(X, y)
     assert model.chosen_params_["blend"]["n_axes"] == 20
     assert_close(clone(model).set_params(**model.chosen_params_).fit(X, y).M_, model.M_)

@@ -5,34 +5,31 @@ from support import assert_close, blobs
 
 from similarity_learn import CSML
 from similarity_learn._graphs import edges, graphs, neighborhoods
-from similarity_learn._utils import shortcuts
 from similarity_learn._utils.rows import Rows
 
 
 @pytest.mark.parametrize("same", [True, False, None])
-@pytest.mark.parametrize("width", [2, 7], ids=["tree", "screening"])
 @pytest.mark.parametrize("form", ["plain", "ties", "far clusters"])
-def test_shortcuts_find_the_same_neighbours_as_comparing_all_rows(same, width, form, monkeypatch):
-    Y, classes = blobs(sizes=(200, 1, 3, 230, 9), width=width)
+def test_a_tree_finds_the_same_neighbours_as_comparing_all_rows(same, form, monkeypatch):
+    Y, classes = blobs(sizes=(200, 1, 3, 230, 9), width=2)
     classes[classes == 4] = -1
     Y = {"plain": Y, "ties": Y.round(), "far clusters": Y + 1e4 * np.sign(Y[:, :1])}[form]
-    request = classes, 2, same, np.random.RandomState(0).rand(2, len(Y)) < 0.9
+    request = classes, 2, same, (np.random.RandomState(0).rand(len(Y)) < 0.9) & (classes >= 0)
     expected = edges.nearest_edges(edges.Distances(Rows(Y)), *request)
-    monkeypatch.setattr(edges, "SHORTCUT_ROWS", 0)
-    monkeypatch.setattr(edges, "SHORTCUT_ROWS_PER_CLASS", 1)
-    monkeypatch.setattr(shortcuts, "GROUP_ROWS", 2)
+    monkeypatch.setattr(edges, "TREE_ROWS", 0)
+    monkeypatch.setattr(edges, "TREE_ROWS_PER_CLASS", 1)
     found = edges.nearest_edges(edges.Distances(Rows(Y)), *request)
     assert sorted(zip(*found[:2], strict=True)) == sorted(zip(*expected[:2], strict=True))
     assert_close(np.sort(found.squared), np.sort(expected.squared))
-    if form == "plain":  # then the shortcut leaves only the smallest classes open
-        assert edges._by_shortcut(Y, *request[:3], *request[3])[1].sum() < 15
+    if form == "plain":  # then the tree leaves only the smallest classes open
+        assert len(set(edges._by_tree(Y, *request).source)) > 420
 
 
 def test_a_tree_finds_the_same_epsilon_graphs(monkeypatch):
     X, y = blobs(sizes=(60, 50, 40), width=3)
     model = CSML(2, solver="orthogonal", reg=0, graph="epsilon", radius=2, unknown_label=2)
     expected = model.set_params(weights="gaussian").fit(X.round(), y).M_
-    monkeypatch.setattr(edges, "SHORTCUT_ROWS", 10)
+    monkeypatch.setattr(edges, "TREE_ROWS", 10)
     monkeypatch.delattr(graphs.TiledGraph, "tiles")
     assert_close(model.fit(X.round(), y).M_, expected)
 

@@ -77,7 +77,9 @@ def test_a_long_stream_keeps_a_bounded_sample_whatever_its_order():
     models = [stream(CSML(cv=2), rows[::step], labels[::step], 2500) for step in (1, -1)]
     assert_close(models[0].M_, models[1].M_)
     assert len(pickle.dumps(models[0]._summary)) < rows.nbytes / 2
-    assert_close(models[0].M_, CSML(**models[0].chosen_params_).fit(rows, labels).M_, 0.1)
+    closed_form = CSML(**models[0].chosen_params_ | {"refine": False})
+    streamed = stream(clone(closed_form), rows, labels, 2500)
+    assert_close(streamed.M_, closed_form.fit(rows, labels).M_)
 
 
 def test_the_solve_waits_until_the_model_is_used():

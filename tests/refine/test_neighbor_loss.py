@@ -1,5 +1,7 @@
 """``refine`` in the CSML learners."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -26,10 +28,30 @@ def test_refining_finds_what_the_class_means_hide(model):
     assert held_out_error(clone(model).set_params(refine=True), *chessboard()) < plain / 2
 
 
-def test_the_search_chooses_to_refine_where_that_helps():
-    model = CSML(cv=2).fit(*chessboard())
-    assert model.chosen_params_["refine"] is True
-    assert model.search_results_["stage"][:2] == ["refine", "refine"]
+def test_the_default_refines():
+    plain = held_out_error(CSML(cv=2, refine=False), *chessboard())
+    assert held_out_error(CSML(cv=2), *chessboard()) < plain / 1.5
+
+
+@pytest.mark.parametrize("harms", [False, True])
+def test_the_search_refines_pairs_unless_that_does_harm(harms, monkeypatch):
+    if harms:
+        noise = lambda self, problem, start: replace(start, W=start.W * (np.arange(10) > 7))  # noqa: E731
+        monkeypatch.setattr(neighbor_loss.NeighborLoss, "refine", noise)
+    X, y = blobs(sizes=(40, 40, 40), width=10)
+    pairs, same = draw_pairs(y, 600)
+    model = CSML(cv=2).fit(X, pairs=pairs, pair_labels=same)
+    assert model.chosen_params_["refine"] is not harms
+
+
+def test_the_loss_makes_up_for_the_angles_that_an_offset_shrinks():
+    """Far from the origin the cosine is a distance, and moving farther must change nothing."""
+    X, y = chessboard()
+    near, far = (
+        CSML(reg=0.1, blend={"identity": 1, "offset": h}, refine=True).fit(X, y) for h in (20, 60)
+    )
+    assert held_out_error(far, X, y) < held_out_error(clone(far).set_params(refine=False), X, y) / 2
+    assert_close(near.fit(X[::2], y[::2]).eigenvalues_[:2], far.eigenvalues_[:2], 0.1)
 
 
 @pytest.mark.parametrize("only_similar", [False, True])
@@ -71,6 +93,7 @@ def test_a_stream_refines_on_its_sample():
         CSML(refine=True, **START).partial_fit(X[300:], y[300:]).partial_fit(X[:300], y[:300])
     )
     assert_close(streamed.similarity(X), clone(streamed).fit(X, y).similarity(X))
+    assert np.abs(streamed.similarity(X) - CSML(**START).fit(X, y).similarity(X)).max() > 0.1
 
 
 def test_only_a_bounded_sample_is_refined_on(monkeypatch):

@@ -11,12 +11,11 @@ from support import assert_close, blobs, held_out_error, neighbor_error
 
 from similarity_learn import CSML, IEMMetricLearner, KernelCSML
 from similarity_learn._closed_form import problem
-from similarity_learn._closed_form.blend import Blend
 from similarity_learn._features.linear import LinearMap
 from similarity_learn._features.space import FeatureParams, FixedParams
-from similarity_learn._search.candidates import SearchSpace
 from similarity_learn._search.evaluate import Evaluator
 from similarity_learn._search.folds import CVConfig, make_folds
+from similarity_learn._search.space import BLENDS
 from similarity_learn._supervision.scorers import score_embedding
 from similarity_learn._validation.supervision import make_dataset
 
@@ -75,24 +74,23 @@ def test_chosen_params_obey_the_user_and_refit_without_a_search(params):
     assert_close(again.components_, model.components_, 1e-9)
 
 
-def test_the_report_starts_with_the_winner_and_covers_every_solver():
+def test_the_report_starts_with_the_winner():
     model = CSML().fit(*blobs())
     table = model.search_results_
     assert len({len(column) for column in table.values()}) == 1
-    assert {p["solver"] for p in table["params"]} == {"blend", "orthogonal", "ratio_trace"}
-    assert table["params"][0]["reg"] == model.chosen_params_["reg"]
     assert table["params"][0] == model.chosen_params_
     for _, stage in pd.DataFrame(table).groupby("stage"):
-        assert stage.score.iloc[0] >= stage.score[stage.n_folds == stage.n_folds.max()].max() - 1e-6
+        merit = (stage.score - stage.penalty)[stage.n_folds == stage.n_folds.max()]
+        assert merit.iloc[0] >= merit.max() - 1e-6
 
 
-def test_the_best_blends_at_full_width_are_the_ones_validated_narrow():
-    table = pd.DataFrame(CSML(3, center=False).fit(*blobs(spread=0.6)).search_results_)
+def test_the_best_blend_at_full_width_is_validated_narrow():
+    table = pd.DataFrame(CSML(3).fit(*blobs(spread=0.6)).search_results_)
     wide = table[table.stage == "shortlist"]
     assert wide.score.iloc[2] > wide.score.iloc[-3]
     finalists = list(table.params[table.stage == "final"])
     assert len(finalists) < 15
-    assert all(params | {"n_components": 3} in finalists for params in wide.params[:3])
+    assert wide.params.iloc[0] | {"n_components": 3} in finalists
 
 
 @pytest.mark.parametrize("solver", ["auto", "ratio_trace", "orthogonal"])
@@ -118,19 +116,21 @@ def test_the_users_cv_makes_the_folds(cv, n_folds):
 def test_shared_factorisations_score_as_separate_fits_do(n_features):
     X, y = blobs(sizes=(25, 20, 30), width=n_features, spread=0.4)
     fold = make_folds(make_dataset(X, y), CVConfig(100))[0]
-    search_space = SearchSpace((True,), ("blend", "orthogonal"), reg=0.3)
-    coarse = problem.Candidate(FeatureParams(True), "blend", 0.3, None, Blend())
-    candidates = search_space.blend_grid(coarse)
-    candidates += search_space.paper_grid(FeatureParams(False), 3, 0.3)
     evaluator = Evaluator(LinearMap(FixedParams()))
-    scores = evaluator.evaluate(fold, candidates)
-    with_offset = evaluator.estimate(
-        fold, search_space.blend_grid(coarse._replace(blend=Blend(offset=1.5)))
-    )
+
+    def blends(**changes):
+        features = FeatureParams(True)
+        return [
+            problem.Settings(features, "blend", 0.3, None, b._replace(**changes)) for b in BLENDS
+        ]
+
+    paper = [problem.Settings(FeatureParams(), "orthogonal", 0.3, d) for d in (2, 4)]
+    scores = evaluator.evaluate(fold, blends()) | evaluator.evaluate(fold, blends(n_neighbors=3))
+    with_offset = evaluator.estimate(fold, blends(offset=1.5)) | evaluator.estimate(fold, paper)
     train = fold.train.rows.positions
-    assert len(scores) > 40
-    for candidate, score in (scores | with_offset).items():
-        params = CSML()._as_params(candidate)
+    assert len(scores | with_offset) == 3 * len(BLENDS) + 2
+    for settings, score in (scores | with_offset).items():
+        params = CSML()._as_params(settings)
         offset = params.get("blend", {}).pop("offset", 0)
         model = CSML(**params).fit(X[train], y[train])
         Z = model.transform(fold.X_val.read())

@@ -112,6 +112,11 @@ def test_older_formats_pass_through_each_migration(path, monkeypatch):
     assert load(path).n_components == 3
 
 
+def test_a_loaded_model_with_an_offset_explains_as_before(path):
+    save(model := CSML(reg=0.1, blend={"whitened": 1, "offset": 2}).fit(X, y), path)
+    assert_close(load(path).pair_contributions(X, X[::-1]), model.pair_contributions(X, X[::-1]))
+
+
 def test_the_search_the_output_setting_and_an_unfitted_model_are_kept(path):
     save(model := CSML(cv=2).set_output(transform="pandas").fit(X, y), str(path))
     assert load(path).search_results_ == model.search_results_

@@ -2,10 +2,9 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
-from .._supervision.losses import Objective
-from .._utils.arrays import Array, reciprocal, scale_rows
+from .._supervision.losses import Objective, on_sphere
+from .._utils.arrays import Array, scale_rows, unit_rows
 from .task import Task
 
 BATCH_QUERIES = 250  # which share their documents, if those were mined
@@ -27,10 +26,9 @@ def ranking_loss(task: Task, temperature: float, fixed_documents: Array | None) 
         if task.negatives is not None:
             documents = np.union1d(wanted.indices, task.negatives[queries])
         batches.append((queries, documents, wanted[:, documents].tocoo()))
-    fixed = None if fixed_documents is None else _on_sphere(fixed_documents)[0]
+    fixed = None if fixed_documents is None else unit_rows(fixed_documents)
 
-    def objective(Y: Array) -> tuple[float, Array]:
-        U, inverse_lengths = _on_sphere(Y)
+    def of_unit_rows(U: Array, inverse_lengths: Array) -> tuple[float, Array, float]:
         unit_documents = U[n:] if fixed is None else fixed
         total = 0.0
         gradient = np.zeros_like(U)
@@ -47,14 +45,6 @@ def ranking_loss(task: Task, temperature: float, fixed_documents: Array | None) 
             gradient[queries] = G @ V
             if fixed is None:
                 gradient[n:][documents] += G.T @ U[queries]
-        gradient -= np.einsum("ij,ij->i", gradient, U)[:, None] * U
-        gradient *= inverse_lengths / (n * temperature)
-        return total / n, gradient
+        return total / n, gradient / (n * temperature), 0.0
 
-    return objective
-
-
-def _on_sphere(Y: Array) -> tuple[Array, Array]:
-    """Return the rows at unit length, and the factors (n, 1) that took them there."""
-    inverse_lengths = reciprocal(row_norms(Y))[:, None]
-    return Y * inverse_lengths, inverse_lengths
+    return lambda Y: on_sphere(Y, 0.0, of_unit_rows)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._closed_form.blend import Blend
-from .._closed_form.problem import Candidate, Problem, components_of, solve
+from .._closed_form.problem import Problem, Settings, components_of, solve
 from .._features.linear import LinearMap
 from .._features.linear_output import LinearOutput
 from .._features.space import FeatureParams, FixedParams
@@ -45,7 +45,7 @@ class MapMaker:
     task: Task
     maps_documents: bool
     n_components: int | None  # None keeps the embeddings' width
-    _starts: dict[Recipe, LinearOutput] = field(default_factory=dict)
+    _starts: dict[Recipe, LinearOutput] = field(default_factory=dict, init=False)
 
     @cached_property
     def problem(self) -> Problem:
@@ -77,7 +77,7 @@ class MapMaker:
             return LinearOutput(np.eye(n_features), np.zeros(n_features))
         space = self.problem.space
         features = FeatureParams(keep_unseen=True)
-        solution = solve(self.problem, Candidate(features, "blend", recipe.reg, None, recipe.blend))
+        solution = solve(self.problem, Settings(features, "blend", recipe.reg, None, recipe.blend))
         components = components_of(space, solution)
         if self.n_components is not None:
             # The judged rows may be few. All the pool's documents show which columns to keep.

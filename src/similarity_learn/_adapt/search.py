@@ -1,16 +1,16 @@
 """The adapter's search: closed forms, then gradient steps, judged by ranking held-out queries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from .._closed_form.blend import Blend
-from .._features.linear_output import LinearOutput
-from .._search.halving import successive_halving
+from .._search.selection import Candidate, best_of, select
 from .._utils.arrays import Array, Matrix, Sparse
-from .._utils.matches import Gallery
 from .._utils.rows import Rows
+from .._utils.splits import Split, first_folds
 from .maps import MapMaker, Recipe
 from .task import Task, ndcg
 
@@ -28,11 +28,7 @@ NO_CHANGE = Recipe()
 NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
 COSTLY_QUERIES = 250  # on which refinements are compared, and a mined pool is searched
-# A change must gain this much nDCG, and this many standard errors of that gain.
-MIN_GAIN = 0.005
-MIN_STANDARD_ERRORS = 0.75
-
-Split = tuple[Array, Array]  # the numbers of the training and of the held-out queries
+CHANGE = 0.3  # the penalty of any change, in standard errors
 
 
 class Choice(NamedTuple):
@@ -56,62 +52,48 @@ class QueryFold:
         """How many queries are held out."""
         return len(self.held_out)
 
-    def scores(self, output: LinearOutput, documents: Matrix, gains: Sparse) -> Array:
+    def scores(self, recipe: Recipe, documents: Matrix, gains: Sparse) -> Array:
         """Return each held-out query's nDCG among some documents."""
+        output = self.maker.make(recipe)
         queries = output(Rows(self.held_out.queries), np.float64)
         return ndcg(queries, self.maker.gallery(output, Rows(documents)), gains)
 
 
 def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Sparse) -> Choice:
     """Choose a recipe for ``maker``'s task, whose pool came from all these documents."""
-    folds = _folds(maker, splits)
-    least = NO_CHANGE if maker.n_components is None else NARROWING_ONLY
-    scores: dict[tuple[QueryFold, Recipe], Array] = {}
+    task = maker.task
+    all_folds = (
+        QueryFold(replace(maker, task=task.take(train)), task.take(held), held)
+        for train, held in ((train, held[:ENOUGH_QUERIES]) for train, held in splits)
+    )
+    folds = first_folds(all_folds, ENOUGH_QUERIES if task.negatives is None else COSTLY_QUERIES)
+
+    @cache
+    def in_pool(fold: QueryFold, recipe: Recipe) -> Array:
+        return fold.scores(recipe, fold.held_out.documents, fold.held_out.gains)
 
     def evaluate(fold: QueryFold, recipes: list[Recipe]) -> dict[Recipe, float]:
-        pool = fold.held_out
-        for recipe in recipes:
-            if (fold, recipe) not in scores:
-                output = fold.maker.make(recipe)
-                scores[fold, recipe] = fold.scores(output, pool.documents, pool.gains)
-        return {recipe: float(scores[fold, recipe].mean()) for recipe in recipes}
+        return {recipe: float(in_pool(fold, recipe).mean()) for recipe in recipes}
 
-    best = least
+    least = best = NO_CHANGE if maker.n_components is None else NARROWING_ONLY
     if maker.maps_documents:
-        best = successive_halving([*CLOSED_FORMS, least], folds, evaluate, id)[0].candidate
+        best = select([*map(Candidate, [*CLOSED_FORMS, least])], folds, evaluate)[0].settings
     refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
     if gains.nnz > SEVERAL_RELEVANT * gains.shape[0]:
         refined.append(Recipe(best.blend, best.reg, *SOFT_REFINEMENT))
-    n_cases = np.cumsum([fold.n_cases for fold in folds])
-    first_folds = folds[: int(np.searchsorted(n_cases, COSTLY_QUERIES)) + 1]
-    best = successive_halving([*refined, best], first_folds, evaluate, id)[0].candidate
+    costly_folds = first_folds(folds, COSTLY_QUERIES)
+    best = select([*map(Candidate, [*refined, best])], costly_folds, evaluate)[0].settings
 
-    def per_query(recipe: Recipe) -> Array:
-        # A mined pool lacks the documents that only a new map brings near, and so flatters it.
-        if maker.task.negatives is not None:
-            fold = folds[0]
-            if recipe == NO_CHANGE:
-                return ndcg(fold.held_out.queries, Gallery.of(documents), gains[fold.numbers])
-            return fold.scores(fold.maker.make(recipe), documents, gains[fold.numbers])
-        for fold in folds:
-            evaluate(fold, [recipe])
-        return np.concatenate([scores[fold, recipe] for fold in folds])
-
-    found = {recipe: per_query(recipe) for recipe in dict.fromkeys([NO_CHANGE, least, best])}
-    gain = found[best] - found[least]
-    if gain.mean() < max(MIN_GAIN, MIN_STANDARD_ERRORS * gain.std() / np.sqrt(len(gain))):
-        best = least
-    return Choice(best, float(found[NO_CHANGE].mean()), float(found[best].mean()))
-
-
-def _folds(maker: MapMaker, splits: list[Split]) -> list[QueryFold]:
-    """Return the first folds, until they hold out enough queries."""
-    enough = ENOUGH_QUERIES if maker.task.negatives is None else COSTLY_QUERIES
-    folds: list[QueryFold] = []
-    for train, held_out in splits:
-        held_out = held_out[:ENOUGH_QUERIES]
-        part = MapMaker(maker.task.take(train), maker.maps_documents, maker.n_components)
-        folds.append(QueryFold(part, maker.task.take(held_out), held_out))
-        if sum(fold.n_cases for fold in folds) >= enough:
-            break
-    return folds
+    # A mined pool lacks the documents that only a new map brings near, and so flatters it.
+    scores = {}
+    for recipe in dict.fromkeys([NO_CHANGE, least, best]):
+        parts = [
+            in_pool(fold, recipe)
+            if task.negatives is None
+            else fold.scores(recipe, documents, gains[fold.numbers])
+            for fold in folds
+        ]
+        scores[recipe] = float(np.concatenate(parts).mean())
+    finalists = [Candidate(least), Candidate(best, CHANGE)]
+    best = best_of(finalists, scores, sum(fold.n_cases for fold in folds))
+    return Choice(best, scores[NO_CHANGE], scores[best])

@@ -9,7 +9,7 @@ from scipy import sparse
 from .._data.dataset import Dataset
 from .._supervision.pairs import PairGraphs
 from .._utils.arrays import Array, Matrix, Sparse, dense
-from .._utils.matches import Gallery, MatchParams, most_similar
+from .._utils.matches import Gallery, MatchParams, collect, most_similar
 from .._utils.rankings import GainMatrix, discounted_gain
 from .._utils.rows import Rows
 
@@ -37,8 +37,7 @@ class Task:
         if documents.shape[0] <= MAX_UNMINED:
             return cls(queries, dense(documents).astype(queries.dtype), gains, None)
         k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
-        matches = most_similar(Rows(queries), Gallery.of(documents), MatchParams(k))
-        negatives = np.concatenate([rows for _, _, rows in matches])
+        negatives = collect(most_similar(Rows(queries), Gallery.of(documents), MatchParams(k)))[1]
         gains = GainMatrix(gains).strongest(MAX_RELEVANT)
         pool = np.union1d(gains.indices, negatives)
         rows = dense(documents[pool]).astype(queries.dtype, copy=False)

@@ -42,6 +42,11 @@ class Blend(NamedTuple):
         """Whether it keeps more than the directions that part the classes."""
         return self.whitened > 0 or self.identity > 0
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether it takes more than moments: neighbours, or the skew that directs an offset."""
+        return self.n_neighbors is not None or self.offset > 0
+
 
 @dataclass(frozen=True)
 class BlendTerms:
@@ -56,14 +61,19 @@ class BlendTerms:
     units: Array  # (4, 4): blend.weights @ units are the coefficients of the four matrices
     ridge: float
 
-    @property
-    def n_separating(self) -> int:
-        """The rank of the discriminant."""
-        return len(self.shares)
+    def n_columns(self, blend: Blend) -> int:
+        """Return a blend's width. The discriminant alone gains a column for an offset."""
+        rank = len(self.V)
+        n_separating = len(self.shares)
+        if blend.full_rank:
+            return rank
+        return min(n_separating + bool(blend.offset and n_separating), rank)
 
-    def unseen_weight(self, weights: Array) -> Array:
-        """Return what blends of these weights (..., 4) give a direction without any scatter."""
-        return np.asarray(weights @ self.units @ [0, 0, 1 / self.ridge, 1])
+    def mixture(self, blend: Blend) -> Array:
+        """Return the coefficients of the four matrices, the offset and the unseen directions."""
+        coefficients = np.array(blend.weights) @ self.units
+        unseen = coefficients[2] / self.ridge + coefficients[3]  # these have no scatter
+        return np.array([*coefficients, blend.offset**2 * sum(blend.weights), unseen])
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,7 @@ class BlendFactorization:
 
         They are its principal axes, so leading columns approximate the whole best.
         """
-        flat, plain, whitened, identity = np.array(blend.weights) @ terms.units
+        flat, plain, whitened, identity = terms.mixture(blend)[:4]
         W = terms.V * np.sqrt(flat + plain * terms.shares)
         if blend.full_rank:
             M = W @ W.T

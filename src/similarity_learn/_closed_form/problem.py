@@ -25,9 +25,10 @@ MAX_AUTO_ENTRIES = 2**23
 MAX_DISCRIMINANT_ENTRIES = 2**26  # up to which the discriminant's columns are kept beyond those
 # The whitened share that gives a blend full rank while the discriminant still leads.
 WIDENING_SHARE = 0.1
+FEW_COLUMNS = 32  # with more, the one that an offset takes over hardly matters
 
 
-class Candidate(NamedTuple):
+class Settings(NamedTuple):
     """One choice of the closed form's settings."""
 
     features: FeatureParams
@@ -35,6 +36,16 @@ class Candidate(NamedTuple):
     reg: float
     n_components: int | None = None  # None keeps as many as the solution has, within bounds
     blend: Blend | None = None  # None for the paper's solvers
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is the discriminant alone, with a column for each class."""
+        return self.blend is not None and not self.blend.full_rank
+
+    def at_offset(self, offset: float) -> "Settings":
+        """Return a blend's settings with another offset."""
+        assert self.blend is not None
+        return self._replace(blend=self.blend._replace(offset=offset))
 
 
 @dataclass(frozen=True)
@@ -44,14 +55,19 @@ class Solution:
     W: Array  # (rank, n_components)
     offset: Array  # (n_components,), added to the output
     eigenvalues: Array  # (n_components,)
-    candidate: Candidate  # as it was solved: a blend may have been widened
+    settings: Settings  # as it was solved: a blend may have been widened
     anchor: Array | None = None  # what a refinement is tethered to, if not W itself
     unseen_gain: float = 0.0  # by which the directions outside the space are multiplied
+
+    def embed(self, F: Array) -> Array:
+        """Map coordinates (n, rank). Any further columns are what lies outside the space."""
+        F, unseen = np.hsplit(F, [len(self.W)])
+        return np.hstack([F @ self.W + self.offset, self.unseen_gain * unseen])
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A feature space with the scatters of its graphs, which all candidates share."""
+    """A feature space with the scatters of its graphs, which all settings share."""
 
     space: Space
     on_fold: bool = False  # a fold has fewer rows, so its rank may cut n_components
@@ -109,6 +125,15 @@ class Problem:
             self._factorizations[n_neighbors] = factorization
         return self._factorizations[n_neighbors]
 
+    def loses_columns(self, settings: Settings) -> bool:
+        """Whether n_components, "auto" or its offset takes columns that matter from a blend."""
+        assert settings.blend is not None
+        rank = self.space.basis.rank
+        is_cut = settings.blend.full_rank and rank > _auto_limit(self.space.basis, settings, 0)
+        return bool(
+            settings.n_components or is_cut or (settings.blend.offset and rank <= FEW_COLUMNS)
+        )
+
     def _local_scatter(self, n_neighbors: int) -> Array:
         """Return the scatter (rank, rank) along the edges to each row's nearest classmates."""
         space = self.space.sample(LOCAL_ROWS)
@@ -120,52 +145,48 @@ class Problem:
         return np.asarray(S_w * space.basis.weight / data.sample_weight.sum())
 
 
-def solve(problem: Problem, candidate: Candidate) -> Solution:
-    """Solve the closed form that a candidate names."""
+def solve(problem: Problem, settings: Settings) -> Solution:
+    """Solve the closed form that the settings name."""
     if not problem.on_fold:
         problem.require_edges()
     rank = problem.space.basis.rank
-    most = len(problem.space.basis.mean) if candidate.features.keep_unseen else rank
-    if candidate.n_components is not None and candidate.n_components > most:
+    most = len(problem.space.basis.mean) if settings.features.keep_unseen else rank
+    if settings.n_components is not None and settings.n_components > most:
         if not (problem.on_fold or problem.space.fixed.auto_components):
-            raise too_many(candidate.n_components, most, "the rank of the features after PCA")
-        candidate = candidate._replace(n_components=most)
-    if candidate.blend is not None:
-        return _solve_blend(problem, candidate, candidate.blend)
-    n_components = candidate.n_components or rank
-    eigenvalues, W = problem.solve_paper(candidate.solver, candidate.reg, n_components)
+            raise too_many(settings.n_components, most, "the rank of the features after PCA")
+        settings = settings._replace(n_components=most)
+    if settings.blend is not None:
+        return _solve_blend(problem, settings, settings.blend)
+    n_components = settings.n_components or rank
+    eigenvalues, W = problem.solve_paper(settings.solver, settings.reg, n_components)
     return Solution(
-        W, np.zeros(n_components), eigenvalues, candidate._replace(n_components=n_components)
+        W, np.zeros(n_components), eigenvalues, settings._replace(n_components=n_components)
     )
 
 
-def _solve_blend(problem: Problem, candidate: Candidate, blend: Blend) -> Solution:
+def _solve_blend(problem: Problem, settings: Settings, blend: Blend) -> Solution:
     """Solve a blend, widened if it may be and has too few directions."""
     basis = problem.space.basis
-    may_widen = problem.space.fixed.auto_blend
+    may_widen = problem.space.fixed.auto_blend or problem.on_fold
     factorization = problem.factorize(blend.n_neighbors)
-    terms = factorization.terms(candidate.reg)
+    terms = factorization.terms(settings.reg)
     # In one dimension every cosine is ±1, so a blend that may be widened gets two.
-    needed = min(candidate.n_components or (2 if may_widen else 1), basis.rank)
-    n_columns = blend_columns(blend, terms.n_separating, basis.rank)
-    if n_columns < needed:
+    needed = min(settings.n_components or (2 if may_widen else 1), basis.rank)
+    if terms.n_columns(blend) < needed:
         if not may_widen:
-            raise _too_narrow(needed, n_columns)
+            raise _too_narrow(needed, terms.n_columns(blend))
         blend = blend._replace(whitened=WIDENING_SHARE)
     variances, W = factorization.solve(terms, blend)
-    if len(variances) < blend_columns(blend, terms.n_separating, basis.rank):
+    if len(variances) < terms.n_columns(blend):
         W, variances = with_faint_column(basis, W, variances)
-    keeps_unseen = candidate.features.keep_unseen
-    limit = (
-        basis.rank if keeps_unseen else auto_limit(basis, terms.n_separating + bool(blend.offset))
-    )
-    d = candidate.n_components or limit
+    n_discriminant = terms.n_columns(blend._replace(whitened=0, identity=0))
+    d = settings.n_components or _auto_limit(basis, settings, n_discriminant)
     W = W[:, :d]
     variances = variances[:d]
     offset = offset_of(problem.space, W, variances, blend.offset)
-    is_whole = keeps_unseen and len(variances) == basis.rank
-    gain = float(np.sqrt(terms.unseen_weight(np.array(blend.weights)))) if is_whole else 0.0
-    return Solution(W, offset, variances, candidate._replace(blend=blend), unseen_gain=gain)
+    is_whole = settings.features.keep_unseen and len(variances) == basis.rank
+    gain = float(np.sqrt(terms.mixture(blend)[-1])) if is_whole else 0.0
+    return Solution(W, offset, variances, settings._replace(blend=blend), unseen_gain=gain)
 
 
 def components_of(space: Space, solution: Solution) -> Array:
@@ -173,22 +194,17 @@ def components_of(space: Space, solution: Solution) -> Array:
     directions = space.basis.directions(solution.W)
     if solution.unseen_gain:
         directions = np.hstack([directions, solution.unseen_gain * unseen_axes(space)])
-        n_components = solution.candidate.n_components
+        n_components = solution.settings.n_components
         if n_components and n_components > directions.shape[1]:
             raise too_many(n_components, directions.shape[1], "the number of features that vary")
         directions = directions[:, :n_components]
     return np.ascontiguousarray(directions.T)
 
 
-def blend_columns(blend: Blend, n_separating: int, rank: int) -> int:
-    """Return how many columns a blend has. The discriminant alone gains one for an offset."""
-    if blend.full_rank:
-        return rank
-    return min(n_separating + bool(blend.offset and n_separating), rank)
-
-
-def auto_limit(basis: Basis, n_discriminant: int = 0) -> int:
+def _auto_limit(basis: Basis, settings: Settings, n_discriminant: int) -> int:
     """Return the most columns that "auto" keeps of a blend whose discriminant has so many."""
+    if settings.features.keep_unseen:
+        return basis.rank
     n_inputs = len(basis.mean)
     n_counted = max(n_inputs - basis.n_empty, n_inputs // 2, 1)
     limit = min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // n_counted)

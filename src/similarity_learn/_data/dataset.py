@@ -46,12 +46,6 @@ class Dataset:
         """One more than the largest code of a stratum."""
         return int(self.strata.max(initial=UNKNOWN)) + 1
 
-    @property
-    def n_distinct(self) -> int:
-        """How many different rows there are, or how many the stream behind them had."""
-        moments = self.stream_moments
-        return len(self.deduplicate()) if moments is None else moments.n_labeled
-
     def take(self, which: Array) -> Dataset:
         """Select rows by number. They are no longer the sample of a stream."""
         return replace(

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Self
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from .._utils.arrays import EPS, Array
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._utils.sampling import proportional_sample, shuffle
-from .kernel_functions import WITH_GAMMA, FittedKernel, Kernel
+from .kernel_functions import FittedKernel, Kernel
 from .pca import (
     NoVarianceError,
     basis_from_gram,
@@ -29,23 +28,22 @@ from .pca import (
 )
 from .relevance import stretch_by_relevance
 from .scaling import Standardize, feature_scale
-from .sketch import sketch_from_gram, sketch_from_moments, sketch_size
+from .sketch import sketch_from_gram, sketch_from_moments
 from .space import FeatureParams, FixedParams, Space
 
-# Multiples of the inverse mean base value; the best varies over two decades between data sets.
-# The first is the choice where nothing can be validated. The exponential kernel cares less.
-GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
-EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
-RELEVANCE_ROUNDS = (0, 2, 5)
-MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
-# A sketch pays on this many rows or more, and this many for each of its dimensions.
-MIN_SKETCH_ROWS = 150
-ROWS_PER_SKETCH_DIMENSION = 2
-# The kernels of a distance, for which stretching a feature says how much it matters
-OF_A_DISTANCE = ("rbf", "exponential", "laplacian")
-GAMMA_SAMPLE_ROWS = 500  # on which that mean is estimated
+GAMMA_SAMPLE_ROWS = 500  # on which the mean distance is estimated
 # Whitening by fainter eigenvalues of the landmarks' kernel would only amplify rounding.
 LANDMARK_CUT = 1e-11
+
+
+def mean_base_value(data: Dataset, seed: int, kernel: Kernel, standardize: Standardize) -> float:
+    """Return the mean size of a kernel's base values, such as distances: the unit of 1 / gamma."""
+    data = data.deduplicate().without_outliers()
+    scale = feature_scale(Marginals.of(data), standardize) if standardize else None
+    sample = data.take(shuffle(len(data), seed)[:GAMMA_SAMPLE_ROWS])
+    base = kernel.base(sample.rows, scale)(sample.rows.read())
+    shares = sample.sample_weight / sample.sample_weight.sum()
+    return float(shares @ np.abs(base) @ shares) or 1.0
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,6 @@ class KernelMap:
     """Kernel PCA over landmarks, which are drawn from the training rows unless they are given."""
 
     fixed: FixedParams
-    kernels: tuple[Kernel, ...]  # to choose from
-    gamma: float | None  # None is open
-    relevance: int | None  # None is open
     n_landmarks: int
     n_landmarks_param: int | str
     given: Rows | None = None
@@ -64,67 +59,6 @@ class KernelMap:
     _scales: dict[tuple[int, Standardize], tuple[Dataset, list[Array | None]]] = field(
         default_factory=dict, compare=False
     )
-
-    @property
-    def scalings(self) -> tuple[Standardize, ...]:
-        """A given gamma refers to X as it is."""
-        is_open = self.gamma is None and self.fitted is None
-        is_free = is_open and self.kernels[0].name in (*OF_A_DISTANCE, "linear")
-        return ("unit", False, True) if is_free else (False,)
-
-    @property
-    def has_open_kernel(self) -> bool:
-        """Whether the kernel or its gamma is yet to be chosen."""
-        return len(self.kernels) > 1 or (self.gamma is None and self.kernels[0].name in WITH_GAMMA)
-
-    @property
-    def needs_rows(self) -> bool:
-        """Whether anything of the kernel is yet to be found from the training rows."""
-        return self.has_open_kernel or bool(self.relevance) or self.given is None
-
-    def continuing(self, fitted: FittedKernel) -> Self:
-        """Return the map that keeps the kernel of an earlier fit."""
-        landmarks = fitted.landmark_rows
-        return replace(self, n_landmarks=len(landmarks), given=landmarks, fitted=fitted)
-
-    def first_choice(self, data: Dataset, standardize: Standardize) -> FeatureParams:
-        if (fitted := self.fitted) is not None:
-            return FeatureParams(fitted.standardize, fitted.relevance, fitted.kernel, fitted.gamma)
-        gamma = self._gammas(data, self.kernels[0], standardize)[0]
-        return FeatureParams(standardize, self.relevance or 0, self.kernels[0], gamma)
-
-    def scaled_variants(self, data: Dataset, first: FeatureParams) -> list[FeatureParams]:
-        is_open = self.relevance is None and self.gamma is None and self.fitted is None
-        suits = self.kernels[0].name in OF_A_DISTANCE
-        if is_open and suits and 1 < data.rows.n_features <= MAX_RELEVANCE_FEATURES:
-            return [first._replace(relevance=rounds) for rounds in RELEVANCE_ROUNDS]
-        return [first]
-
-    def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
-        if self.fitted is not None:
-            return [best]
-        return [
-            best._replace(kernel=kernel, gamma=gamma)
-            for kernel in self.kernels
-            for gamma in self._gammas(data, kernel, best.standardize)
-        ]
-
-    def _gammas(
-        self, data: Dataset, kernel: Kernel, standardize: Standardize
-    ) -> list[float | None]:
-        """Return the values of gamma to try, the most likely first."""
-        if kernel.name not in WITH_GAMMA:
-            return [None]
-        if self.gamma is not None:
-            return [self.gamma]
-        scale = self._scale(data.deduplicate(), FeatureParams(standardize))
-        data = data.deduplicate().without_outliers()
-        sample = data.take(shuffle(len(data), self.fixed.seed)[:GAMMA_SAMPLE_ROWS])
-        base = kernel.base(sample.rows, scale)(sample.rows.read())
-        shares = sample.sample_weight / sample.sample_weight.sum()
-        spread = float(shares @ np.abs(base) @ shares) or 1.0
-        factors = EXPONENTIAL_GAMMA_FACTORS if kernel.name == "exponential" else GAMMA_FACTORS
-        return [factor / spread for factor in factors]
 
     def _scale(self, distinct: Dataset, features: FeatureParams) -> Array | None:
         """Return the factors for the features, or None to leave them as given."""
@@ -142,18 +76,6 @@ class KernelMap:
             latest = np.ones(clean.rows.n_features) if scales[-1] is None else scales[-1]
             scales.append(stretch_by_relevance(clean, latest, self.fixed.seed))
         return scales[features.relevance]
-
-    @property
-    def allows_sketch(self) -> bool:
-        """Whether the kernel is positive definite, and the settings are those a sketch assumes."""
-        fixed = self.fixed
-        is_plain = fixed.has_default_rules and fixed.center and not fixed.pca_components
-        return is_plain and self.kernels[0].name in OF_A_DISTANCE
-
-    def can_sketch(self, data: Dataset, n_axes: int) -> bool:
-        n_inputs = min(self.n_landmarks, len(data.deduplicate()))
-        least = max(MIN_SKETCH_ROWS, ROWS_PER_SKETCH_DIMENSION * sketch_size(data, n_axes))
-        return self.allows_sketch and n_inputs > least
 
     def fit_kernel(self, data: Dataset, features: FeatureParams) -> FittedKernel:
         """Scale the features and pick the landmarks."""
@@ -176,9 +98,8 @@ class KernelMap:
         """Solve over the distinct rows. The model's landmarks are the rows as given."""
         distinct = data.deduplicate()
         kernel = self._fitted_kernel(data.without_zero_weights().rows, distinct, features)
-        scale = kernel.feature_scale
-        K = kernel.kernel.transform(distinct.rows, distinct.rows, scale, features.gamma)
-        space = self._exact_space(distinct, scale, K.collect(), features)
+        K = self._fitted_kernel(distinct.rows, distinct, features).transform(distinct.rows)
+        space = self._exact_space(distinct, kernel.feature_scale, K.collect(), features)
         return replace(space, kernel=kernel, exact_over=data)
 
     def _fit_landmarks(self, data: Dataset, features: FeatureParams) -> Space:
@@ -197,6 +118,8 @@ class KernelMap:
     def fit_fold(
         self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
+        if not candidates:
+            return
         exact = self.n_landmarks >= len(train)  # given landmarks too would span all the rows
         landmarks = train.rows if exact else self._landmarks(train)
         # A gallery is made of training rows, whose coordinates come with their space.

@@ -28,6 +28,8 @@ from .._utils.rows import Rows
 from .scaling import Standardize
 
 EXPONENTIAL = ("rbf", "exponential", "laplacian", "chi2")
+# For these, stretching a feature says how much it matters.
+OF_A_DISTANCE = ("rbf", "exponential", "laplacian")
 # Each kernel's own parameters, with scikit-learn's defaults.
 PARAMETERS: dict[str, dict[str, float]] = {
     "poly": {"degree": 3, "coef0": 1},
@@ -101,13 +103,6 @@ class Kernel:
         if self.name == "sigmoid":
             return np.asarray(np.tanh(argument))
         return np.asarray(argument ** params["degree"])
-
-    def transform(
-        self, rows: Rows, landmarks: Rows, feature_scale: Array | None, gamma: float | None
-    ) -> Rows:
-        """Return a lazy view of the rows' kernel values, (n, n_landmarks)."""
-        base = self.base(landmarks, feature_scale)
-        return rows.mapped(lambda X: self.values(base(X), gamma), len(landmarks))
 
 
 @dataclass(frozen=True)

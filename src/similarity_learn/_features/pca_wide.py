@@ -21,11 +21,7 @@ from .._utils.reporting import track
 from .._utils.rows import Rows
 from .pca import Basis, basis_from_gram, basis_within, positive_eigenpairs
 
-# The approximate basis has this many dimensions for each class, within the bounds: about as many
-# conjugate-gradient steps as a ridge solution needs to settle.
-KRYLOV_STEPS = 12
-KRYLOV_SIZES = (512, 2048)
-MIN_KRYLOV_STEPS = 6  # with more classes than that allows, random mixtures stand for them
+MIN_KRYLOV_STEPS = 6  # if the classes leave fewer, random mixtures stand for them
 RANDOM_STARTS = 12  # from which the leading principal axes grow
 
 
@@ -108,11 +104,6 @@ def wide_basis(
 
     n_empty = int(np.count_nonzero(marginals.variances == 0))
     return replace(basis, mean=mean, lift=lift, n_empty=n_empty, indefinite=False), coordinates
-
-
-def krylov_size(data: Dataset) -> int:
-    """Return how many dimensions an approximate basis needs."""
-    return int(np.clip(KRYLOV_STEPS * data.n_codes, *KRYLOV_SIZES))
 
 
 def _krylov_basis(X: _CenteredRows, data: Dataset, n_axes: int, seed: int) -> tuple[Basis, Array]:

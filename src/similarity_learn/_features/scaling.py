@@ -4,7 +4,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._data.dataset import Dataset
 from .._data.marginals import Marginals
 from .._utils.arrays import EPS, Array
 
@@ -17,7 +16,6 @@ TOTAL_VARIANCE_SHARE = 0.05
 # noise. standardize=True adds this share of their lower-quartile variance to each.
 FLOOR_SHARE = 0.3
 FLOOR_QUANTILE = 0.25
-SAME_SCALING = 0.1  # factors whose ratios vary by less than this are not worth two fits
 
 
 def feature_scale(marginals: Marginals, standardize: Standardize) -> Array | None:
@@ -32,16 +30,3 @@ def feature_scale(marginals: Marginals, standardize: Standardize) -> Array | Non
     if standardize != "unit":
         spread += FLOOR_SHARE * np.quantile(spread[varies], FLOOR_QUANTILE)
     return np.where(varies, 1 / np.sqrt(np.where(varies, spread, 1)), 0.0)
-
-
-def distinct_scalings(data: Dataset, scalings: tuple[Standardize, ...]) -> tuple[Standardize, ...]:
-    """Leave True out of several scalings, if its floor hardly changes the factors of "unit"."""
-    if not {"unit", True} <= set(scalings):
-        return scalings
-    marginals = Marginals.of(data.deduplicate().without_outliers())
-    unit = feature_scale(marginals, "unit")
-    floored = feature_scale(marginals, True)
-    assert unit is not None
-    assert floored is not None
-    differs = np.log(floored[unit > 0] / unit[unit > 0]).std() > SAME_SCALING
-    return scalings if differs else tuple(scaling for scaling in scalings if scaling is not True)

@@ -30,11 +30,6 @@ JITTER = 1e-10
 MIN_LENGTH = 1e-5  # of what a direction adds to the others; less is mostly rounding
 
 
-def sketch_size(data: Dataset, n_axes: int) -> int:
-    """Return about how many dimensions a sketch has."""
-    return n_axes + len(SKETCH_REGS) * data.n_strata * data.supervision.judges_all_pairs
-
-
 def sketch_from_gram(gram: Array, data: Dataset, n_axes: int, seed: int) -> tuple[Basis, Array]:
     """Do as ``basis_from_gram``, for the rows' own positive definite kernel (n, n)."""
     w = data.sample_weight

@@ -13,7 +13,7 @@ from .._data.moments import Moments
 from .._graphs.graphs import GLOBAL_BINARY, GraphRules
 from .._utils.arrays import Array, dense, reciprocal
 from .._utils.rows import Rows
-from .kernel_functions import FittedKernel, Kernel
+from .kernel_functions import OF_A_DISTANCE, FittedKernel, Kernel
 from .pca import Basis
 from .scaling import Standardize
 
@@ -39,42 +39,30 @@ class FixedParams:
         """Whether class sums stand for the graphs, which are then never built."""
         return self.has_default_rules and data.supervision.judges_all_pairs
 
+    def allows_sketch(self, kernel: Kernel) -> bool:
+        """Whether the kernel is positive definite, and the settings are those a sketch assumes."""
+        is_plain = self.has_default_rules and self.center and not self.pca_components
+        return is_plain and kernel.name in OF_A_DISTANCE
+
 
 class FeatureParams(NamedTuple):
     """The searched parameters that decide the feature space."""
 
     standardize: Standardize = False
-    # A kernel's:
     relevance: int = 0
     kernel: Kernel | None = None
     gamma: float | None = None
-    n_axes: int | None = None  # of a sketch, beside the discriminant; None is the whole space
-    # Without a kernel:
-    keep_unseen: bool = False  # the directions in which no training row varies
+    n_axes: int | None = None  # of an approximate basis; None is the whole space
+    keep_unseen: bool = False  # the directions in which no training row varies; not for a kernel
+
+    def as_blend_keys(self) -> dict[str, int]:
+        """Return the entries of the user's ``blend`` that concern the basis."""
+        keys = {} if self.n_axes is None else {"n_axes": self.n_axes}
+        return keys | ({"keep_unseen": True} if self.keep_unseen else {})
 
 
 class FeatureMap(Protocol):
     """A way to make features: the rows as given, or a kernel's."""
-
-    @property
-    def fixed(self) -> FixedParams:
-        """What all its spaces share."""
-
-    @property
-    def scalings(self) -> tuple[Standardize, ...]:
-        """The values of ``standardize`` among which the search is free to choose."""
-
-    def first_choice(self, data: Dataset, standardize: Standardize) -> FeatureParams:
-        """Return the most likely parameters under one scaling."""
-
-    def scaled_variants(self, data: Dataset, first: FeatureParams) -> list[FeatureParams]:
-        """Return ``first``, and any other factors for the features that start from its own."""
-
-    def gamma_variants(self, data: Dataset, best: FeatureParams) -> list[FeatureParams]:
-        """Return ``best`` under each kernel and gamma that is to be tried."""
-
-    def can_sketch(self, data: Dataset, n_axes: int) -> bool:
-        """Whether a space of the discriminant and so many principal axes would save time."""
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         """Fit the space of the final model."""

@@ -4,23 +4,23 @@ Throughout, ``same`` says where an edge may run: True within a class, False betw
 None anywhere. A row of class -1 has no edges.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.extmath import row_norms
 
-from .._utils import shortcuts
 from .._utils.arrays import Array, dense, inner, is_sparse, origin_near, squared_distances, subtract
-from .._utils.matches import smallest
+from .._utils.matches import Costs, MatchParams, collect, nearest
 from .._utils.memory import blocks, require_memory
 from .._utils.rows import Rows
 
 EDGE_BYTES = 128  # while a sparse graph is being assembled
-# The shortcuts run class by class, and pay only on so many rows.
-SHORTCUT_ROWS = 1000
-SHORTCUT_ROWS_PER_CLASS = 100
+# A k-d tree pays on so many rows, and so few features. It is built class by class.
+TREE_ROWS = 1000
+TREE_ROWS_PER_CLASS = 100
+TREE_FEATURES = 5
 RADIUS_TREE_FEATURES = 10
 TIE = 1e-6  # relative gap below which two distances may be equal in single precision
 BATCH_ROWS = 128  # small classes are compared together, up to about this many rows
@@ -64,20 +64,22 @@ class Distances:
 
     @property
     def points(self) -> Array | None:
-        """The rows, if they are dense, and so many that a shortcut to their neighbours may pay."""
-        suits = self._kernel is None and not is_sparse(self._X) and len(self._X) > SHORTCUT_ROWS
+        """The rows, if they are dense, and so many that a tree may pay."""
+        suits = self._kernel is None and not is_sparse(self._X) and len(self._X) > TREE_ROWS
         return self._X if suits else None
 
-    def tiles(self, queries: Array, gallery: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield blocks of the queries, each with its squared distances (block, n_gallery)."""
+    def to(self, gallery: Array) -> Callable[[Array], Array]:
+        """Return the function from row numbers to their squared distances (n, n_gallery)."""
         columns = self._X[gallery] if self._kernel is None else self._kernel.positions[gallery]
-        for block in blocks(len(queries), 24 * len(gallery), at_least=64):
-            rows = queries[block]
+
+        def measure(rows: Array) -> Array:
             if self._kernel is None:
                 products = inner(self._X[rows], columns)
             else:
                 products = dense(self._kernel.read(rows)[:, columns])
-            yield rows, squared_distances(products, self._norms[rows], self._norms[gallery])
+            return squared_distances(products, self._norms[rows], self._norms[gallery])
+
+        return measure
 
     def edges(self, source: Array, target: Array) -> Edges:
         """Measure the given edges."""
@@ -93,28 +95,19 @@ class Distances:
         return Edges(source, target, squared)
 
 
-def class_tiles(
-    distances: Distances, classes: Array, same: bool | None, ends: Array | None = None
-) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield (rows, columns, squared distances), infinite where no edge may run.
+def barred(classes: Array, rows: Array, gallery: Array, same: bool | None) -> Array:
+    """Return the mask (n_rows, n_gallery) of where no edge may run."""
+    if same is False:
+        return np.asarray(classes[rows, None] == classes[gallery])
+    is_itself = rows[:, None] == gallery
+    return np.asarray(is_itself | (classes[rows, None] != classes[gallery]) if same else is_itself)
 
-    ``ends``, (2, n), masks the rows at which an edge may start and those at which it may end.
-    """
-    may_start, may_end = np.ones((2, len(classes)), bool) if ends is None else ends
+
+def class_batches(classes: Array, same: bool | None) -> list[Array]:
+    """Split the rows that have a class into batches that no edge leaves."""
     known = np.flatnonzero(classes >= 0)
-    for part in _class_batches(classes, known) if same else [known]:
-        gallery = part[may_end[part]]
-        for rows, squared in distances.tiles(part[may_start[part]], gallery):
-            if same is not None:
-                forbidden = np.not_equal if same else np.equal
-                np.putmask(squared, forbidden(classes[rows, None], classes[gallery]), np.inf)
-            inside = np.flatnonzero(may_end[rows])
-            squared[inside, np.searchsorted(gallery, rows[inside])] = np.inf
-            yield rows, gallery, squared
-
-
-def _class_batches(classes: Array, known: Array) -> list[Array]:
-    """Split the rows ``known`` into batches of whole classes."""
+    if not same:
+        return [known]
     order = known[np.argsort(classes[known], kind="stable")]
     starts = np.flatnonzero(np.diff(classes[order], prepend=-1))
     cuts = starts[np.flatnonzero(np.diff(starts // BATCH_ROWS, prepend=-1))]
@@ -135,51 +128,58 @@ def require_edge_memory(classes: Array, k: int, same: bool | None) -> None:
 
 
 def nearest_edges(
-    distances: Distances, classes: Array, k: int, same: bool | None, ends: Array | None = None
+    distances: Distances, classes: Array, k: int, same: bool | None, offered: Array | None = None
 ) -> Edges:
-    """Join each row to its k nearest permitted rows, or to as many as there are."""
-    parts = []
+    """Join each row to its k nearest permitted rows, or to as many as there are.
+
+    ``offered``, (n,), masks the rows at which an edge may end.
+    """
+    offered = classes >= 0 if offered is None else offered
     Y = distances.points
-    if Y is not None and classes.max() < len(Y) / SHORTCUT_ROWS_PER_CLASS:
-        may_start, may_end = np.ones((2, len(Y)), bool) if ends is None else ends
-        edges, is_open = _by_shortcut(Y, classes, k, same, may_start, may_end)
-        parts.append(edges)
-        ends = np.array([is_open, may_end])
-    for rows, columns, squared in class_tiles(distances, classes, same, ends):
-        # Single precision makes equal distances compare equal, whatever their rounding.
-        chosen, rounded = smallest(squared.astype(np.float32), min(k, len(columns)))
-        row, place = np.nonzero(np.isfinite(rounded))
-        column = chosen[row, place]
-        parts.append(Edges(rows[row], columns[column], squared[row, column]))
+    parts = []
+    is_open = np.ones(len(classes), bool)
+    few_classes = classes.max() < len(classes) / TREE_ROWS_PER_CLASS
+    if Y is not None and Y.shape[1] <= TREE_FEATURES and few_classes:
+        parts.append(_by_tree(Y, classes, k, same, offered))
+        is_open[parts[0].source] = False
+    for batch in class_batches(classes, same):
+        rows = batch[is_open[batch]]
+        gallery = batch[offered[batch]]
+        if len(rows) and len(gallery):
+            parts.append(_among(distances, classes, rows, gallery, k, same))
     return join_edges(parts)
 
 
-def _by_shortcut(
-    Y: Array, classes: Array, k: int, same: bool | None, may_start: Array, may_end: Array
-) -> tuple[Edges, Array]:
-    """Do as ``nearest_edges`` where a shortcut pays and is sure. Also mask the rows (n,) left."""
-    known = np.flatnonzero(classes >= 0)
-    groups = np.zeros_like(classes) if same is None else classes
-    is_open = may_start.copy()
+def _among(
+    distances: Distances, classes: Array, rows: Array, gallery: Array, k: int, same: bool | None
+) -> Edges:
+    """Do as ``nearest_edges``, by comparing some rows with all of a gallery."""
+    measure = distances.to(gallery)
+    # Single precision makes equal distances compare equal, whatever their rounding.
+    costs = Costs(len(rows), 24 * len(gallery), lambda block: measure(rows[block]).astype("f4"))
+    search = MatchParams(min(k, len(gallery)), lambda b: barred(classes, rows[b], gallery, same))
+    squared, found = collect(nearest(costs, search))
+    row, place = np.nonzero(np.isfinite(squared))
+    return distances.edges(rows[row], gallery[found[row, place]])
+
+
+def _by_tree(Y: Array, classes: Array, k: int, same: bool | None, offered: Array) -> Edges:
+    """Do as ``nearest_edges``, for the rows whose last neighbour ties with no other."""
+    groups = np.minimum(classes, 0) if same is None else classes
+    count = k + 1 + (same is not False)  # with the next neighbour, and the row itself
     parts = []
-    for group in np.unique(groups[known]):
-        is_member = groups[known] == group
-        rows = known[is_member & may_start[known]]
-        gallery = known[(~is_member if same is False else is_member) & may_end[known]]
-        count = k + 1 + (same is not False)  # with the next neighbour, and the row itself
-        has_tree = Y.shape[1] <= shortcuts.TREE_FEATURES and len(gallery) >= count
-        if len(rows) == 0 or not (has_tree or shortcuts.screening_pays(len(gallery), count)):
+    for group in np.unique(groups[classes >= 0]):
+        rows = np.flatnonzero(groups == group)
+        gallery = np.flatnonzero(offered & ((groups == group) != (same is False)))
+        if len(gallery) < count:
             continue
-        search = shortcuts.by_tree if has_tree else shortcuts.by_screening
-        lengths, found = search(Y[rows], Y[gallery], count)
+        lengths, found = KDTree(Y[gallery]).query(Y[rows], count)
         is_other = gallery[found] != rows[:, None]
         places = np.cumsum(is_other, axis=1) * is_other
-        # A tie for the last place goes to the earlier row, which only the full comparison knows.
         is_sure = lengths[places == k + 1] > lengths[places == k] * (1 + TIE)
-        is_open[rows[is_sure]] = False
         row, place = np.nonzero(is_other & (places <= k) & is_sure[:, None])
         parts.append(Edges(rows[row], gallery[found[row, place]], lengths[row, place] ** 2))
-    return join_edges(parts), is_open
+    return join_edges(parts)
 
 
 def edges_within(
@@ -190,7 +190,7 @@ def edges_within(
     if Y is None or Y.shape[1] > RADIUS_TREE_FEATURES:
         return None
     tree = KDTree(Y)
-    step = 1 + len(Y) // SHORTCUT_ROWS
+    step = 1 + len(Y) // TREE_ROWS
     if step * tree.query_ball_point(Y[::step], radius, return_length=True).sum() > max_edges:
         return None
     source, target = tree.query_pairs(radius, output_type="ndarray").T

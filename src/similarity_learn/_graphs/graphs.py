@@ -22,7 +22,8 @@ from .edges import (
     EDGE_BYTES,
     Distances,
     Edges,
-    class_tiles,
+    barred,
+    class_batches,
     edges_within,
     join_edges,
     nearest_edges,
@@ -133,8 +134,13 @@ class TiledGraph:
     def tiles(self) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Yield (rows, columns, squared distances, a mask of the edges among them)."""
         reach = np.inf if self.rule.radius is None else self.rule.radius**2 * (1 + RADIUS_MARGIN)
-        for rows, columns, squared in class_tiles(self.distances, self.classes, self.same):
-            yield rows, columns, squared, squared < reach
+        for batch in class_batches(self.classes, self.same):
+            measure = self.distances.to(batch)
+            for block in blocks(len(batch), 24 * len(batch), at_least=64):
+                rows = batch[block]
+                squared = measure(rows)
+                joined = (squared < reach) & ~barred(self.classes, rows, batch, self.same)
+                yield rows, batch, squared, joined
 
     def multiply(self, F: Rows, row_scale: Array) -> Products:
         """Weight each tile's edges, and multiply by them."""

@@ -1,10 +1,12 @@
 """The similar and the dissimilar neighbours of each row in an embedding (Liu et al., Eq. 2)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._utils.arrays import Array, Sparse
+from .._utils.matches import MatchParams, closest, collect
 from .._utils.rows import Rows
 from .._utils.sampling import proportional_sample, rank_within_class, shuffle
 from .edges import Distances, Edges, edge_squares, join_edges, nearest_edges
@@ -57,13 +59,6 @@ def pair_neighborhoods(
     return Neighborhoods(source, target, signed > 0, np.abs(signed))
 
 
-def nearest_in_gallery(Y: Array, Z: Array) -> Edges:
-    """Join each query of Y (n, d) to its nearest row of the gallery Z (m, d)."""
-    points = np.vstack([Z, Y])
-    one_class = np.zeros(len(points), int)
-    return nearest_edges(Distances(Rows(points)), one_class, 1, None, _into_gallery(Y, Z))
-
-
 def query_neighborhoods(
     Y: Array,
     classes: Array,
@@ -76,44 +71,33 @@ def query_neighborhoods(
 
     ``itself``, (n,), is the gallery row that a query is, and cannot be a neighbour of; or -1.
     """
-    k = counts if isinstance(counts, int) else counts[0]
-    with_spare = k + 1 if isinstance(counts, int) else (k + 1, counts[1])
-    points = np.vstack([Z, Y])
-    all_classes = np.r_[gallery_classes, classes]
-    ends = _into_gallery(Y, Z)
-    distances = Distances(Rows(points))
-    parts = [
-        nearest_edges(distances, all_classes, *search, ends) for search in searches(with_spare)
-    ]
-    source, target, squared = join_edges(parts)
-    source = source - len(Z)
-    similar = classes[source] == gallery_classes[target]
 
-    # The spare neighbour takes the place of the query itself, or is dropped.
-    has_spare = similar | isinstance(counts, int)
-    is_other = target != itself[source]
-    places = rank_within_class(source, np.where(has_spare & is_other, squared, np.inf))
-    keep = ~has_spare | ((places < k) & is_other)
-    return Neighborhoods(source[keep], target[keep], similar[keep], np.ones(keep.sum()))
+    def barred(block: slice, same: bool | None) -> Array:
+        is_similar = classes[block, None] == gallery_classes
+        is_itself = itself[block, None] == np.arange(len(Z))
+        is_unwanted = same is not None and is_similar != same
+        return np.asarray(is_itself | is_unwanted | (classes[block, None] < 0))
+
+    parts = []
+    for k, same in searches(counts):
+        search = MatchParams(min(k, len(Z)), partial(barred, same=same))
+        squared, found = collect(closest(Rows(Y), Z, search))
+        query, place = np.nonzero(np.isfinite(squared))
+        parts.append(Edges(query, found[query, place], squared[query, place]))
+    source, target, _ = join_edges(parts)
+    similar = classes[source] == gallery_classes[target]
+    return Neighborhoods(source, target, similar, np.ones(len(source)))
 
 
 def sampled_nearest(Y: Array, classes: Array, k: int, same: bool | None, seed: int) -> Edges:
     """Join each row of Y (n, d) to its k nearest permitted rows; of a sample, if they are many."""
-    ends = np.ones((2, len(Y)), bool)
-    known = np.flatnonzero(classes >= 0)
+    offered = classes >= 0
+    known = np.flatnonzero(offered)
     least = SAMPLE_ROWS_PER_NEIGHBOR * k
     size = max(SAMPLE_ROWS, least)
     if len(known) > size:
         priority = shuffle(len(known), seed)
-        offered = np.zeros(len(known), bool)
-        offered[proportional_sample(classes[known], priority, size)] = True
-        if same is not False:  # a small class must offer its own rows enough neighbours
-            offered |= rank_within_class(classes[known], priority) < least
-        ends[1, known] = offered
-    return nearest_edges(Distances(Rows(Y)), classes, k, same, ends)
-
-
-def _into_gallery(Y: Array, Z: Array) -> Array:
-    """Return the ends, (2, m + n), of edges from the queries Y, stacked below Z, into Z."""
-    in_gallery = np.arange(len(Z) + len(Y)) < len(Z)
-    return np.array([~in_gallery, in_gallery])
+        # A small class must offer its own rows enough neighbours.
+        offered[known] = same is not False and rank_within_class(classes[known], priority) < least
+        offered[known[proportional_sample(classes[known], priority, size)]] = True
+    return nearest_edges(Distances(Rows(Y)), classes, k, same, offered)

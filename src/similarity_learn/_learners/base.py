@@ -12,18 +12,27 @@ from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._closed_form.problem import Candidate, Problem, Solution
+from .._closed_form.problem import Problem, Settings, Solution
 from .._data.dataset import Dataset
 from .._data.outliers import find_outliers
-from .._explain import probed_importances
-from .._features.kernel_functions import BOUNDED, FittedKernel
+from .._features.kernel_functions import FittedKernel
 from .._features.linear_output import LinearOutput
-from .._features.space import Space
+from .._features.space import FixedParams, Space
 from .._refine.lbfgs import Loss
+from .._search.facts import Params
 from .._search.folds import CVConfig
 from .._search.search import Config, Stages, search
 from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from .._typing import Auto, BlendLike, ClassWeight, CVLike, Labels, MatrixLike
+from .._typing import (
+    Auto,
+    BlendLike,
+    ClassWeight,
+    CVLike,
+    Labels,
+    MatrixLike,
+    StandardizeLike,
+    TargetType,
+)
 from .._utils.arrays import Array, Matrix, dense
 from .._utils.matches import Matches, MatchParams
 from .._utils.memory import blocks, require_memory
@@ -47,12 +56,15 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     """
 
     n_components: int | Auto
+    reg: float | Auto
     blend: BlendLike
+    standardize: StandardizeLike
     class_weight: ClassWeight
     unknown_label: Hashable
     unseen_classes: bool
     cv: CVLike
     verbose: bool
+    target_type: TargetType = "classes"
 
     components_: Array
     mean_: Array
@@ -146,7 +158,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         solution = config.solve(problem, best)
         if loss is not None:
             solution = loss.refine(problem, solution)
-        report = self._report(solution.candidate, loss, stages)
+        report = self._report(solution.settings, loss, stages)
         self._publish(data, problem.space, solution, report, continues)
 
     @abstractmethod
@@ -186,7 +198,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             check_rows(X, self, reset=reset),
             y,
             sample_weight,
-            target_type=getattr(self, "target_type", "classes"),
+            target_type=self.target_type,
             class_weight=self.class_weight,
             unknown_label=self.unknown_label,
             **others,
@@ -202,14 +214,14 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _without_outliers(self, data: Dataset) -> Dataset:
         """Keep a few corrupt rows from deciding the fit, unless the user asked for the paper."""
-        if getattr(self, "solver", "auto") not in ("auto", "blend"):
+        if self._follows_the_paper():
             return data
         present = np.flatnonzero(data.sample_weight)
         outliers = np.zeros(len(data), bool)
         outliers[present] = find_outliers(data.without_zero_weights())
         if not outliers.any():
             return data
-        if getattr(self, "kernel", "linear") in ("auto", *BOUNDED):
+        if self._has_bounded_kernel():
             return replace(data, outliers=outliers)
         warn(
             f"{outliers.sum()} of the rows, such as row {outliers.argmax()}, lie far beyond all "
@@ -218,57 +230,67 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         )
         return replace(data, sample_weight=data.sample_weight * ~outliers)
 
+    def _follows_the_paper(self) -> bool:
+        """Whether the user named a solver of the paper."""
+        return False
+
+    def _has_bounded_kernel(self) -> bool:
+        """Whether a row far from all others is simply like none of them."""
+        return False
+
     def _is_precomputed(self) -> bool:
         """Whether X holds kernel values instead of features."""
-        kernel = getattr(self, "kernel", None)
-        return isinstance(kernel, str) and kernel == "precomputed"
+        return False
 
-    def _check_cv(
-        self, data: Dataset, max_train: int, seed: int, euclidean: bool = False
-    ) -> CVConfig:
-        """Parse ``cv`` and ``unseen_classes``."""
-        unseen_classes = check.flag("unseen_classes", self.unseen_classes)
-        config = CVConfig(max_train, euclidean, unseen_classes=unseen_classes, seed=seed)
+    def _check_open_params(self, fixed: FixedParams) -> Params:
+        """Parse the parameters that may be "auto" and that all learners have."""
+        blend, n_axes, keep_unseen = check.blend(self.blend)
+        return Params(
+            fixed,
+            reg=check.number("reg", self.reg, also=["auto"]),
+            n_components=check.integer("n_components", self.n_components, also=["auto"]),
+            blend=blend,
+            n_axes=n_axes,
+            keep_unseen=keep_unseen,
+            standardize=check.standardize(self.standardize),
+            unseen_classes=check.flag("unseen_classes", self.unseen_classes),
+        )
+
+    def _check_cv(self, data: Dataset, params: Params, max_train: int) -> CVConfig:
+        """Parse ``cv``."""
+        config = CVConfig(max_train, unseen_classes=params.unseen_classes, seed=params.fixed.seed)
         return check_cv_config(config, self.cv, data)
 
-    def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:
-        """Return the values of this learner's parameters that stand for a candidate."""
-        features = candidate.features
+    def _as_params(self, settings: Settings, loss: Loss | None = None) -> dict[str, Any]:
+        """Return the values of this learner's parameters that stand for a settings."""
+        features = settings.features
         params: dict[str, Any] = {
-            "solver": candidate.solver,
-            "reg": candidate.reg,
-            "n_components": candidate.n_components or "auto",
+            "solver": settings.solver,
+            "reg": settings.reg,
+            "n_components": settings.n_components or "auto",
             "standardize": features.standardize,
             "relevance": features.relevance,
             "refine": False,
         }
-        if features.gamma is not None:
-            params["gamma"] = features.gamma
-        if features.kernel is not None and check.is_auto(getattr(self, "kernel", None)):
-            params["kernel"] = features.kernel.name
-        if candidate.blend is not None:
-            params["blend"] = candidate.blend._asdict()
+        if settings.blend is not None:
+            params["blend"] = settings.blend._asdict() | features.as_blend_keys()
             if not check.is_auto(self.blend) and "offset" not in self.blend:
                 del params["blend"]["offset"]
-            if features.n_axes is not None:
-                params["blend"]["n_axes"] = features.n_axes
-            if features.keep_unseen:
-                params["blend"]["keep_unseen"] = True
         params |= {} if loss is None else loss.as_params()
         return {name: value for name, value in params.items() if name in vars(self)}
 
-    def _report(self, solved: Candidate, loss: Loss | None, stages: Stages) -> Report:
+    def _report(self, solved: Settings, loss: Loss | None, stages: Stages) -> Report:
         """Describe the search. The last stage comes first, so the first row is the winner."""
-        table: dict[str, list[Any]] = {"stage": [], "params": [], "score": [], "n_folds": []}
+        columns = ("stage", "params", "score", "penalty", "n_folds")
+        table: dict[str, list[Any]] = {name: [] for name in columns}
         for stage, results in reversed(stages.items()):
-            for tried, score, n_folds in results:
-                if isinstance(tried, Candidate):
-                    table["params"].append(self._as_params(tried))
+            for tried, *figures in results:
+                if isinstance(tried, Settings):
+                    params = self._as_params(tried, loss)
                 else:
-                    table["params"].append(self._as_params(solved, tried))
-                table["stage"].append(stage)
-                table["score"].append(score)
-                table["n_folds"].append(n_folds)
+                    params = self._as_params(solved, tried)
+                for name, value in zip(columns, (stage, params, *figures), strict=True):
+                    table[name].append(value)
         return self._as_params(solved, loss), table
 
     # The fitted map
@@ -305,10 +327,14 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
         """Map checked rows, in blocks."""
         inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
+        return self._linear_output()(inputs, dtype or output_dtype(X))
+
+    def _linear_output(self) -> LinearOutput:
+        """Return the prepared map, unless the user has replaced its arrays."""
         output = self._output
-        if output.components is not self.components_ or output.mean is not self.mean_:
-            output = LinearOutput(self.components_, self.mean_, self._zero_radius)  # a user's own
-        return output(inputs, dtype or output_dtype(X))
+        if output.components is self.components_ and output.mean is self.mean_:
+            return output
+        return LinearOutput(self.components_, self.mean_, self._zero_radius)
 
     def _mark_solved(self) -> None:
         """Mark the model as solved, and prepare what each call would otherwise compute anew."""
@@ -350,12 +376,9 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Each feature's share in how far the output moves; computed on each access."""
         return self._snapshot()._importances()
 
+    @abstractmethod
     def _importances(self) -> Array:
-        """A kernel learner measures them on its landmarks."""
-        assert self._kernel is not None
-        if self._kernel.landmarks is None:
-            raise AttributeError("A precomputed kernel has no features, and so no importances.")
-        return probed_importances(self._embed, self._kernel.landmarks)
+        """Compute ``feature_importances_``."""
 
     # Comparing rows
 

@@ -1,6 +1,7 @@
 """What ``CSML`` and ``KernelCSML`` share: their parameters, the correlation ρ, and streams."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,9 @@ from .._data.dataset import Dataset
 from .._data.moments import require_moments_memory
 from .._data.outliers import leaves_a_line
 from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
-from .._features.linear import LinearMap
-from .._features.space import FeatureMap, FixedParams, Space
+from .._features.space import FixedParams, Space
 from .._graphs.edges import require_edge_memory
-from .._search.candidates import SearchSpace, csml_search_space
+from .._search.facts import Params
 from .._typing import (
     Auto,
     EdgeWeights,
@@ -25,11 +25,9 @@ from .._typing import (
     MatrixLike,
     RandomStateLike,
     Solver,
-    StandardizeLike,
-    TargetType,
 )
 from .._utils.arrays import Array, signs, unit_rows
-from .._utils.matches import Matches, MatchParams, best_cosines
+from .._utils.matches import Gallery, Matches, MatchParams, most_similar
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._validation import params as check
@@ -41,7 +39,7 @@ from .base import BaseLearner, Report
 from .descriptors import CannotStream, if_streamable, solved_on_access
 from .drafts import draft_of, writing
 
-SOLVERS = ("blend", "orthogonal", "ratio_trace")
+PAPER_SOLVERS = ("orthogonal", "ratio_trace")
 SOLVED = (
     "components_",
     "mean_",
@@ -66,10 +64,7 @@ class ClosedFormLearner(BaseLearner):
     "pending". Reading one of them runs the one fit on the summary, and the state is "solved".
     """
 
-    target_type: TargetType
     solver: Solver
-    reg: float | Auto
-    standardize: StandardizeLike
     refine: bool | Auto
     graph: ForEachGraph[GraphKind]
     n_neighbors: ForEachGraph[int | None]
@@ -90,23 +85,10 @@ class ClosedFormLearner(BaseLearner):
     _summary: Summary | None = None  # None if there is nothing that partial_fit could continue
     _COMPUTED_ON_ACCESS = (*BaseLearner._COMPUTED_ON_ACCESS, *SOLVED)
 
-    def _check_fixed_params(self, data: Dataset) -> FixedParams:
+    def _check_fixed_params(self) -> FixedParams:
         """Parse the parameters that are never searched."""
-        rules = check.graph_rules(
-            self.graph, self.n_neighbors, self.radius, self.weights, self.width
-        )
-        is_local = any(rule.kind != "global" for rule in rules)
-        if self.unseen_classes and self.target_type == "continuous":
-            raise ValueError("A continuous target has no classes. Unset unseen_classes.")
-        if is_local and not data.supervision.judges_all_pairs:
-            raise ValueError(
-                "The pairs, triplets or graphs given to fit are the edges. Leave graph='global'."
-            )
-        for rule, same in zip(rules, (True, False), strict=True):
-            if rule.n_neighbors:
-                require_edge_memory(data.strata, rule.n_neighbors, same)
         return FixedParams(
-            rules,
+            check.graph_rules(self.graph, self.n_neighbors, self.radius, self.weights, self.width),
             center=check.flag("center", self.center),
             pca_components=check.pca_limit(self.pca_components),
             seed=check.seed(self.random_state),
@@ -114,40 +96,36 @@ class ClosedFormLearner(BaseLearner):
             auto_blend=check.is_auto(self.blend),
         )
 
-    def _check_search_space(
-        self, data: Dataset, feature_map: FeatureMap, fixed: FixedParams
-    ) -> SearchSpace:
-        """Parse the parameters that may be left at "auto"."""
-        solver = check.choice("solver", self.solver, ("auto", *SOLVERS))
-        solvers: tuple[str, ...] = SOLVERS if solver == "auto" else (solver,)
-        blend = check.blend(self.blend)
-        if blend is not None:
-            if "blend" not in solvers:
-                raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")
-            if blend.offset and not fixed.center:
-                raise ValueError(
-                    "An offset moves the centre, and center=False has none. Unset one."
-                )
-            solvers = ("blend",)
-        if fixed.coef_reg:
-            solvers = tuple(name for name in solvers if name != "blend")
-            if not solvers:
-                raise ValueError(
-                    "coef_reg does not apply to the blend. Use reg, or another solver."
-                )
-        return csml_search_space(
-            data,
-            feature_map,
-            fixed,
-            solvers=solvers,
-            reg=check.number("reg", self.reg, also=["auto"]),
-            n_components=check.integer("n_components", self.n_components, also=["auto"]),
-            blend=blend,
-            n_axes=check.blend_axes(self.blend),
-            keep_unseen=check.blend_keeps_unseen(self.blend, hasattr(self, "kernel")),
-            standardize=check.standardize(self.standardize),
-            refine=check.flag("refine", self.refine, also=["auto"]),
-        )
+    def _check_open_params(self, fixed: FixedParams) -> Params:
+        params = super()._check_open_params(fixed)
+        solver = check.choice("solver", self.solver, ("auto", "blend", *PAPER_SOLVERS))
+        if params.blend is not None and solver in PAPER_SOLVERS:
+            raise ValueError(f"blend does not apply to solver={solver!r}. Use solver='blend'.")
+        if params.blend is not None and params.blend.offset and not fixed.center:
+            raise ValueError("An offset moves the centre, and center=False has none. Unset one.")
+        if fixed.coef_reg and (params.blend is not None or solver == "blend"):
+            raise ValueError("coef_reg does not apply to the blend. Use reg, or another solver.")
+        if params.unseen_classes and self.target_type == "continuous":
+            raise ValueError("A continuous target has no classes. Unset unseen_classes.")
+        auto = PAPER_SOLVERS if fixed.coef_reg else ("blend",)
+        refine = check.flag("refine", self.refine, also=["auto"])
+        return replace(params, solvers=auto if solver == "auto" else (solver,), refine=refine)
+
+    def _check_params_for(self, data: Dataset) -> Params:
+        """Parse the parameters, and refuse graphs that do not suit the data."""
+        fixed = self._check_fixed_params()
+        is_local = any(rule.kind != "global" for rule in fixed.rules)
+        if is_local and not data.supervision.judges_all_pairs:
+            raise ValueError(
+                "The pairs, triplets or graphs given to fit are the edges. Leave graph='global'."
+            )
+        for rule, same in zip(fixed.rules, (True, False), strict=True):
+            if rule.n_neighbors:
+                require_edge_memory(data.strata, rule.n_neighbors, same)
+        return self._check_open_params(fixed)
+
+    def _follows_the_paper(self) -> bool:
+        return self.solver in PAPER_SOLVERS
 
     def _publish(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
@@ -195,7 +173,7 @@ class ClosedFormLearner(BaseLearner):
         return np.where(squared < 1e-14, 0, squared)  # rounding would part a row from its copy
 
     def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
-        return best_cosines(queries, gallery, search)
+        return most_similar(queries, Gallery.of(gallery.raw()), search)
 
     # Streams
 
@@ -337,9 +315,7 @@ class ClosedFormLearner(BaseLearner):
 
     def _summarizer(self) -> Summarizer:
         """Check the settings, and keep a sample only if they need one."""
-        no_rows = Batch(np.empty((0, 0)), np.empty(0), np.empty(0, int), np.empty(0)).dataset()
-        fixed = self._check_fixed_params(no_rows)
-        needs_rows = self._check_search_space(no_rows, LinearMap(fixed), fixed).needs_rows
+        needs_rows = self._check_open_params(self._check_fixed_params()).needs_rows
         inputs = _as_given if self._kernel is None else self._kernel.transform
         return Summarizer(inputs, SAMPLE_ROWS if needs_rows else 0)
 

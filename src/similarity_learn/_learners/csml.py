@@ -1,7 +1,6 @@
 """Correlation similarity measure learning on the rows as given."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -11,13 +10,12 @@ from .._data.dataset import Dataset
 from .._data.marginals import Marginals
 from .._explain import correlation_shares, linear_importances
 from .._features import unseen
-from .._features.linear import LinearMap, auto_axes
-from .._features.linear_output import LinearOutput
-from .._features.pca_wide import KRYLOV_SIZES
-from .._features.space import FixedParams, Space
-from .._search.candidates import SearchSpace, with_unseen
+from .._features.linear import LinearMap
+from .._features.space import Space
+from .._search.facts import DataFacts
 from .._search.folds import linear_fold_rows
 from .._search.search import Config
+from .._search.space import csml_space
 from .._typing import (
     Auto,
     BlendLike,
@@ -78,7 +76,7 @@ class CSML(ClosedFormLearner):
         of the paper, or a graph that needs distances.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
-        mixes a discriminant metric, a whitened one and the identity, and usually wins.
+        mixes a discriminant metric, a whitened one and the identity. ``"auto"`` takes it.
     reg : float or "auto", default="auto"
         Strength of the ridge, in units of the mean variance along the principal axes. The paper
         has 0, which fits noise.
@@ -91,7 +89,8 @@ class CSML(ClosedFormLearner):
         training row varies. ``"n_axes"`` (None) solves within an approximate basis of that size.
     refine : bool or "auto", default="auto"
         Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
-        ``"auto"`` validates them, and is False if you give ``blend`` or a solver of the paper.
+        ``"auto"`` takes them; for pairs and unseen classes it validates them first. It is
+        False if you give ``blend`` or a solver of the paper.
     graph : {"global", "knn", "epsilon"}, default="global"
         Which rows of one class the intrinsic graph joins, and which rows of different classes the
         penalty graph joins: all, the nearest, or those within a radius. This and the next four
@@ -141,8 +140,9 @@ class CSML(ClosedFormLearner):
     chosen_params_ : dict
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
-        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
-        stage comes first, with its winner on top. The lists are empty if nothing was validated.
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
+        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
+        The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -208,38 +208,12 @@ class CSML(ClosedFormLearner):
         self.verbose = verbose
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
-        fixed = self._check_fixed_params(data)
-        n_axes = check.blend_axes(self.blend, least=2)
-        if self._may_approximate(data, fixed):
-            n_axes = auto_axes(data)
-        feature_map = LinearMap.for_data(data, fixed, n_axes)
-        search_space = self._check_search_space(data, feature_map, fixed)
-        if n_axes is not None:
-            search_space = replace(search_space, solvers=("blend",), n_axes=n_axes)
-        max_train = linear_fold_rows(data, feature_map.approximate)
-        cv = self._check_cv(data, max_train, fixed.seed)
-        if search_space.searches_blend and data.n_distinct < data.rows.n_features:
-            # Each class then has a direction of its own, and an offset only makes hubs.
-            search_space = replace(search_space, offsets=search_space.offsets[:1])
-        if fixed.pca_components is None:
-            search_space = with_unseen(search_space, data, self._meets_new_rows(data))
-        _require_memory(data, search_space)
-        return Config(feature_map, search_space, cv)
-
-    @property
-    def _has_open_blend(self) -> bool:
-        return check.is_auto(self.blend) and self.solver in ("auto", "blend")
-
-    def _may_approximate(self, data: Dataset, fixed: FixedParams) -> bool:
-        """Whether the settings leave the basis open, and no direction outside it will be missed."""
-        keeps_all = self._meets_new_rows(data) and data.rows.n_features <= unseen.MAX_FEATURES
-        n_components = check.integer("n_components", self.n_components, also=["auto"]) or 0
-        is_narrow = n_components <= KRYLOV_SIZES[0] // 2 and fixed.pca_components is None
-        return self._has_open_blend and is_narrow and not keeps_all
-
-    def _meets_new_rows(self, data: Dataset) -> bool:
-        """Whether new rows will be compared with each other, and not with the training rows."""
-        return bool(self.unseen_classes) or not data.supervision.judges_all_pairs
+        params = self._check_params_for(data)
+        check.integer("blend['n_axes']", params.n_axes, least=2, also=[None])
+        space = csml_space(params, DataFacts(data))
+        _require_memory(data, params.n_components, space.keep_unseen)
+        cv = self._check_cv(data, params, linear_fold_rows(data, space.n_axes is not None))
+        return Config(LinearMap(params.fixed), space, cv)
 
     def _publish(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
@@ -248,8 +222,9 @@ class CSML(ClosedFormLearner):
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances
-        is_too_wide = data.rows.n_features > unseen.MAX_FEATURES
-        if self._has_open_blend and is_too_wide and self._meets_new_rows(data):
+        has_open_blend = space.fixed.auto_blend and not self._follows_the_paper()
+        meets_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs
+        if has_open_blend and meets_new_rows and data.rows.n_features > unseen.MAX_FEATURES:
             _warn_of_unseen(space)
 
     def _importances(self) -> Array:
@@ -282,19 +257,18 @@ class CSML(ClosedFormLearner):
         require_memory(left.shape[0] * left.shape[1], "The contributions", "Pass fewer pairs.")
         center = getattr(model, "_center", model.mean_)  # older formats have no offset
         importances = model._importances() if hasattr(model, "_center") else 0 * center
-        output = LinearOutput(model.components_, model.mean_, model._zero_radius)
         shares = np.empty(left.shape, output_dtype(left, right))
         for block in blocks(len(shares), 8 * len(center)):
             A, B = (dense(Rows(rows).read(block)) for rows in (left, right))
-            shares[block] = correlation_shares(A, B, output, center, importances)
+            shares[block] = correlation_shares(A, B, model._linear_output(), center, importances)
         return shares
 
 
-def _require_memory(data: Dataset, search_space: SearchSpace) -> None:
+def _require_memory(data: Dataset, asked: int | None, keep_unseen: bool) -> None:
     """Refuse a map that cannot be held."""
     n_features = data.rows.n_features
-    most = n_features if search_space.keep_unseen else min(len(data), n_features)
-    n_components = min(search_space.n_components or (most if search_space.keep_unseen else 2), most)
+    most = n_features if keep_unseen else min(len(data), n_features)
+    n_components = min(asked or (most if keep_unseen else 2), most)
     what = f"A map from {n_features:,} features to {n_components:,} components"
     cure = "Lower n_components, or hash to fewer features."
     require_memory(MAP_COPIES * n_components * n_features, what, cure)

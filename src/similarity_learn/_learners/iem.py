@@ -1,6 +1,7 @@
 """Information energy metric learning."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -8,18 +9,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from .._closed_form.problem import Candidate, Problem, Solution
+from .._closed_form.problem import Problem, Settings, Solution
 from .._data.dataset import Dataset
-from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
 from .._graphs.neighborhoods import NeighborCounts
 from .._refine import starts
 from .._refine.energy import EnergyParams, EnergySolution, potential
 from .._refine.forces import Gallery, gallery_of, information_forces, training_energies
 from .._refine.lbfgs import Descent, Loss, StopRule
-from .._search.candidates import TETHERS, SearchSpace, iem_search_space, settled_search_space
+from .._search.facts import DataFacts, Params
 from .._search.folds import MAX_KERNEL_FOLD_ROWS
 from .._search.search import Config
+from .._search.space import TETHERS, iem_space
 from .._supervision.base import UNKNOWN
 from .._typing import (
     Auto,
@@ -33,15 +34,15 @@ from .._typing import (
     RandomStateLike,
     StandardizeLike,
 )
-from .._utils.arrays import Array, Matrix, euclidean_squares, signs
-from .._utils.matches import Matches, MatchParams, nearest
+from .._utils.arrays import Array, euclidean_squares, signs
+from .._utils.matches import Matches, MatchParams, closest
 from .._utils.memory import require_memory
 from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.labels import encode_labels
-from . import kernel_setup
-from .base import BaseLearner, Report
+from .base import Report
+from .kernel_learner import SQUARE_MATRICES, KernelLearner, kernel_attributes
 
 AUTO_LANDMARKS = 2000  # fewer than KernelCSML's: every iteration multiplies by all of them
 NAMED_STARTS = {
@@ -51,7 +52,7 @@ NAMED_STARTS = {
 }
 
 
-class IEMMetricLearner(BaseLearner):
+class IEMMetricLearner(KernelLearner):
     """Learn a kernel embedding in which classes separate, even in few dimensions.
 
     It maximises the information energy of Liu et al. (2012): each row attracts its nearest rows
@@ -176,8 +177,9 @@ class IEMMetricLearner(BaseLearner):
     chosen_params_ : dict
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
-        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
-        stage comes first, with its winner on top. The lists are empty if nothing was validated.
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
+        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
+        The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -192,11 +194,6 @@ class IEMMetricLearner(BaseLearner):
     (150, 2)
     """
 
-    kernel_: KernelLike
-    gamma_: float | None
-    scale_: Array | None
-    landmarks_: Matrix | None
-    landmark_indices_: Array | None
     width_: float
     alpha_: Array
     energies_: Array
@@ -267,21 +264,22 @@ class IEMMetricLearner(BaseLearner):
             seed=check.seed(self.random_state), auto_blend=check.is_auto(self.blend)
         )
         energy = self._check_energy(data, continues)
-        feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS)
-        _require_memory(data, feature_map.n_landmarks, energy.n_neighbors)
-        search_space = self._check_search_space(data, feature_map, energy)
-        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed, euclidean=True)
-        if not continues:
-            return Config(feature_map, search_space, cv, self._check_start())
-
-        assert self._kernel is not None
-        is_resized = self.n_components not in ("auto", self.n_components_)
-        kernel_setup.require_unchanged(self, self._kernel, n_components=is_resized)
-        feature_map = feature_map.continuing(self._kernel)
-        resume = partial(
-            starts.warm_start, components=self.components_, first_components=self._start
-        )
-        return Config(feature_map, settled_search_space(energy), cv, resume)
+        params = self._check_open_params(fixed)
+        start = self._check_start(params)
+        if continues:
+            self._require_unchanged(
+                n_components=params.n_components not in (None, self.n_components_)
+            )
+            start = partial(starts.warm_start, components=self.components_, first=self._start)
+        params, feature_map = self._check_kernel(params, data, AUTO_LANDMARKS, continues)
+        _require_memory(data, params.n_landmarks, energy.n_neighbors)
+        init = "warm" if continues else self._check_init()
+        has_open_tether = check.is_auto(self.tether) and self.max_iter > 0
+        space = iem_space(params, DataFacts(data), energy, init, has_open_tether)
+        if init == "given" and len(space.kernels) > 1:
+            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
+        cv = replace(self._check_cv(data, params, MAX_KERNEL_FOLD_ROWS), euclidean=True)
+        return Config(feature_map, space, cv, start)
 
     def _check_energy(self, data: Dataset, continues: bool) -> EnergyParams:
         """Parse the loss's parameters. A warm start fills the open ones from the fitted model."""
@@ -303,45 +301,22 @@ class IEMMetricLearner(BaseLearner):
             return check.choice("init", self.init, NAMED_STARTS)
         return "given"
 
-    def _check_start(self) -> Callable[[Problem, Candidate], Solution]:
-        """Parse ``init`` and ``n_components`` into the function that makes the start."""
-        n_components = check.integer("n_components", self.n_components, also=["auto"])
-        if (init := self._check_init()) != "given":
-            return partial(NAMED_STARTS[init], n_components=n_components)
-        components = check_array(self.init, dtype=np.float64, input_name="init")
-        return partial(starts.given_start, n_components=n_components, components=components)
-
-    def _check_search_space(
-        self, data: Dataset, feature_map: KernelMap, energy: EnergyParams
-    ) -> SearchSpace:
-        """Parse the parameters that may be left at "auto"."""
+    def _check_start(self, params: Params) -> Callable[[Problem, Settings], Solution]:
+        """Parse ``init`` into the function that makes the start."""
         init = self._check_init()
-        reg = check.number("reg", self.reg, also=["auto"])
-        blend = check.blend(self.blend)
-        check.blend_keeps_unseen(self.blend, has_kernel=True)
-        if init != "discriminant" and (reg is not None or blend is not None):
+        if init != "discriminant" and (params.reg is not None or params.blend is not None):
             raise ValueError("reg and blend set the discriminant start. Unset them, or init.")
-        if blend is not None and blend.offset:
+        if params.blend is not None and params.blend.offset:
             raise ValueError(
                 "IEM compares by distance, which no offset changes. Leave it out of blend."
             )
-        if init == "given" and feature_map.has_open_kernel:
-            raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
-        return iem_search_space(
-            data,
-            feature_map,
-            energy,
-            init=init,
-            reg=reg,
-            n_components=check.integer("n_components", self.n_components, also=["auto"]),
-            blend=blend,
-            n_axes=check.blend_axes(self.blend),
-            standardize=check.standardize(self.standardize),
-            validate_tether=check.is_auto(self.tether) and self.max_iter > 0,
-        )
+        if init != "given":
+            return partial(NAMED_STARTS[init], n_components=params.n_components)
+        components = check_array(self.init, dtype=np.float64, input_name="init")
+        return partial(starts.given_start, n_components=params.n_components, components=components)
 
-    def _as_params(self, candidate: Candidate, loss: Loss | None = None) -> dict[str, Any]:
-        params = super()._as_params(candidate, loss)
+    def _as_params(self, settings: Settings, loss: Loss | None = None) -> dict[str, Any]:
+        params = super()._as_params(settings, loss)
         params["n_components"] = self.n_components
         if self._check_init() != "discriminant":
             del params["reg"], params["blend"]
@@ -362,7 +337,7 @@ class IEMMetricLearner(BaseLearner):
             self.components_ = space.over_model_inputs(directions(solution.W * flips).T)
             self._start = space.over_model_inputs(directions(solution.start * flips).T)
             self.chosen_params_, self.search_results_ = report
-        vars(self).update(kernel_setup.kernel_attributes(space.kernel))
+        vars(self).update(kernel_attributes(space.kernel))
         self.mean_ = space.mean
         self.n_components_ = len(self.components_)
         assert solution.energy.width is not None
@@ -433,7 +408,7 @@ class IEMMetricLearner(BaseLearner):
         return 1 - self._similarities(A, B, paired)
 
     def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
-        for block, squared, rows in nearest(queries, gallery.read(), search):
+        for block, squared, rows in closest(queries, gallery.read(), search):
             yield block, potential(squared, self.width_), rows
 
 
@@ -452,7 +427,7 @@ def _require_memory(data: Dataset, n_landmarks: int, n_neighbors: NeighborCounts
     """Refuse more features or neighbours of the rows than can be held."""
     n_landmarks = min(n_landmarks, len(data))
     coordinates = len(data) * n_landmarks / 2  # in single precision
-    squares = kernel_setup.SQUARE_MATRICES * n_landmarks**2
+    squares = SQUARE_MATRICES * n_landmarks**2
     what = f"Holding {n_landmarks:,} features of {len(data):,} rows"
     require_memory(coordinates + squares, what, "Use fewer landmarks or rows.")
     if n_neighbors is not None:

@@ -8,9 +8,10 @@ from .._data.dataset import Dataset
 from .._data.stream import SAMPLE_ROWS
 from .._features.kernel import KernelMap
 from .._features.space import FixedParams, Space
-from .._search.candidates import kernel_reg_factor, with_sketch
+from .._search.facts import DataFacts
 from .._search.folds import MAX_KERNEL_FOLD_ROWS
 from .._search.search import Config, Search
+from .._search.space import kernel_csml_space
 from .._typing import (
     Auto,
     BlendLike,
@@ -27,17 +28,16 @@ from .._typing import (
     StandardizeLike,
     TargetType,
 )
-from .._utils.arrays import Array, Matrix
 from .._validation import params as check
 from .._validation.supervision import require_learnable
-from . import kernel_setup
 from .base import Report
 from .closed_form import ClosedFormLearner
+from .kernel_learner import KernelLearner, kernel_attributes
 
 AUTO_LANDMARKS = 3000  # whose eigendecomposition takes a few seconds
 
 
-class KernelCSML(ClosedFormLearner):
+class KernelCSML(KernelLearner, ClosedFormLearner):
     """Learn a non-linear map after which the cosine says how alike two rows are.
 
     It is the kernel form of correlation similarity measure learning (Chen et al., 2014): a linear
@@ -84,10 +84,10 @@ class KernelCSML(ClosedFormLearner):
         ``blend``, or anything else that refers to the features as they are.
     relevance : int or "auto", default="auto"
         Rounds of stretching each feature by how much it helps, which lets the kernel ignore the
-        useless ones. ``"auto"`` validates 0, 2 and 5, and is 0 if the features stay unscaled.
+        useless ones. ``"auto"`` validates 0 and 3, and is 0 if the features stay unscaled.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
-        mixes a discriminant metric, a whitened one and the identity, and usually wins.
+        mixes a discriminant metric, a whitened one and the identity. ``"auto"`` takes it.
     reg : float or "auto", default="auto"
         Strength of the ridge, in units of the mean variance along the principal axes. The paper
         has 0, which fits noise.
@@ -100,7 +100,8 @@ class KernelCSML(ClosedFormLearner):
         beside the discriminant, which is much faster.
     refine : bool or "auto", default="auto"
         Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
-        ``"auto"`` validates them, and is False if you give ``blend`` or a solver of the paper.
+        ``"auto"`` takes them; for pairs and unseen classes it validates them first. It is
+        False if you give ``blend`` or a solver of the paper.
     kernel_params : dict, default=None
         ``"degree"`` and ``"coef0"`` where the kernel has them, or a callable's keywords.
     landmarks : array-like of shape (n_landmarks, n_features), default=None
@@ -167,8 +168,9 @@ class KernelCSML(ClosedFormLearner):
     chosen_params_ : dict
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
-        Each candidate's ``"stage"``, ``"params"``, mean ``"score"`` and ``"n_folds"``. The last
-        stage comes first, with its winner on top. The lists are empty if nothing was validated.
+        Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
+        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
+        The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -183,12 +185,6 @@ class KernelCSML(ClosedFormLearner):
     >>> bool(rho[y == 0][:, y == 0].mean() > rho[y == 0][:, y == 1].mean())
     True
     """
-
-    kernel_: KernelLike
-    gamma_: float | None
-    scale_: Array | None
-    landmarks_: Matrix | None
-    landmark_indices_: Array | None
 
     def __init__(
         self,
@@ -250,56 +246,44 @@ class KernelCSML(ClosedFormLearner):
         self.verbose = verbose
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
-        fixed = self._check_fixed_params(data)
-        relevance = self._check_relevance()
-        feature_map = kernel_setup.check_kernel_map(self, data, fixed, AUTO_LANDMARKS, relevance)
-        if continues and self._kernel is not None:
-            feature_map = feature_map.continuing(self._kernel)
-        search_space = self._check_search_space(data, feature_map, fixed)
-        if search_space.scalings == (False,):  # the features are to stay as they are
-            feature_map = replace(feature_map, relevance=relevance or 0)
-        search_space = with_sketch(search_space, feature_map, data)
-        if search_space.reg is None:
-            reg_factor = kernel_reg_factor(data, feature_map.n_landmarks)
-            search_space = replace(search_space, reg_factor=reg_factor)
-        cv = self._check_cv(data, MAX_KERNEL_FOLD_ROWS, fixed.seed)
-        return Config(feature_map, search_space, cv)
-
-    def _check_relevance(self) -> int | None:
-        """Parse ``relevance``; None stands for "auto"."""
-        rounds = check.integer("relevance", self.relevance, least=0, also=["auto"])
-        if rounds and self._is_precomputed():
+        relevance = check.integer("relevance", self.relevance, least=0, also=["auto"])
+        if relevance and self._is_precomputed():
             raise ValueError("A precomputed kernel has no features to weigh. Unset relevance.")
-        return rounds
+        params = replace(self._check_params_for(data), relevance=relevance)
+        params, feature_map = self._check_kernel(params, data, AUTO_LANDMARKS, continues)
+        cv = self._check_cv(data, params, MAX_KERNEL_FOLD_ROWS)
+        return Config(feature_map, kernel_csml_space(params, DataFacts(data)), cv)
 
-    def _check_fixed_params(self, data: Dataset) -> FixedParams:
-        fixed = super()._check_fixed_params(data)
-        return replace(fixed, coef_reg=check.number("coef_reg", self.coef_reg))
+    def _check_fixed_params(self) -> FixedParams:
+        coef_reg = check.number("coef_reg", self.coef_reg)
+        return replace(super()._check_fixed_params(), coef_reg=coef_reg)
 
     def _publish(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
-        vars(self).update(kernel_setup.kernel_attributes(space.kernel))
+        vars(self).update(kernel_attributes(space.kernel))
         super()._publish(data, space, solution, report, continues)
 
     def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
         """Fit the kernel on the first rows. They must be representative of what is not given."""
-        n_landmarks = kernel_setup.check_landmark_count(self) or 0
+        n_landmarks = self._check_landmark_count() or 0
         if self.n_landmarks == "all":
             raise ValueError("n_landmarks='all' cannot start a stream. Give a number, or use fit.")
         data = first_rows(max(n_landmarks, SAMPLE_ROWS))
         config = self._check_params(data, continues=False)
         assert isinstance(config.feature_map, KernelMap)
-        if config.search_space.scalings != (False,) or config.feature_map.needs_rows:
+        space = config.search_space
+        is_scaled = space.scalings != (False,) or space.relevances != (0,)
+        if is_scaled or len(space.kernels) > 1 or self.landmarks is None:
             _require_representative(data, n_landmarks)
         features = Search(config, data).choose_features()
         kernel = replace(config.feature_map.fit_kernel(data, features), landmark_indices=None)
-        vars(self).update(kernel_setup.kernel_attributes(kernel))
+        vars(self).update(kernel_attributes(kernel))
 
     def _require_same_inputs(self) -> None:
         assert self._kernel is not None
         is_changed = self.relevance not in ("auto", self._kernel.relevance)
-        kernel_setup.require_unchanged(self, self._kernel, relevance=is_changed)
+        self._require_unchanged(relevance=is_changed)
 
 
 def _require_representative(first_batch: Dataset, n_landmarks: int) -> None:

@@ -100,7 +100,7 @@ class EnergyParams:
             W=W,
             offset=solution.offset,
             eigenvalues=solution.eigenvalues,
-            candidate=solution.candidate,
+            settings=solution.settings,
             start=solution.W,
             energy=replace(self, width=width),
             embedding=(F @ W.astype(F.dtype)).astype(np.float64),

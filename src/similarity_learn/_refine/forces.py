@@ -7,12 +7,10 @@ from scipy import sparse
 
 from .._data.dataset import Dataset
 from .._graphs.edges import edge_squares
-from .._graphs.neighborhoods import (
-    Neighborhoods,
-    nearest_in_gallery,
-    query_neighborhoods,
-)
+from .._graphs.neighborhoods import Neighborhoods, query_neighborhoods
 from .._utils.arrays import Array, Matrix
+from .._utils.matches import MatchParams, closest, collect
+from .._utils.rows import Rows
 from .energy import (
     EnergyParams,
     global_alpha,
@@ -75,7 +73,7 @@ def information_forces(
     assert energy.width is not None
     width = energy.width
     Z, gallery_classes, gallery_weight = gallery
-    _, nearest, squared = nearest_in_gallery(Y, Z)
+    squared, nearest = map(np.ravel, collect(closest(Rows(Y), Z, MatchParams(1))))
     classes = gallery_classes[nearest] if classes is None else classes
     if energy.n_neighbors is None:
         alpha, potentials = _global_terms(Y, classes, gallery, width)

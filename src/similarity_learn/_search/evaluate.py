@@ -1,4 +1,4 @@
-"""The scores of candidates on the folds, with one factorisation for all that can share it."""
+"""The scores of settings on the folds, with one factorisation for all that can share it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -8,25 +8,24 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._closed_form.problem import Candidate, Problem, Solution, auto_limit, blend_columns, solve
+from .._closed_form.problem import Problem, Settings, Solution, solve
 from .._features.space import FeatureMap, FeatureParams
 from .._supervision.scorers import Scorer, score_embedding, scoring_dtype
 from .._utils.arrays import Array
 from .folds import Fold
 
 MAX_KEPT_ENTRIES = 10_000_000  # of the validation rows' coordinates that later stages reuse
-# With more columns than this, the one that an offset takes over hardly matters.
-FEW_COLUMNS = 32
 
 T = TypeVar("T")
+Scores = dict[Settings, float]
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores candidates, and remembers what a later stage would compute again."""
+    """Scores settings, and remembers what a later stage would compute again."""
 
     feature_map: FeatureMap
-    _scores: dict[tuple[Fold, Candidate], float] = field(default_factory=dict)
+    _estimates: dict[Fold, Scores] = field(default_factory=lambda: defaultdict(dict))
     _problems: dict[tuple[Fold, FeatureParams], tuple[Problem, Array]] = field(default_factory=dict)
 
     def problems(
@@ -39,8 +38,6 @@ class Evaluator:
                 yield features, *self._problems[fold, features]
             else:
                 missing.append(features)
-        if not missing:
-            return
         for features, space, F_val in self.feature_map.fit_fold(fold.train, fold.X_val, missing):
             problem = Problem(space, on_fold=True)
             kept = sum(coordinates.size for _, coordinates in self._problems.values())
@@ -53,140 +50,95 @@ class Evaluator:
         for key in [key for key in self._problems if key[1] != features]:
             del self._problems[key]
 
-    def estimate(self, fold: Fold, candidates: list[Candidate]) -> dict[Candidate, float]:
-        """Score candidates with all their columns, and any offset in a column of its own."""
-        new = [candidate for candidate in candidates if (fold, candidate) not in self._scores]
-        by_features = _grouped(new, attrgetter("features"))
-        for features, problem, F_val in self.problems(fold, list(by_features)):
-            for (solver, _), group in _grouped(by_features[features], factorization_of).items():
-                score = _score_blends if solver == "blend" else _score_paper
-                for candidate, value in score(problem, F_val, fold.scorer, group):
-                    self._scores[fold, candidate] = value
-        return {candidate: self._scores.get((fold, candidate), 0.0) for candidate in candidates}
+    def estimate(self, fold: Fold, grid: list[Settings]) -> Scores:
+        """Score blends with all their columns, and any offset in a column of its own."""
+        scores = self._estimates[fold]
+        new = _grouped([each for each in grid if each not in scores], attrgetter("features"))
+        for features, problem, F_val in self.problems(fold, list(new)):
+            scores |= _score_together(problem, F_val, fold.scorer, new[features])
+        return scores
 
-    def evaluate(self, fold: Fold, candidates: list[Candidate]) -> dict[Candidate, float]:
-        """Score candidates as ``fit`` would return them, if they can be solved."""
-        scores = {}
-        by_features = _grouped(candidates, attrgetter("features"))
-        for features, problem, F_val in self.problems(fold, list(by_features)):
-            whole = []
-            for candidate in by_features[features]:
-                if not _needs_own_solve(problem, candidate):
-                    whole.append(candidate)
-                elif _has_enough_columns(problem, candidate):
-                    scores[candidate] = score_solution(fold, F_val, solve(problem, candidate))
-            # While it is scored, the space is at hand even if it is too large to keep.
-            was_kept = (fold, features) in self._problems
-            self._problems[fold, features] = (problem, F_val)
-            scores |= self.estimate(fold, whole)
-            if not was_kept:
-                del self._problems[fold, features]
+    def evaluate(self, fold: Fold, grid: list[Settings]) -> Scores:
+        """Score blends in one feature space as ``fit`` would return them."""
+        scores: Scores = {}
+        for _, problem, F_val in self.problems(fold, [grid[0].features]):
+            for settings in filter(problem.loses_columns, grid):
+                scores[settings] = score_solution(fold, F_val, solve(problem, settings))
+            whole = [settings for settings in grid if settings not in scores]
+            scores |= _score_together(problem, F_val, fold.scorer, whole)
         return scores
 
 
 def score_solution(fold: Fold, F_val: Array, solution: Solution) -> float:
     """Score a solution on the coordinates F_val (n_val, rank) of a fold's validation rows."""
-    F_val, unseen = np.hsplit(F_val, [len(solution.W)])
-    Z = F_val @ solution.W + solution.offset
-    return score_embedding(fold.scorer, np.hstack([Z, solution.unseen_gain * unseen]))
+    return score_embedding(fold.scorer, solution.embed(F_val))
 
 
-def factorization_of(candidate: Candidate) -> tuple[str, int | None]:
-    """Return what candidates in one feature space must agree on to share a factorisation."""
-    return candidate.solver, candidate.blend.n_neighbors if candidate.blend else None
-
-
-def _needs_own_solve(problem: Problem, candidate: Candidate) -> bool:
-    """Whether a blend loses columns that matter: to n_components, to "auto", or to its offset."""
-    blend = candidate.blend
-    basis = problem.space.basis
-    if blend is None:
-        return False
-    n_discriminant = min(problem.space.data.n_strata, basis.rank)
-    n_columns = basis.rank if blend.full_rank else n_discriminant
-    is_cut = not candidate.features.keep_unseen and n_columns > auto_limit(
-        basis, 0 if blend.full_rank else n_discriminant
-    )
-    return bool(candidate.n_components or is_cut or (blend.offset and basis.rank <= FEW_COLUMNS))
-
-
-def _has_enough_columns(problem: Problem, candidate: Candidate) -> bool:
-    """Whether a blend has the columns that were asked for, or two if none were."""
-    assert candidate.blend is not None
-    if candidate.blend.full_rank:
-        return True
-    rank = problem.space.basis.rank
-    terms = problem.factorize(candidate.blend.n_neighbors).terms(candidate.reg)
-    n_columns = blend_columns(candidate.blend, terms.n_separating, rank)
-    return n_columns >= min(candidate.n_components or 2, rank)
-
-
-def _grouped(
-    candidates: Iterable[Candidate], key: Callable[[Candidate], T]
-) -> dict[T, list[Candidate]]:
-    """Group candidates by a key, in their order."""
+def _grouped(grid: Iterable[Settings], key: Callable[[Settings], T]) -> dict[T, list[Settings]]:
+    """Group settings by a key, in their order."""
     groups = defaultdict(list)
-    for candidate in candidates:
-        groups[key(candidate)].append(candidate)
+    for settings in grid:
+        groups[key(settings)].append(settings)
     return groups
 
 
-def _score_paper(
-    problem: Problem, F_val: Array, scorer: Scorer, candidates: list[Candidate]
-) -> Iterator[tuple[Candidate, float]]:
-    """Score one solver of the paper on the coordinates F_val (n_val, rank)."""
+def _score_together(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Settings]) -> Scores:
+    """Score settings in one feature space, in groups that share a factorisation."""
+    if grid and grid[0].blend is not None:
+        return _score_blends(problem, F_val, scorer, grid)
+    scores: Scores = {}
+    for group in _grouped(grid, attrgetter("solver", "reg")).values():
+        scores |= _score_paper(problem, F_val, scorer, group)
+    return scores
+
+
+def _score_paper(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Settings]) -> Scores:
+    """Score one solver of the paper at one ridge. A longer solution starts with the shorter."""
     rank = problem.space.basis.rank
     if problem.space.fixed.auto_components and rank < len(problem.space.basis.mean):
         # The rows limit the rank. More columns than that were not validated, nor fit fewer rows.
-        candidates = [c for c in candidates if (c.n_components or 0) <= max(rank, 2)]
-    for reg, group in _grouped(candidates, attrgetter("reg")).items():
-        # A longer solution starts with the shorter ones.
-        longest = max(candidate.n_components or 0 for candidate in group)
-        Z = F_val @ problem.solve_paper(group[0].solver, reg, min(longest, rank))[1]
-        for candidate in group:
-            yield candidate, score_embedding(scorer, Z[:, : candidate.n_components])
+        grid = [settings for settings in grid if (settings.n_components or 0) <= max(rank, 2)]
+    longest = max(settings.n_components or 0 for settings in grid) if grid else 0
+    if longest == 0:
+        return {}
+    Z = F_val @ problem.solve_paper(grid[0].solver, grid[0].reg, min(longest, rank))[1]
+    return {settings: score_embedding(scorer, Z[:, : settings.n_components]) for settings in grid}
 
 
-def _score_blends(
-    problem: Problem, F_val: Array, scorer: Scorer, candidates: list[Candidate]
-) -> Iterator[tuple[Candidate, float]]:
+def _score_blends(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Settings]) -> Scores:
     """Score blends of one factorisation, from the products of the metrics that they mix."""
     basis = problem.space.basis
-    factorization = problem.factorize(factorization_of(candidates[0])[1])
-    F_val, unseen = np.hsplit(F_val, [basis.rank])
+    assert grid[0].blend is not None
+    factorization = problem.factorize(grid[0].blend.n_neighbors)
     dtype = scoring_dtype(scorer, len(F_val))
     unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
     gain = unit * np.sqrt(basis.weight)
-    turned = (F_val / unit).astype(dtype)
+    turned, unseen = np.hsplit((F_val / unit).astype(dtype), [basis.rank])
     if factorization.axes is not None:
         turned = turned @ factorization.axes.astype(dtype)
     identity = scorer.products(turned)
-    ones: Array = np.ones((), dtype)
-    constant = np.broadcast_to(ones, identity[0].shape), np.broadcast_to(ones, len(turned))
-    outside = [scorer.products((unseen / unit).astype(dtype))] if unseen.size else []
-    for reg, group in _grouped(candidates, attrgetter("reg")).items():
+    one: Array = np.ones((), dtype)
+    constant = np.broadcast_to(one, identity[0].shape), np.broadcast_to(one, len(turned))
+    unchanged = [identity, constant, *([scorer.products(unseen)] if unseen.size else [])]
+    units = np.array([1 / basis.weight] * 3 + [unit**2, 1, unit**2])
+    scores: Scores = {}
+    for reg, group in _grouped(grid, attrgetter("reg")).items():
         terms = factorization.terms(reg)
         blends = {
-            candidate: blend
-            for candidate in group
-            if (blend := candidate.blend)
-            and blend_columns(blend, terms.n_separating, basis.rank) >= min(2, basis.rank)
+            settings: blend
+            for settings in group
+            if (blend := settings.blend) and terms.n_columns(blend) >= min(2, basis.rank)
         }
         if not blends:
             continue
         separated = turned @ (gain * terms.V).astype(dtype)
-        metrics = [  # in the order of ``Blend.weights``, then the offset and what is unseen
+        metrics = [  # in the order of ``BlendTerms.mixture``
             scorer.products(separated),
             scorer.products(separated * np.sqrt(terms.shares).astype(dtype)),
             scorer.products(turned * (gain * terms.whitening).astype(dtype)),
-            identity,
-            constant,
-            *outside,
+            *unchanged,
         ]
-        weights = np.array([blend.weights for blend in blends.values()])
-        mixtures = weights @ terms.units * np.array([1 / basis.weight] * 3 + [unit**2])
-        offsets = np.array([blend.offset for blend in blends.values()])
-        mixtures = np.column_stack([mixtures, offsets**2 * weights.sum(axis=1)])
-        if outside:
-            mixtures = np.column_stack([mixtures, terms.unseen_weight(weights) * unit**2])
-        yield from zip(blends, scorer.score(metrics, mixtures.astype(dtype)).tolist(), strict=True)
+        mixtures = (units * [terms.mixture(blend) for blend in blends.values()]).astype(dtype)
+        found = scorer.score(metrics, mixtures[:, : len(metrics)])
+        scores |= dict(zip(blends, found.tolist(), strict=True))
+    return scores

@@ -9,12 +9,14 @@ from .._data.dataset import Dataset
 from .._supervision.scorers import Scorer
 from .._utils.arrays import Array
 from .._utils.rows import Rows
-from .._utils.sampling import assign_groups, shuffle
+from .._utils.splits import Split, first_folds, make_splits
 
 N_FOLDS = 4
 # Folds are made until they hold out so many cases, which measures an error to about a point.
 # Small data is split anew to get nearer to it.
 ENOUGH_CASES = 600
+ENOUGH_SHARE = 0.1  # of the rows: a large fit can afford to be surer, and has more to lose
+MOST_CASES = 3000
 MAX_REPEATS = 2
 MIN_UNSEEN_CLASSES = 4  # two to train on, and two to hold out
 
@@ -32,9 +34,14 @@ class CVConfig:
     max_train: int
     euclidean: bool = False  # the output is compared by distance, and not by cosine
     n_folds: int | None = None  # None takes as many as the size of the data calls for
-    splits: list[tuple[Array, Array]] | None = None  # the user's own
+    splits: list[Split] | None = None  # the user's own
     unseen_classes: bool = False
     seed: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the number of folds is ours to choose."""
+        return self.n_folds is None and self.splits is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,34 +69,21 @@ def linear_fold_rows(data: Dataset, approximate: bool) -> int:
 
 def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the folds that can be scored; on tiny data there may be none."""
-    names_rows = cv.splits is not None or data.groups is not None
-    enough = np.inf if names_rows or cv.n_folds else ENOUGH_CASES
+    enough = max(ENOUGH_CASES, min(len(data.deduplicate()) * ENOUGH_SHARE, MOST_CASES))
+    if not cv.is_open or data.groups is not None:
+        enough = np.inf
     folds = []
-    if data.supervision.holds_out_rows or names_rows:
-        folds = _first_folds(_split_rows(data, cv), cv, enough)
+    if data.supervision.holds_out_rows or cv.splits is not None or data.groups is not None:
+        folds = first_folds(_scored(_split_rows(data, cv), cv), enough)
     if folds or cv.splits is not None:
         return folds
-    return _first_folds(_split_judgements(data, cv), cv, enough)
-
-
-def _first_folds(
-    splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig, enough: float
-) -> list[Fold]:
-    """Make folds of splits, until they hold out enough cases."""
-    folds: list[Fold] = []
-    for train, held_out in splits:
-        if len(train) > 1 and len(held_out):
-            folds += _scored(train.sample(cv.max_train, cv.seed), held_out, cv)
-        if sum(fold.n_cases for fold in folds) >= enough:
-            break
-    return folds
-
-
-def _split_judgements(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]]:
-    """Yield splits that share their rows, where none can be spared, as in a star of pairs."""
+    # No row can be spared, as in a star of pairs. So both sides share the rows.
     data = data.deduplicate().sample(cv.max_train, cv.seed)
-    for kept, held in data.supervision.split_judgements(cv.n_folds or N_FOLDS, cv.seed):
-        yield replace(data, supervision=kept), replace(data, supervision=held)
+    splits = (
+        (replace(data, supervision=kept), replace(data, supervision=held))
+        for kept, held in data.supervision.split_judgements(cv.n_folds or N_FOLDS, cv.seed)
+    )
+    return first_folds(_scored(splits, cv), enough)
 
 
 def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]]:
@@ -97,7 +91,7 @@ def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]
     n_folds = cv.n_folds or N_FOLDS
     splits = cv.splits
     if splits is None and data.groups is not None:
-        splits = splits_of(assign_groups(data.groups, n_folds, cv.seed), n_folds)
+        splits = make_splits(data.groups, n_folds, cv.seed)
     if splits is not None:
         for train, held_out in splits:
             if data.sample_weight[train].any() and data.sample_weight[held_out].any():
@@ -106,9 +100,18 @@ def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]
     whole = data.deduplicate()
     data = whole.sample(cv.max_train * n_folds // (n_folds - 1), cv.seed)
     as_scored = replace(data, sample_weight=_weights_in_whole(data, whole))
+    groups = data.supervision.fold_groups()
+    if groups is None and cv.unseen_classes and data.n_strata >= MIN_UNSEEN_CLASSES:
+        groups = data.strata
+    strata = None
+    if groups is None:
+        groups = np.arange(len(data))
+        strata = data.strata
+    else:  # held-out groups are compared with each other, so a fold needs two
+        n_folds = min(n_folds, len(np.unique(groups[data.strata >= 0])) // 2)
+    groups = np.where(data.strata >= 0, groups, -1)
     for repeat in range(1 if cv.n_folds else MAX_REPEATS):
-        assigned = assign_folds(data, n_folds, cv.unseen_classes, (cv.seed + repeat) % 2**32)
-        for train, held_out in splits_of(assigned, n_folds):
+        for train, held_out in make_splits(groups, n_folds, (cv.seed + repeat) % 2**32, strata):
             yield data.take(train), as_scored.take(held_out)
 
 
@@ -122,35 +125,14 @@ def _weights_in_whole(sample: Dataset, whole: Dataset) -> Array:
     return np.asarray(sample.sample_weight * in_whole / in_sample)
 
 
-def splits_of(assigned: Array, n_folds: int) -> list[tuple[Array, Array]]:
-    """Turn each row's fold (n,) into the numbers of the training and the held-out rows."""
-    return [(np.flatnonzero(assigned != k), np.flatnonzero(assigned == k)) for k in range(n_folds)]
-
-
-def assign_folds(data: Dataset, n_folds: int, unseen_classes: bool, seed: int) -> Array:
-    """Give each row a fold, (n,), or -1 if it only ever trains."""
-    known = data.strata >= 0
-    assigned = np.full(len(data), -1)
-    holds_out_classes = unseen_classes and data.n_strata >= MIN_UNSEEN_CLASSES
-    groups = data.supervision.fold_groups()
-    if groups is None and holds_out_classes:
-        groups = data.strata
-    if groups is not None:
-        n_folds = min(n_folds, len(np.unique(groups[known])) // 2)
-        assigned[known] = assign_groups(groups[known], n_folds, seed)
-    else:
-        order = np.lexsort((shuffle(len(data), seed), data.strata))
-        assigned[order] = np.arange(len(data)) % n_folds
-    return np.where(known, assigned, -1)
-
-
-def _scored(train: Dataset, held_out: Dataset, cv: CVConfig) -> list[Fold]:
-    """Return the fold of one split, or nothing if it cannot be scored."""
-    found = train.supervision.scorer(
-        held_out.supervision, held_out.sample_weight, cv.euclidean, cv.seed
-    )
-    if found is None:
-        return []
-    scorer, seen, held = found
-    positions = np.r_[train.rows.positions[seen], held_out.rows.positions[held]]
-    return [Fold(train, replace(train.rows, index=positions), scorer)]
+def _scored(splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig) -> Iterator[Fold]:
+    """Yield the fold of each split that can be scored."""
+    for train, held_out in splits:
+        if len(train) < 2 or len(held_out) == 0:
+            continue
+        train = train.sample(cv.max_train, cv.seed)
+        weights = held_out.sample_weight
+        if found := train.supervision.scorer(held_out.supervision, weights, cv.euclidean, cv.seed):
+            scorer, seen, held = found
+            positions = np.r_[train.rows.positions[seen], held_out.rows.positions[held]]
+            yield Fold(train, replace(train.rows, index=positions), scorer)

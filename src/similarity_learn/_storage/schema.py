@@ -19,7 +19,7 @@ from .._learners.base import BaseLearner
 from .._learners.csml import CSML
 from .._learners.iem import IEMMetricLearner
 from .._learners.kernel_csml import KernelCSML
-from .._learners.kernel_setup import kernel_attributes
+from .._learners.kernel_learner import kernel_attributes
 from .._refine.energy import EnergyParams
 from .._utils.matches import Gallery
 from .._verifier import PairVerifier

@@ -31,8 +31,7 @@ class Supervision(ABC):
     judges_all_pairs: ClassVar[bool]
     can_stream: ClassVar[bool] = False  # whether later batches can be added to it
     holds_out_rows: ClassVar[bool] = True  # in validation; otherwise judgements are held out
-    # The blend's offsets to try. Faces want none; classes at the centre or on one ray, the largest.
-    offsets: ClassVar[tuple[float, ...]] = (0.0, 0.5, 1.5)
+    is_continuous: ClassVar[bool] = False  # whether the strata are slices of a number
 
     @abstractmethod
     def take(self, which: Array) -> Self:

@@ -74,8 +74,8 @@ class ClassLabels(Supervision):
         """Held-out rows query the training rows or, if their classes are new, each other."""
         if len(np.unique(self.strata[self.strata >= 0])) < 2:
             return None
-        seen = self._gallery(seed)
-        held = held_out._gallery(seed)
+        seen = self.known_sample(MAX_GALLERY, seed)
+        held = held_out.known_sample(MAX_GALLERY, seed)
         is_query = np.isin(held_out.codes[held], self.codes[seen])
         if is_query.any():
             n_gallery = len(seen)
@@ -100,10 +100,10 @@ class ClassLabels(Supervision):
         )
         return scorer, seen, held
 
-    def _gallery(self, seed: int) -> Array:
-        """Return the numbers of a sample of the rows that have a class, sorted by class."""
+    def known_sample(self, size: int, seed: int) -> Array:
+        """Return the numbers of at most ``size`` rows that have a class, sorted by class."""
         known = np.flatnonzero(self.strata >= 0)
-        known = known[self.take(known).sample(MAX_GALLERY, seed)]
+        known = known[self.take(known).sample(size, seed)]
         return known[np.argsort(self.strata[known], kind="stable")]
 
 

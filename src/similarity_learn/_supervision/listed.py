@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 
 from .._utils.arrays import Array, Sparse
-from .._utils.sampling import assign_groups, shuffle, weighted_ranks
+from .._utils.sampling import shuffle, weighted_ranks
+from .._utils.splits import make_splits
 from .losses import Objective
 from .pair_losses import as_pairs, graded_loss, triplet_loss
 from .pair_scorers import GradedScorer, TripletScorer
@@ -77,17 +78,14 @@ class Judgements(PairGraphs):
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
         """Hold out all judgements of some chains if there are many, or else random ones."""
-        groups = self.fold_groups()
-        if groups is None:
-            _, copies = np.unique(self.listed, axis=0, return_inverse=True)
-            assigned = assign_groups(copies.ravel(), n_folds, seed)
+        chains = self.fold_groups()
+        if chains is None:
+            groups = np.unique(self.listed, axis=0, return_inverse=True)[1].ravel()
         else:
-            assigned = assign_groups(groups[self.listed[:, 0]], n_folds, seed)
-        for fold in range(n_folds):
-            train = self._select(assigned != fold, self.listed, self.strata)
-            strata = strata_of(train.similar, train.dissimilar)
-            held_out = self._select(assigned == fold, self.listed, self.strata)
-            yield replace(train, strata=strata), held_out
+            groups = chains[self.listed[:, 0]]
+        for split in make_splits(groups, n_folds, seed):
+            train, held_out = (self._select(side, self.listed, self.strata) for side in split)
+            yield replace(train, strata=strata_of(train.similar, train.dissimilar)), held_out
 
 
 @dataclass(frozen=True)

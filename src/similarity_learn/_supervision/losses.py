@@ -25,10 +25,26 @@ LEAST_WEIGHT = 1e-15  # of all a row's neighbours; it keeps a row that is far fr
 
 # From an embedding Y (n, d) to a value and its gradient (n, d)
 Objective = Callable[[Array], tuple[float, Array]]
+# From the moving columns U (n, d) of the unit rows, and the factors (n,) that scaled them: a value,
+# its gradient with respect to U, and the product (n,) of the fixed columns with their gradient
+OnSphere = Callable[[Array, Array], tuple[float, Array, Array | float]]
 # From a tile of a batch, and its rows' weights G (tile, batch) for their neighbours: the tile's
 # loss, and factors (tile,). G is overwritten, so that the loss's slope along the logit of row i for
 # row j is factor_i * G_ij * share_j.
 Criterion = Callable[[slice, Array], tuple[float, Array]]
+
+
+def on_sphere(Y: Array, rest_norms: Array | float, loss: OnSphere) -> tuple[float, Array]:
+    """Return a loss of the rows at unit length, and its gradient (n, d) with respect to Y.
+
+    With u = y / ‖(y, rest)‖ and g the gradient with respect to the whole unit row, that is
+    (g - (g · u) u) / ‖(y, rest)‖: only the part of g along the sphere counts.
+    """
+    inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
+    U = Y * inverse_lengths[:, None]
+    value, gradient, along_rest = loss(U, inverse_lengths)
+    radial = np.einsum("ij,ij->i", gradient, U) + along_rest
+    return value, (gradient - radial[:, None] * U) * inverse_lengths[:, None]
 
 
 def softmax_loss(
@@ -102,14 +118,15 @@ def _batched_loss(
         rows = known[batch]
         fixed: Array = np.asarray(rest[rows], dtype)
         products = fixed @ fixed.T if fixed.size else None
-        batches.append((rows, products, all_shares[rows], criterion(rows, all_shares[rows])))
+        shares = all_shares[rows]
+        loss = partial(_batch_softmax, products, shares, criterion(rows, shares), sharpness)
+        batches.append((rows, row_norms(fixed, squared=True), loss))
 
     def objective(Y: Array) -> tuple[float, Array]:
         total = 0.0
         gradient = np.zeros_like(Y)
-        for rows, products, shares, term in batches:
-            moving: Array = Y[rows].astype(dtype)
-            value, gradient[rows] = _batch_softmax(moving, products, shares, term, sharpness)
+        for rows, rest_norms, loss in batches:
+            value, gradient[rows] = on_sphere(Y[rows].astype(dtype), rest_norms, loss)
             total += value
         return total, gradient
 
@@ -125,13 +142,15 @@ def _batches(classes: Array, seed: int) -> list[Array]:
 
 
 def _batch_softmax(
-    Y: Array, rest_products: Array | None, shares: Array, criterion: Criterion, sharpness: float
-) -> tuple[float, Array]:
-    """Return one batch's part of a loss, and its gradient (n, d)."""
-    rest_norms = 0 if rest_products is None else rest_products.diagonal()
-    inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
-    U = Y * inverse_lengths[:, None]
-    ones = np.ones((len(Y), 1), Y.dtype)
+    rest_products: Array | None,
+    shares: Array,
+    criterion: Criterion,
+    sharpness: float,
+    U: Array,
+    inverse_lengths: Array,
+) -> tuple[float, Array, Array]:
+    """Return one batch's part of a loss, as ``OnSphere``."""
+    ones = np.ones((len(U), 1), U.dtype)
     gain = 2 * float(sharpness) ** 2  # (sharpness * distance)² = gain * (1 - cosine)
     left = np.hstack([-gain * U, gain * (1 + SMOOTHING / 2) * ones])
     right = np.hstack([U, ones])
@@ -139,10 +158,10 @@ def _batch_softmax(
     total = 0.0
     # With G the gradient with respect to the cosines: Σ_j G_ij u_j, and Σ_j G_ij cosine_ij.
     # Factors of whole rows or columns of G go into the small matrices, to spare passes over it.
-    pulls = np.zeros_like(Y)
-    pulled = np.zeros_like(Y)
+    pulls = np.zeros_like(U)
+    pulled = np.zeros_like(U)
     radial = np.zeros_like(inverse_lengths)
-    for tile in blocks(len(Y), 64 * Y.itemsize * len(Y), at_least=64):  # stays in the cache
+    for tile in blocks(len(U), 64 * U.itemsize * len(U), at_least=64):  # stays in the cache
         distances = left[tile] @ right.T  # all are times the sharpness
         if rest_products is not None:
             rest_cosines = rest_products[tile] * inverse_lengths
@@ -163,6 +182,4 @@ def _batch_softmax(
             G *= rest_cosines
             radial[tile] -= row_factors * (G @ shares) / gain
             radial -= shares * (row_factors @ G) / gain
-    pulls += shares[:, None] * pulled
-    radial += np.einsum("ij,ij->i", pulls, U)
-    return total, (pulls - radial[:, None] * U) * inverse_lengths[:, None]
+    return total, pulls + shares[:, None] * pulled, radial

@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.utils.extmath import row_norms
 
-from .._utils.arrays import Array, pair_products, reciprocal
-from .losses import SMOOTHING, Objective
+from .._utils.arrays import Array, pair_products
+from .losses import SMOOTHING, Objective, on_sphere
 
 # From the pairs' distances (n_pairs,) to a loss and its slope along each
 OfDistances = Callable[[Array], tuple[float, Array]]
@@ -71,16 +71,13 @@ def _of_pairs(pairs: Array, rest: Array, loss: OfDistances) -> Objective:
     rest_products = pair_products(rest, first, second)
     rest_norms = row_norms(rest, squared=True)
 
-    def objective(Y: Array) -> tuple[float, Array]:
-        inverse_lengths = reciprocal(np.sqrt(row_norms(Y, squared=True) + rest_norms))
-        cosines = pair_products(Y, first, second) + rest_products
-        cosines *= inverse_lengths[first] * inverse_lengths[second]
-        distances = np.sqrt(2 + SMOOTHING - 2 * cosines)
+    def of_unit_rows(U: Array, inverse_lengths: Array) -> tuple[float, Array, Array]:
+        rest_cosines = rest_products * inverse_lengths[first] * inverse_lengths[second]
+        distances = np.sqrt(2 + SMOOTHING - 2 * (pair_products(U, first, second) + rest_cosines))
         value, slopes = loss(distances)
         slopes = -slopes / distances  # along the cosines
-        G = sparse.coo_array((slopes, (first, second)), shape=(len(Y), len(Y)))
-        U = Y * inverse_lengths[:, None]
-        radial = np.bincount(pairs.ravel(), np.repeat(slopes * cosines, 2), len(Y))
-        return value, (G @ U + G.T @ U - radial[:, None] * U) * inverse_lengths[:, None]
+        G = sparse.coo_array((slopes, (first, second)), shape=(len(U), len(U)))
+        along_rest = np.bincount(pairs.ravel(), np.repeat(slopes * rest_cosines, 2), len(U))
+        return value, G @ U + G.T @ U, along_rest
 
-    return objective
+    return lambda Y: on_sphere(Y, rest_norms, of_unit_rows)

@@ -19,6 +19,7 @@ from .._graphs.neighborhoods import (
 )
 from .._utils.arrays import Array, Sparse
 from .._utils.sampling import shuffle
+from .._utils.splits import make_splits
 from .base import UNKNOWN, Supervision, close_gaps
 from .losses import Objective, softmax_loss
 from .pair_losses import pair_loss
@@ -160,14 +161,16 @@ class PairGraphs(Supervision):
         return None
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
-        for fold in range(n_folds):
-            similar, dissimilar = (
-                _edges_of_fold(graph, fold, n_folds, seed)
-                for graph in (self.similar, self.dissimilar)
+        n_rows = len(self.strata)
+        pairs, weights, n_similar = self._listed(np.ones(n_rows), n_rows**2, seed)
+        numbers = np.arange(len(pairs))
+        for split in make_splits(numbers, n_folds, seed, strata=numbers < n_similar):
+            kinds = [np.split(side, [np.searchsorted(side, n_similar)]) for side in split]
+            train, held_out = (
+                self.of(*(symmetric_graph(pairs[kind], weights[kind], n_rows) for kind in side))
+                for side in kinds
             )
-            train = self.of(self.similar - similar, self.dissimilar - dissimilar)
-            train = replace(train, n_judged_dissimilar=self.n_judged_dissimilar)
-            yield train, self.of(similar, dissimilar)
+            yield replace(train, n_judged_dissimilar=self.n_judged_dissimilar), held_out
 
 
 def symmetric_graph(pairs: Array, weights: Array, n_rows: int) -> Sparse:
@@ -193,10 +196,3 @@ def _shuffled_edges(graph: Sparse, seed: int) -> Array:
     """Return a symmetric graph's edges as row numbers (n_edges, 2), in random order."""
     upper = sparse.triu(graph.sorted_indices(), format="coo")
     return np.asarray(np.column_stack([upper.row, upper.col])[shuffle(upper.nnz, seed)])
-
-
-def _edges_of_fold(graph: Sparse, fold: int, n_folds: int, seed: int) -> Sparse:
-    """Return the part of a symmetric graph that one fold holds out."""
-    first, second = _shuffled_edges(graph, seed)[fold::n_folds].T
-    chosen = sparse.csr_array((np.ones(len(first)), (first, second)), shape=graph.shape)
-    return sparse.csr_array(graph.multiply(chosen + chosen.T))

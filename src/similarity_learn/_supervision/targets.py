@@ -33,8 +33,7 @@ class ContinuousTargets(ClassLabels):
 
     targets: Array  # (n, n_targets), centred and of total variance one; zero where UNKNOWN
     can_stream = False  # a rank needs all rows
-    # A cosine about the centre sees only the sign of a prediction. These bring it near a distance.
-    offsets = (1.5, 4.0)
+    is_continuous = True
 
     @classmethod
     def of_values(cls, values: Array, is_known: Array, sample_weight: Array) -> Self:
@@ -93,17 +92,12 @@ class ContinuousTargets(ClassLabels):
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """The training rows nearest to a held-out row should predict its targets."""
-        seen = self._known_sample(MAX_GALLERY, seed)
-        held = held_out._known_sample(MAX_QUERIES, seed)
+        seen = self.known_sample(MAX_GALLERY, seed)
+        held = held_out.known_sample(MAX_QUERIES, seed)
         if len(held) == 0 or len(np.unique(self.strata[seen])) < 2:
             return None
         scorer = RegressionScorer(self.targets[seen], held_out.targets[held], held_out_weight[held])
         return scorer, seen, held
-
-    def _known_sample(self, size: int, seed: int) -> Array:
-        """Return the numbers of at most ``size`` of the rows that have a target."""
-        known = np.flatnonzero(self.strata >= 0)
-        return known[self.take(known).sample(size, seed)]
 
 
 def _normal_scores(values: Array, weights: Array) -> Array:

@@ -1,27 +1,17 @@
-"""The best matches of queries in a gallery: exact, in blocks, with ties broken by row number.
+"""The one search for nearest rows: exact, in blocks, with ties broken by row number.
 
-A float32 gallery is multiplied in float32. Where two matches are then closer than its rounding,
-they are computed again in double precision, so the answer is that of a float64 copy.
+``nearest`` knows only *costs*, such as minus a cosine or a squared distance. They may come in
+single precision. Where two matches are then closer than its rounding, they are computed again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from .arrays import (
-    EPS,
-    Array,
-    Matrix,
-    dense,
-    inner,
-    is_sparse,
-    reciprocal,
-    squared_distances,
-    unit_rows,
-)
+from .arrays import EPS, Array, Matrix, inner, is_sparse, reciprocal, squared_distances, unit_rows
 from .memory import blocks
 from .reporting import track
 from .rows import Rows
@@ -36,8 +26,95 @@ SAFE_LENGTH = 1e15  # of a row whose squares neither overflow nor vanish in floa
 Matches = Iterator[tuple[slice, Array, Array]]
 
 
+class MatchParams(NamedTuple):
+    """What to find for each query."""
+
+    k: int
+    # From a block of queries to a mask (block, n_gallery) of the rows that they must not find.
+    # If fewer than k are left, the rest have an infinite cost.
+    barred: Callable[[slice], Array] | None = None
+    # A mean over long rankings does not notice two close rows changing places. Then only a
+    # ranking that rounding has blurred throughout is computed again.
+    settles_each_rank: bool = True
+
+
+def own_group(groups: Array, gallery_groups: Array) -> Callable[[slice], Array]:
+    """Bar each query from the gallery rows of its group."""
+    return lambda block: np.asarray(groups[block, None] == gallery_groups)
+
+
+def own_row(n_rows: int) -> Callable[[slice], Array]:
+    """Bar query i from gallery row i, which is itself."""
+    numbers = np.arange(n_rows, dtype=np.int32)
+    return own_group(numbers, numbers)
+
+
+class Costs(NamedTuple):
+    """What each gallery row costs each query."""
+
+    n_queries: int
+    row_bytes: float  # that one query takes, with its costs
+    of_block: Callable[[slice], Array]  # (block, n_gallery)
+    tie: float = 0.0  # costs within this are equal
+    rounding: float = 0.0  # how far ``of_block`` may be off
+    exact: Callable[[Array, Array], Array] | None = None  # of some queries and some gallery rows
+    exact_below: float = -np.inf  # such a low cost needs all its digits
+
+
+def nearest(costs: Costs, search: MatchParams) -> Matches:
+    """Yield (block of queries, their k lowest costs, the gallery rows), best first."""
+    k = search.k
+    for block in track(blocks(costs.n_queries, costs.row_bytes, at_least=256), "neighbours"):
+        tile = costs.of_block(block)
+        if search.barred is not None:
+            np.putmask(tile, search.barred(block), np.inf)
+        rows, found = smallest(tile, min(k + bool(costs.tie), tile.shape[1]))
+        close = np.flatnonzero(_may_be_misranked(found, costs, search))
+        rows = rows[:, :k]
+        found = found[:, :k].astype(np.float64)
+        if len(close):
+            doubtful = tile[close]
+            if costs.exact is not None:
+                is_near = doubtful <= found[close, -1:] + 2 * costs.rounding
+                is_near &= np.isfinite(doubtful)
+                near = np.flatnonzero(is_near.any(axis=0))
+                doubtful = np.full(doubtful.shape, np.inf)
+                exact = costs.exact(block.start + close, near)
+                doubtful[:, near] = np.where(is_near[:, near], exact, np.inf)
+            rows[close], found[close] = _with_ties(doubtful, k, costs.tie)
+        yield block, found, rows
+
+
+def collect(matches: Matches) -> tuple[Array, Array]:
+    """Join the blocks' values and gallery rows, each (n_queries, k)."""
+    _, values, rows = zip(*matches, strict=True)
+    return np.concatenate(values), np.concatenate(rows)
+
+
+def _may_be_misranked(found: Array, costs: Costs, search: MatchParams) -> Array:
+    """Mask the queries for which rounding may have decided, from their lowest costs (n, k + 1)."""
+    margin = max(costs.rounding, costs.tie)
+    with np.errstate(invalid="ignore"):  # between two rows that are barred
+        if not search.settles_each_rank and search.k > LONG_RANKING:
+            return np.asarray(found[:, -1] - found[:, 0] < margin * search.k / 4)
+        is_close = (np.diff(found, axis=1) < margin).any(axis=1)
+    is_zero_row = (costs.exact is not None) & ~found.any(axis=1)  # it ties with all, exactly
+    return np.asarray(is_close & ~is_zero_row | (found[:, 0] < costs.exact_below))
+
+
+def _with_ties(costs: Array, k: int, tie: float) -> tuple[Array, Array]:
+    """Do as ``smallest``, but costs within ``tie`` of each other are equal."""
+    bound = np.partition(costs, k - 1, axis=1)[:, k - 1, None] + tie
+    n_tied = np.count_nonzero((costs <= bound) & np.isfinite(costs), axis=1).max()
+    columns, found = smallest(costs, max(int(n_tied), k))
+    with np.errstate(invalid="ignore"):  # between two rows that are out of reach
+        is_new = ~(np.diff(found, axis=1, prepend=-np.inf) <= tie)
+    order = np.argsort(is_new.cumsum(axis=1) * costs.shape[1] + columns, axis=1)[:, :k]
+    return np.take_along_axis(columns, order, axis=1), found[:, :k]
+
+
 def smallest(values: Array, k: int) -> tuple[Array, Array]:
-    """Return the columns and values, (n, k), of each row's k smallest. Overwrites ``values``."""
+    """Return the columns and values, (n, k), of each row's k smallest."""
     rows = np.arange(len(values))
     if k <= FEW_NEIGHBORS:
         columns = np.empty((len(rows), k), np.intp)
@@ -47,6 +124,8 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
             columns[:, place] = best
             found[:, place] = values[rows, best]
             values[rows, best] = np.inf
+        for place in reversed(range(k)):
+            values[rows, columns[:, place]] = found[:, place]
         return columns, found
     tiles = blocks(len(values), 128 * values.shape[1])  # that stay in the cache
     parts = [_many_smallest(values[tile], k) for tile in tiles]
@@ -82,16 +161,6 @@ def _stable_order(values: Array) -> Array:
     return np.asarray(order)
 
 
-class MatchParams(NamedTuple):
-    """What to find for each query."""
-
-    k: int
-    skip_self: bool = False  # query i is gallery row i, and no match of its own
-    # A mean over long rankings does not notice two close rows changing places. Then only a
-    # ranking that rounding has blurred throughout is computed again.
-    settles_each_rank: bool = True
-
-
 @dataclass(frozen=True)
 class Gallery:
     """Rows to search by cosine. They stay as given, so that close calls can be settled."""
@@ -112,94 +181,43 @@ class Gallery:
             lengths = row_norms(rows)
         return cls(rows, reciprocal(lengths))
 
-    def costs(self, queries: Matrix) -> Array:
-        """Return minus the cosines (n, n_gallery), in the gallery's own precision."""
-        costs = inner(unit_rows(queries).astype(self.rows.dtype), self.rows)
-        costs *= -self.inverse_lengths
-        return costs
-
-    def exact_costs(self, queries: Matrix, which: Array) -> Array:
-        """Return minus the cosines to the rows ``which``, in double precision."""
-        rows = Rows(self.rows, which)
-        unit = unit_rows(queries)
-        parts = [inner(unit, unit_rows(rows.read(block))) for block in rows.blocks(at_least=256)]
-        return -np.hstack(parts)
-
 
 def most_similar(queries: Rows, gallery: Gallery, search: MatchParams) -> Matches:
     """Yield (block of queries, cosines in double precision, gallery rows), best first."""
-    root = np.sqrt(queries.n_features)
-    rounding = float(np.finfo(gallery.rows.dtype).eps) * (4 + root)
-    tie = EPS * (4 + root)
-    for block in _blocks(queries, gallery.rows):
-        X = queries.read(block)
-        costs = _without_self(gallery.costs(X), block, search)
-        rows, found, is_close = _ranked(costs, search, rounding)
-        found = found.astype(np.float64)
-        if gallery.rows.dtype == np.float32:
-            is_close |= search.settles_each_rank & (found[:, 0] < -NEAR_COSINE)
-        is_close &= dense(abs(X).sum(axis=1)).ravel() > 0  # a zero row ties with all, exactly
-        if len(close := np.flatnonzero(is_close)):
-            is_near = costs[close] <= found[close, -1:] + 2 * rounding
-            near = np.flatnonzero(is_near.any(axis=0))
-            exact = np.where(is_near[:, near], gallery.exact_costs(X[close], near), np.inf)
-            columns, found[close] = _with_ties(exact, search.k, tie)
-            rows[close] = near[columns]
-        yield block, np.where(found < tie - 1, 1, np.maximum(0.0 - found, -1)), rows
+    dtype = gallery.rows.dtype
+
+    def of_block(block: slice) -> Array:
+        costs = inner(unit_rows(queries.read(block)).astype(dtype), gallery.rows)
+        costs *= -gallery.inverse_lengths
+        return costs
+
+    def exact(which: Array, among: Array) -> Array:
+        rows = Rows(gallery.rows, among)
+        unit = unit_rows(queries.read(which))
+        parts = [inner(unit, unit_rows(rows.read(block))) for block in rows.blocks(at_least=256)]
+        return -np.hstack(parts)
+
+    steps = 4 + np.sqrt(queries.n_features)  # in which rounding adds up
+    costs = Costs(
+        len(queries),
+        max(2 * dtype.itemsize * gallery.rows.shape[0], queries.row_bytes),
+        of_block,
+        tie=EPS * steps,
+        rounding=float(np.finfo(dtype).eps) * steps,
+        exact=exact,
+        exact_below=-NEAR_COSINE if dtype == np.float32 else -np.inf,
+    )
+    for block, found, rows in nearest(costs, search):
+        yield block, np.where(found < costs.tie - 1, 1, np.maximum(0.0 - found, -1)), rows
 
 
-def best_cosines(queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
-    """Do as ``most_similar``, for rows that are searched once. The cosines have their dtype."""
-    searched = Gallery.of(gallery.raw())
-    dtype = np.float32 if gallery.source.dtype == np.float32 else np.float64
-    for block, cosines, rows in most_similar(queries, searched, search):
-        yield block, cosines.astype(dtype), rows
-
-
-def nearest(queries: Rows, gallery: Array, search: MatchParams) -> Matches:
+def closest(queries: Rows, gallery: Array, search: MatchParams) -> Matches:
     """Yield (block of queries, squared Euclidean distances, gallery rows), best first."""
     norms = row_norms(gallery, squared=True)
-    tie = 4 * EPS * (4 + np.sqrt(queries.n_features)) * float(np.median(norms))
-    for block in _blocks(queries, gallery):
+
+    def of_block(block: slice) -> Array:
         X = queries.read(block)
-        squared = squared_distances(X @ gallery.T, row_norms(X, squared=True), norms)
-        rows, found, is_close = _ranked(_without_self(squared, block, search), search, tie)
-        if is_close.any():
-            rows[is_close], found[is_close] = _with_ties(squared[is_close], search.k, tie)
-        yield block, found, rows
+        return squared_distances(X @ gallery.T, row_norms(X, squared=True), norms)
 
-
-def _blocks(queries: Rows, gallery: Matrix) -> Iterator[slice]:
-    """Cut the queries into blocks whose costs fit in the working memory."""
-    row_bytes = max(2 * gallery.dtype.itemsize * gallery.shape[0], queries.row_bytes)
-    return track(blocks(len(queries), row_bytes, at_least=256), "neighbours")
-
-
-def _without_self(costs: Array, block: slice, search: MatchParams) -> Array:
-    """Put each query's own gallery row out of reach, if it has one."""
-    if search.skip_self:
-        costs[np.arange(len(costs)), np.arange(block.start, block.stop)] = np.inf
-    return costs
-
-
-def _ranked(costs: Array, search: MatchParams, rounding: float) -> tuple[Array, Array, Array]:
-    """Return each row's k cheapest columns, their costs, and whether rounding may have decided."""
-    k = search.k
-    columns, found = smallest(costs, min(k + 1, costs.shape[1] - search.skip_self))
-    if columns.shape[1] <= FEW_NEIGHBORS:
-        np.put_along_axis(costs, columns, found, axis=1)
-    if search.settles_each_rank or k <= LONG_RANKING:
-        is_close = (np.diff(found, axis=1) <= rounding).any(axis=1)
-    else:
-        is_close = found[:, -1] - found[:, 0] <= rounding * k / 4
-    return columns[:, :k], found[:, :k], np.asarray(is_close)
-
-
-def _with_ties(costs: Array, k: int, tie: float) -> tuple[Array, Array]:
-    """Do as ``smallest``, but costs within ``tie`` of each other are equal."""
-    bound = np.partition(costs, k - 1, axis=1)[:, k - 1, None] + tie
-    columns, found = smallest(costs, int(np.count_nonzero(costs <= bound, axis=1).max()))
-    with np.errstate(invalid="ignore"):  # between two rows that are out of reach
-        is_new = ~(np.diff(found, axis=1, prepend=-np.inf) <= tie)
-    order = np.argsort(is_new.cumsum(axis=1) * costs.shape[1] + columns, axis=1)[:, :k]
-    return np.take_along_axis(columns, order, axis=1), found[:, :k]
+    tie = 4 * EPS * (4 + np.sqrt(queries.n_features)) * float(np.median(norms))
+    return nearest(Costs(len(queries), 16 * len(gallery), of_block, tie), search)

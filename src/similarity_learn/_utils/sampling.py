@@ -132,9 +132,3 @@ def _small_shuffle(count: int, seed: int) -> Array:
     order = np.random.RandomState(seed).permutation(count)
     order.flags.writeable = False
     return order
-
-
-def assign_groups(groups: Array, n_folds: int, seed: int) -> Array:
-    """Give each row a fold, the same for all rows of a group."""
-    names, codes = np.unique(groups, return_inverse=True)
-    return np.asarray((shuffle(len(names), seed) % n_folds)[codes])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .arrays import Array, Matrix
-from .matches import Gallery, MatchParams, most_similar
+from .matches import Gallery, MatchParams, collect, most_similar, own_group
 from .rows import Rows
 from .sampling import class_sample, lexicographic_ranks, shuffle
 
@@ -46,14 +46,11 @@ def choose_vote(gallery: Gallery, classes: Array) -> tuple[int, float]:
     if len(queries) == 0:
         return 1, 1 / (len(classes) + 1)
     sizes = [k for k in SIZES if k <= max(CLASS_SHARE * np.median(class_sizes), 1)]
-    n_found = min(sizes[-1] + 2, len(classes))
-    matches = most_similar(Rows(gallery.rows, queries), gallery, MatchParams(n_found))
-    _, cosines, rows = zip(*matches, strict=True)
-    found = np.concatenate(rows)
-    # Each query finds itself, unless copies of it fill the list.
-    others = np.argsort(found == queries[:, None], axis=1, kind="stable")[:, :-1]
-    voters = classes[np.take_along_axis(found, others, axis=1)]
-    nearest = np.take_along_axis(np.concatenate(cosines), others, axis=1)
+    search = MatchParams(
+        min(sizes[-1] + 1, len(classes) - 1), own_group(queries, np.arange(len(classes)))
+    )
+    nearest, found = collect(most_similar(Rows(gallery.rows, queries), gallery, search))
+    voters = classes[found]
 
     own = classes[queries]
     scored = [_own_share_and_brier(voters[:, :k], vote_weights(nearest, k), own) for k in sizes]

@@ -167,10 +167,10 @@ def _graph_rule(
     )
 
 
-def blend(value: object) -> Blend | None:
-    """Return the blend, or None for "auto"."""
+def blend(value: object) -> tuple[Blend | None, int | None, bool]:
+    """Return the blend, or None for "auto", with its ``n_axes`` and ``keep_unseen``."""
     if is_auto(value):
-        return None
+        return None, None, False
     keys = [*Blend._fields, "n_axes", "keep_unseen"]
     if not isinstance(value, Mapping) or not set(value) <= set(keys):
         raise _refusal("blend", value, f"a dict with some of the keys {keys}", ["auto"])
@@ -185,18 +185,5 @@ def blend(value: object) -> Blend | None:
     )
     if not any(checked.weights):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")
-    return checked
-
-
-def blend_axes(value: object, least: int = 0) -> int | None:
-    """Return the number of principal axes that a blend is confined to, if it is."""
-    n_axes = value.get("n_axes") if isinstance(value, Mapping) else None
-    return integer("blend['n_axes']", n_axes, least=least, also=[None])
-
-
-def blend_keeps_unseen(value: object, has_kernel: bool) -> bool:
-    """Return whether a blend keeps the directions in which no training row varies."""
-    keeps = isinstance(value, Mapping) and flag("blend['keep_unseen']", value.get("keep_unseen", 0))
-    if keeps and has_kernel:
-        raise ValueError("blend['keep_unseen'] is for CSML: a kernel has no such basis. Unset it.")
-    return keeps
+    n_axes = integer("blend['n_axes']", given.get("n_axes"), least=0, also=[None])
+    return checked, n_axes, flag("blend['keep_unseen']", given.get("keep_unseen", False))

@@ -16,6 +16,7 @@ from .._typing import ClassWeight, CVLike, Labels, MatrixLike
 from .._utils.arrays import Array, Matrix
 from .._utils.reporting import warn_unused
 from .._utils.rows import Rows
+from .._utils.splits import Split
 from . import params as check
 from .inputs import check_weights
 from .labels import (
@@ -137,7 +138,7 @@ def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:
     return replace(config, splits=check_splits(cv, data.strata, data.groups))
 
 
-def check_splits(cv: CVLike, strata: Array, groups: Array | None) -> list[tuple[Array, Array]]:
+def check_splits(cv: CVLike, strata: Array, groups: Array | None) -> list[Split]:
     """Return the numbers of the training and the held-out rows of a splitter or of given splits."""
     rows = np.arange(len(strata))
     splits = check_cv(cv).split(np.empty((len(rows), 1)), strata, groups)

@@ -29,8 +29,8 @@ class _Point(NamedTuple):
 class SearchDisplay:
     """The best validation score at each value of one setting, for each kind of candidate.
 
-    A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds,
-    so its score may lie above the winner's.
+    A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds.
+    Its score may lie above the winner's, and so may one that carries a penalty.
     """
 
     results: dict[str, list[Any]]
@@ -46,12 +46,18 @@ class SearchDisplay:
         **style: object,
     ) -> Self:
         """Plot against ``"reg"``, ``"gamma"`` or ``"n_components"``. ``style`` goes to ``plot``."""
-        return cls(learner_in(estimator).search_results_, setting).plot(ax, **style)
+        learner = learner_in(estimator)
+        results = learner.search_results_
+        if setting == "n_components":  # a blend's width follows from the winner
+            solved = learner.chosen_params_ | {"n_components": learner.n_components_}
+            params = [solved if p == learner.chosen_params_ else p for p in results["params"]]
+            results = results | {"params": params}
+        return cls(results, setting).plot(ax, **style)
 
     def _points(self) -> list[_Point]:
         """Return the candidates that have a value of the setting, the winner first."""
         setting = check.choice("setting", self.setting, ("reg", "gamma", "n_components"))
-        stages = ["gamma"] if setting == "gamma" else ["final", "shortlist"]
+        stages = ["gamma"] if setting == "gamma" else ["final", "shortlist", "coarse"]
         columns = [self.results[name] for name in ("stage", "params", "score", "n_folds")]
         points = []
         for stage, params, score, n_folds in zip(*columns, strict=True):
@@ -91,5 +97,4 @@ def _kind(params: dict[str, Any], setting: str) -> str:
     """Name the curve that a candidate belongs to."""
     if setting == "gamma":
         return str(params.get("kernel", "best blend"))
-    is_local = params.get("blend", {}).get("n_neighbors")
-    return str(params.get("solver", "blend")) + (", local whitening" if is_local else "")
+    return str(params.get("solver", "blend"))
