@@ -75,7 +75,11 @@ def test_a_first_batch_that_cannot_fix_the_kernel_is_refused():
 def test_a_long_stream_keeps_a_bounded_sample_whatever_its_order():
     rows, labels = blobs(sizes=(9000, 3000, 40))
     models = [stream(CSML(cv=2), rows[::step], labels[::step], 2500) for step in (1, -1)]
-    assert_close(models[0].M_, models[1].M_)
+    plain = [
+        stream(CSML(cv=2, refine=False), rows[::step], labels[::step], 2500) for step in (1, -1)
+    ]
+    assert_close(plain[0].M_, plain[1].M_)
+    assert_close(models[0].M_, models[1].M_, 1e-4)  # the steps run in single precision
     assert len(pickle.dumps(models[0]._summary)) < rows.nbytes / 2
     closed_form = CSML(**models[0].chosen_params_ | {"refine": False})
     streamed = stream(clone(closed_form), rows, labels, 2500)

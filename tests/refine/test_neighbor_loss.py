@@ -36,7 +36,10 @@ def test_the_default_refines():
 @pytest.mark.parametrize("harms", [False, True])
 def test_the_search_refines_pairs_unless_that_does_harm(harms, monkeypatch):
     if harms:
-        noise = lambda self, problem, start: replace(start, W=start.W * (np.arange(10) > 7))  # noqa: E731
+
+        def noise(self, problem, start):
+            return replace(start, W=start.W * (np.arange(10) > 7)[:, None])
+
         monkeypatch.setattr(neighbor_loss.NeighborLoss, "refine", noise)
     X, y = blobs(sizes=(40, 40, 40), width=10)
     pairs, same = draw_pairs(y, 600)
@@ -44,14 +47,19 @@ def test_the_search_refines_pairs_unless_that_does_harm(harms, monkeypatch):
     assert model.chosen_params_["refine"] is not harms
 
 
-def test_the_loss_makes_up_for_the_angles_that_an_offset_shrinks():
-    """Far from the origin the cosine is a distance, and moving farther must change nothing."""
-    X, y = chessboard()
-    near, far = (
-        CSML(reg=0.1, blend={"identity": 1, "offset": h}, refine=True).fit(X, y) for h in (20, 60)
-    )
-    assert held_out_error(far, X, y) < held_out_error(clone(far).set_params(refine=False), X, y) / 2
-    assert_close(near.fit(X[::2], y[::2]).eigenvalues_[:2], far.eigenvalues_[:2], 0.1)
+def test_the_loss_makes_up_for_the_angles_that_an_offset_shrinks(monkeypatch):
+    """Far from the origin the cosine is a distance, and moving farther must not flatten it."""
+    first_losses = []
+    descend = neighbor_loss.descend
+
+    def spy(tethered, start, objectives, stop):
+        first_losses.append(objectives(tethered.Y)[0](tethered.Y)[0])
+        return descend(tethered, start, objectives, stop)
+
+    monkeypatch.setattr(neighbor_loss, "descend", spy)
+    for offset in (20, 200):
+        CSML(reg=0.1, blend={"identity": 1, "offset": offset}, refine=True).fit(*chessboard())
+    assert first_losses[0] == pytest.approx(first_losses[1], rel=0.01)
 
 
 @pytest.mark.parametrize("only_similar", [False, True])

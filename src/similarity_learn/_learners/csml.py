@@ -72,8 +72,8 @@ class CSML(ClosedFormLearner):
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
         do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates these, and is False if you give ``blend``, a solver
-        of the paper, or a graph that needs distances.
+        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
+        ``blend``, a solver of the paper, or a graph that needs distances.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
         mixes a discriminant metric, a whitened one and the identity. ``"auto"`` takes it.

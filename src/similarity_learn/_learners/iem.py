@@ -121,8 +121,8 @@ class IEMMetricLearner(KernelLearner):
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
         do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates these, and is False if you give ``gamma``,
-        ``blend``, or anything else that refers to the features as they are.
+        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
+        ``gamma``, ``blend``, or anything else that refers to the features as they are.
     class_weight : dict or "balanced", default=None
         Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
     unseen_classes : bool, default=False

@@ -80,8 +80,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
         do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates these, and is False if you give ``gamma``,
-        ``blend``, or anything else that refers to the features as they are.
+        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
+        ``gamma``, ``blend``, or anything else that refers to the features as they are.
     relevance : int or "auto", default="auto"
         Rounds of stretching each feature by how much it helps, which lets the kernel ignore the
         useless ones. ``"auto"`` validates 0 and 3, and is 0 if the features stay unscaled.

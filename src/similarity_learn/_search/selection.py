@@ -76,7 +76,7 @@ def select(
         totals[alive] += [fold.n_cases * found.get(settings[index], 0.0) for index in alive]
         n_cases += fold.n_cases
         n_folds[alive] = done
-        scores[alive] = totals[alive] / n_cases
+        scores[alive] = np.minimum(totals[alive] / n_cases, 1)  # rounding may pass it
         error = standard_error(scores[alive].max(), n_cases)
         deductions[alive] = penalties[alive] * error
 

@@ -40,7 +40,6 @@ BLENDS = (
     *COARSE_BLENDS,
     Blend(),
     Blend(0.0, 1.0, 0.0),
-    Blend(1.0, 1.0, 0.0),
     Blend(1.0, 1.0, 1.0),
     Blend(1.0, 0.3, 0.3, flat=True),
     Blend(1.0, 0.3, 3.0, flat=True),
