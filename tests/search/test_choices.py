@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_iris
 from support import blobs, held_out_error
 
-from similarity_learn import CSML, KernelCSML
+from similarity_learn import CSML, IEMMetricLearner, KernelCSML
 from similarity_learn._search.folds import CVConfig, make_folds
 from similarity_learn._validation.supervision import make_dataset
 
@@ -70,3 +70,9 @@ def test_scores_are_as_measured_beside_their_penalties():
     assert min(table["penalty"]) == 0 < max(table["penalty"])
     assert table["stage"][0] == "refine"
     assert table["params"][0]["refine"] is False
+
+
+def test_a_tether_is_chosen_on_few_cases():
+    X, y = blobs(sizes=(320, 320), spread=0.5)
+    table = IEMMetricLearner(n_landmarks=20, max_iter=3).fit(X, y).search_results_
+    assert (table["stage"][0], table["n_folds"][0]) == ("tether", 1)

@@ -12,11 +12,14 @@ from itertools import product
 from operator import attrgetter
 from typing import TypeVar
 
+import numpy as np
+
 from .._closed_form.problem import Problem, Settings, Solution, solve
 from .._data.dataset import Dataset
 from .._features.kernel import mean_base_value
 from .._features.space import FeatureMap, FeatureParams
 from .._refine.lbfgs import Loss
+from .._utils.splits import first_folds
 from .evaluate import Evaluator, score_solution
 from .folds import CVConfig, Fold, make_folds
 from .selection import Candidate, Result, select
@@ -29,6 +32,7 @@ WIDTH = 0.01  # of the widest output. It only lets the narrower of equals win.
 NEAR_RIDGE = 4  # the shortlist tries the ridges within this factor of the best coarse one
 # A feature space or a refinement costs as much as a grid of blends, and gets no repeated fold.
 COSTLY_FOLDS = 4
+TETHER_CASES = 150  # each tether costs a whole descent on each fold
 
 S = TypeVar("S", bound=Settings | Loss | None)
 
@@ -108,7 +112,9 @@ class Search:
             for settings in self._coarse_grid(features)
         ]
         family = attrgetter("features")
-        return self._rank(stage, grid, self.evaluator.estimate, family, is_costly=True)[0].features
+        return self._rank(stage, grid, self.evaluator.estimate, family, costly_cases=np.inf)[
+            0
+        ].features
 
     def _coarse_grid(self, features: FeatureParams) -> list[Settings]:
         """Return a few settings that span the space."""
@@ -174,7 +180,8 @@ class Search:
         first, *others = self.space.losses
         stage, penalty = ("refine", SECOND_CHOICE) if None in self.space.losses else ("tether", 0.0)
         candidates = [Candidate(first), *(Candidate(loss, penalty) for loss in others)]
-        return self._rank(stage, candidates, evaluate, is_costly=True)[0]
+        enough = TETHER_CASES if stage == "tether" else np.inf
+        return self._rank(stage, candidates, evaluate, costly_cases=enough)[0]
 
     def _rank(
         self,
@@ -182,12 +189,17 @@ class Search:
         candidates: list[Candidate[S]],
         evaluate: Callable[[Fold, list[S]], Mapping[S, float]],
         family: Callable[[S], Hashable] = lambda settings: settings,
-        is_costly: bool = False,
+        costly_cases: float | None = None,
     ) -> list[S]:
-        """Run and record a stage, if it has a choice, and return the settings best first."""
+        """Run and record a stage, if it has a choice, and return the settings best first.
+
+        A costly stage says after how many held-out cases it has seen enough.
+        """
         settings = [candidate.settings for candidate in candidates]
         if len(set(map(family, settings))) == 1 or not self.folds:
             return settings
-        folds = self.folds[:COSTLY_FOLDS] if is_costly and self.config.cv.is_open else self.folds
+        folds = self.folds
+        if costly_cases is not None and self.config.cv.is_open:
+            folds = first_folds(folds[:COSTLY_FOLDS], costly_cases)
         self.stages[stage] = results = select(candidates, folds, evaluate, family)
         return [result.settings for result in results]
