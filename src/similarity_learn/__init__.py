@@ -1,7 +1,6 @@
 """Learn how to compare things, with scikit-learn's interface."""
 
 from . import plot, retrieval
-from ._adapter import RetrievalAdapter
 from ._classifier import GeneralizedCorrelationClassifier
 from ._learners.base import BaseLearner
 from ._learners.closed_form import OneDimensionWarning
@@ -10,13 +9,16 @@ from ._learners.iem import IEMMetricLearner
 from ._learners.kernel_csml import KernelCSML
 from ._pairs import IdentityKFold, draw_pairs
 from ._storage import load, save
-from ._verifier import PairVerifier
+from ._tasks.adapter import RetrievalAdapter
+from ._tasks.gallery import GalleryClassifier
+from ._tasks.verifier import PairVerifier
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CSML",
     "BaseLearner",
+    "GalleryClassifier",
     "GeneralizedCorrelationClassifier",
     "IEMMetricLearner",
     "IdentityKFold",

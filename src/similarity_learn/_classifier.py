@@ -91,7 +91,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             if k is None:
                 draft.n_neighbors_, draft._miss_rate = choose_vote(draft._gallery, draft._codes)
             else:
-                draft.n_neighbors_ = _checked_count(k, rows.shape[0])
+                draft.n_neighbors_ = check.n_neighbors(k, rows.shape[0])
                 draft._miss_rate = 0.0
         return self
 
@@ -150,7 +150,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         queries = Rows(self._gallery.rows) if X is None else self._queries(X)
         asked = self._n_voters() if n_neighbors is None else n_neighbors
-        k = _checked_count(asked, len(self._codes) - (X is None))
+        k = check.n_neighbors(asked, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
         search = MatchParams(k, own_row(len(queries)) if X is None else None)
         cosines, indices = collect(most_similar(queries, self._gallery, search))
@@ -163,7 +163,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
 
     def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of queries, and each class's share of their votes (block, n_classes)."""
-        k = _checked_count(self._n_voters(), len(self._codes))
+        k = check.n_neighbors(self._n_voters(), len(self._codes))
         is_weighted = check.is_auto(self.n_neighbors)
         n_found = min(k + is_weighted, len(self._codes))
         for block, cosines, indices in most_similar(queries, self._gallery, MatchParams(n_found)):
@@ -220,15 +220,6 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _checked_count(n_neighbors: object, available: int) -> int:
-    k = int(check.integer("n_neighbors", n_neighbors))
-    if k > available:
-        raise ValueError(
-            f"n_neighbors={k} exceeds the training rows on offer, n_samples={available}. Lower it."
-        )
-    return k
 
 
 def _factor(M: ArrayLike, n_features: int) -> Array:

@@ -20,8 +20,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from ._adapter import RetrievalAdapter
 from ._learners.base import BaseLearner
+from ._tasks.adapter import RetrievalAdapter
 from ._typing import Labels, MatrixLike
 from ._utils import rankings
 from ._utils.arrays import Array, is_sparse

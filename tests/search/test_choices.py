@@ -74,5 +74,5 @@ def test_scores_are_as_measured_beside_their_penalties():
 
 def test_a_tether_is_chosen_on_few_cases():
     X, y = blobs(sizes=(320, 320), spread=0.5)
-    table = IEMMetricLearner(n_landmarks=20, max_iter=3).fit(X, y).search_results_
+    table = IEMMetricLearner(n_landmarks=20, tol=1).fit(X, y).search_results_
     assert (table["stage"][0], table["n_folds"][0]) == ("tether", 1)

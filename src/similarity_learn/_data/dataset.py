@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from .._graphs.edges import Distances
-from .._supervision.base import UNKNOWN, Supervision, close_gaps
+from .._supervision.base import UNKNOWN, Supervision
 from .._utils.arrays import Array
 from .._utils.rows import Rows
-from .._utils.sampling import kernel_ranks, lexicographic_ranks, sampled_weights
+from .._utils.sampling import kernel_ranks, lexicographic_ranks, number_by_content, sampled_weights
 from .moments import Moments, moments_of
 
 
@@ -102,7 +102,7 @@ class Dataset:
         else:
             ranks = lexicographic_ranks(data.rows)
         ranks = np.unique(ranks, return_inverse=True)[1]
-        strata = _number_by_content(data.strata, ranks, data.sample_weight)
+        strata = number_by_content(data.strata, ranks, data.sample_weight)
 
         keys = np.array([data.supervision.copy_keys(), strata, ranks])
         order = np.lexsort(keys)
@@ -117,13 +117,3 @@ class Dataset:
             is_deduplicated=True,
         )
         return distinct, inverse
-
-
-def _number_by_content(strata: Array, ranks: Array, sample_weight: Array) -> Array:
-    """Renumber the strata (n,) by the ranks of their rows, so that their names do not matter."""
-    slots = close_gaps(strata) + 1
-    first = np.full(slots.max() + 1, len(ranks))
-    np.minimum.at(first, slots, ranks)
-    first[0] = -1  # the unknown rows keep their code
-    order = np.lexsort((np.bincount(slots, sample_weight * ranks), first))
-    return np.asarray(np.argsort(order)[slots] - 1)

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from .._closed_form.problem import Problem, Settings, Solution
 from .._data.dataset import Dataset
@@ -42,7 +41,7 @@ from .._validation import params as check
 from .._validation.inputs import check_rows, is_dask, output_dtype, require_paired
 from .._validation.supervision import check_cv_config, make_dataset, require_learnable
 from . import dask
-from .drafts import draft_of
+from .drafts import draft_of, snapshot_of
 
 Report = tuple[dict[str, Any], dict[str, list[Any]]]  # chosen_params_ and search_results_
 # Compares embedded rows A and B: each with each, or row by row if the flag is set
@@ -318,11 +317,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _snapshot(self) -> Self:
         """Return a shallow copy of the fitted model, which no other thread will change."""
-        if self._state == "unfitted":
-            check_is_fitted(self)
-        snapshot = object.__new__(type(self))
-        snapshot.__dict__ = vars(self).copy()
-        return snapshot
+        return snapshot_of(self)
 
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
         """Map checked rows, in blocks."""

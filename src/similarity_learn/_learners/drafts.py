@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from .._utils.reporting import progress_bars
 
@@ -46,3 +47,12 @@ def draft_of(estimator: E) -> Iterator[E]:
         current = dict(vars(estimator))
         set_meanwhile = {k: v for k, v in current.items() if k not in before or before[k] is not v}
         estimator.__dict__ = vars(draft) | set_meanwhile
+
+
+def snapshot_of(estimator: E) -> E:
+    """Return a shallow copy of a fitted estimator, which no other thread will change."""
+    if not getattr(estimator, "__sklearn_is_fitted__", bool)():  # the full check takes longer
+        check_is_fitted(estimator)
+    snapshot = object.__new__(type(estimator))
+    snapshot.__dict__ = vars(estimator).copy()
+    return snapshot

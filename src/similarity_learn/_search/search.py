@@ -29,7 +29,7 @@ from .space import COARSE_BLENDS, KernelChoice, SearchSpace
 SECOND_CHOICE = 0.5  # of scaling, where the first is free of units; and of whether to refine
 RELEVANCE = 1.5  # it overfits most
 WIDTH = 0.01  # of the widest output. It only lets the narrower of equals win.
-NEAR_RIDGE = 4  # the shortlist tries the ridges within this factor of the best coarse one
+NEAR_RIDGE = 12  # the shortlist tries the ridges within this factor of the best coarse one
 # A feature space or a refinement costs as much as a grid of blends, and gets no repeated fold.
 COSTLY_FOLDS = 4
 TETHER_CASES = 150  # each tether costs a whole descent on each fold

@@ -10,7 +10,6 @@ from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 
-from .._adapter import RetrievalAdapter
 from .._classifier import GeneralizedCorrelationClassifier
 from .._data.moments import Moments
 from .._data.stream import Batch, Summary
@@ -21,8 +20,9 @@ from .._learners.iem import IEMMetricLearner
 from .._learners.kernel_csml import KernelCSML
 from .._learners.kernel_learner import kernel_attributes
 from .._refine.energy import EnergyParams
+from .._tasks.adapter import RetrievalAdapter
+from .._tasks.verifier import PairVerifier
 from .._utils.matches import Gallery
-from .._verifier import PairVerifier
 from .values import Fields, Record
 
 FORMAT = 2

@@ -14,16 +14,29 @@ T = TypeVar("T")
 _LIBRARIES = (__name__.partition(".")[0], "sklearn", "joblib")
 # Set for a whole call, so that the core needs no ``verbose`` argument.
 _bar_type: ContextVar[type | None] = ContextVar("bar_type", default=None)
+_is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside this library and scikit-learn."""
+    if _is_muted.get():
+        return
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Silence this library's warnings, in this thread alone."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 def warn_unused(name: str, reason: str) -> None:

@@ -39,6 +39,21 @@ def lexicographic_ranks(rows: Rows) -> Array:
     return ranks
 
 
+def content_ids(rows: Rows) -> Array:
+    """Return a number from 0 for each row, which only its copies share."""
+    return np.unique(lexicographic_ranks(rows), return_inverse=True)[1]
+
+
+def number_by_content(classes: Array, ranks: Array, sample_weight: Array) -> Array:
+    """Renumber classes (n,) by the ranks of their rows, so that their names do not matter."""
+    slots = np.unique(np.r_[-1, classes], return_inverse=True)[1][1:]
+    first = np.full(slots.max() + 1, len(ranks))
+    np.minimum.at(first, slots, ranks)
+    first[0] = -1  # the rows without a class keep their code
+    order = np.lexsort((np.bincount(slots, sample_weight * ranks), first))
+    return np.asarray(np.argsort(order)[slots] - 1)
+
+
 def kernel_ranks(kernel: Rows, sample_weight: Array) -> Array:
     """Rank the rows of a precomputed kernel, whose columns move when its rows are shuffled."""
     positions = kernel.positions

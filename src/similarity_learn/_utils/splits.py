@@ -49,3 +49,12 @@ def first_folds(folds: Iterable[F], enough: float) -> list[F]:
         if sum(fold.n_cases for fold in taken) >= enough:
             break
     return taken
+
+
+def splits_among(splits: list[Split], kept: Array) -> list[Split]:
+    """Renumber splits for the rows ``kept``, which ascend, and drop the other rows from them."""
+
+    def side(rows: Array) -> Array:
+        return np.searchsorted(kept, rows[np.isin(rows, kept)])
+
+    return [(side(train), side(held_out)) for train, held_out in splits]

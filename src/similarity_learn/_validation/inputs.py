@@ -1,6 +1,8 @@
 """Checks of the rows and the weights that users pass."""
 
+from collections.abc import Sized
 from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,6 +79,24 @@ def column_names(X: object) -> list[object] | None:
     """Return the names of a table's columns. In pyarrow, ``columns`` holds their data."""
     names = getattr(X, "column_names", getattr(X, "columns", None))
     return None if names is None else list(names)
+
+
+def count_rows(X: MatrixLike) -> int:
+    """Return the length of an array, a sparse matrix, a frame or a list."""
+    return int(X.shape[0] if hasattr(X, "shape") else len(cast(Sized, X)))
+
+
+def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
+    """Select rows by number, and keep the kind of X: a pipeline may need its frame or its list."""
+    if hasattr(X, "iloc"):
+        return X.iloc[which]
+    if is_sparse(X):
+        return X.tocsr()[which]
+    if isinstance(X, list | tuple):
+        return [X[number] for number in which]
+    if hasattr(X, "column_names"):  # pyarrow
+        return X.take(which)  # type: ignore[union-attr]
+    return cast(Array, X)[which]
 
 
 def check_names(X: object, estimator: BaseEstimator, reset: bool) -> None:

@@ -189,14 +189,29 @@ def require_known_keys(class_weight: ClassWeight, labels: Array) -> None:
 
 def require_same_kind(parts: list[Array]) -> None:
     """Refuse sets of labels that could not be sorted together."""
-    kinds = {_kind(labels[0]) for labels in parts if len(labels)}
+    kinds = {label_kind(labels[0]) for labels in parts if len(labels)}
     if len(kinds) > 1:
         mixture = " and ".join(sorted(kinds, reverse=True))
-        raise ValueError(f"This batch and earlier ones mix {mixture} labels. Use one type.")
+        raise ValueError(f"These labels and earlier ones mix {mixture} labels. Use one type.")
 
 
-def _kind(label: object) -> str:
+def label_kind(label: object) -> str:
     """Name the family of labels that can be sorted together with this one."""
     if isinstance(label, Number | np.bool_):
         return "numeric"
     return "string" if isinstance(label, str) else type(label).__name__
+
+
+def places_among(labels: Array, classes: Array) -> Array:
+    """Return each label's place among the classes, or -1, whatever the types of both."""
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+
+
+def with_label(classes: Array, label: Hashable) -> Array:
+    """Append a label, in a dtype that changes neither it nor any class."""
+    joined = np.fromiter([*classes.tolist(), label], object)
+    if classes.dtype == object or label_kind(label) != label_kind(classes[0]):
+        return joined
+    plain = np.array(joined.tolist())
+    return plain if plain.dtype.kind != "f" or classes.dtype.kind == "f" else joined

@@ -93,6 +93,30 @@ def flag(name: str, value: object, *, also: Words = ()) -> bool | None:
     return bool(value)
 
 
+def share(name: str, value: object, also: Words = ()) -> float | None:
+    """Return a number strictly between 0 and 1."""
+    if _is_among(value, also):
+        return None
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise _refusal(name, value, "a share between 0 and 1, such as 0.05 for 5%,", also)
+    return float(value)
+
+
+def n_neighbors(value: object, available: int) -> int:
+    """Return a number of neighbours that the rows can supply."""
+    k = integer("n_neighbors", value)
+    if k > available:
+        raise ValueError(
+            f"n_neighbors={k} exceeds the training rows on offer, n_samples={available}. Lower it."
+        )
+    return k
+
+
+def is_count(cv: object) -> bool:
+    """Whether ``cv`` leaves the making of the folds to us."""
+    return cv is None or isinstance(cv, Integral)
+
+
 def standardize(value: object) -> Standardize | None:
     """Return the scaling, or None for "auto"."""
     if _is_among(value, ["unit"]):

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -125,7 +124,7 @@ def require_learnable(data: Dataset, class_weight: ClassWeight = None) -> None:
 
 def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:
     """Add the user's number of folds, splitter or splits to a configuration."""
-    is_count = cv is None or isinstance(cv, Integral)
+    is_count = check.is_count(cv)
     if config.unseen_classes and (data.groups is not None or not is_count):
         raise ValueError(
             "unseen_classes=True makes its own folds. Pass no groups, and leave cv at None or a "

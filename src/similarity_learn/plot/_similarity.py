@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator
 
 from .._learners.base import BaseLearner
 from .._pairs import draw_pairs
+from .._tasks.verifier import PairVerifier
 from .._typing import Labels, MatrixLike
 from .._utils.arrays import Array, pair_products, unit_rows
 from .._utils.rows import Rows
 from .._validation.labels import encode_labels
 from .._validation.pairs import check_pair_labels, check_vector_pairs
-from .._verifier import PairVerifier
 from .._wrappers import apply_steps, embed, last_learner, steps_of
 from ._common import COLORS, axes_for, styled
 

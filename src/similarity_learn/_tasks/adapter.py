@@ -7,26 +7,26 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._adapt.maps import MapMaker
-from ._adapt.search import NO_CHANGE, choose
-from ._adapt.task import Task, ndcg
-from ._features.linear_output import LinearOutput
-from ._learners.drafts import draft_of
-from ._search.folds import N_FOLDS
-from ._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from ._typing import CVLike, Labels, MatrixLike, RandomStateLike
-from ._utils.arrays import Array, Matrix, Sparse, dense
-from ._utils.matches import Gallery, MatchParams, collect, most_similar
-from ._utils.memory import require_memory
-from ._utils.reporting import progress_bars
-from ._utils.rows import Rows
-from ._utils.sampling import lexicographic_ranks, shuffle
-from ._utils.splits import Split, make_splits
-from ._validation import params as check
-from ._validation.inputs import check_rows, column_names, output_dtype
-from ._validation.labels import group_codes
-from ._validation.relevance import check_relevance
-from ._validation.supervision import check_splits
+from .._adapt.maps import MapMaker
+from .._adapt.search import NO_CHANGE, choose
+from .._adapt.task import Task, ndcg
+from .._features.linear_output import LinearOutput
+from .._learners.drafts import draft_of
+from .._search.folds import N_FOLDS
+from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from .._typing import CVLike, Labels, MatrixLike, RandomStateLike
+from .._utils.arrays import Array, Matrix, Sparse, dense
+from .._utils.matches import Gallery, MatchParams, collect, most_similar
+from .._utils.memory import require_memory
+from .._utils.reporting import progress_bars
+from .._utils.rows import Rows
+from .._utils.sampling import lexicographic_ranks, shuffle
+from .._utils.splits import Split, make_splits
+from .._validation import params as check
+from .._validation.inputs import check_rows, column_names, output_dtype
+from .._validation.labels import group_codes
+from .._validation.relevance import check_relevance
+from .._validation.supervision import check_splits
 
 MAX_QUERIES = 20_000  # that a fit uses; one matrix has learned what it can from them
 # With few queries, a fold that lacks a quarter of them would hide much of the gain.

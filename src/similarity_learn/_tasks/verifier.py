@@ -1,31 +1,33 @@
 """Deciding whether two rows are the same."""
 
-from typing import Literal, Self
+import copy
+from typing import Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._learners.base import BaseLearner
-from ._learners.csml import CSML
-from ._learners.drafts import draft_of
-from ._pairs import distinct_rows, identity_splits
-from ._sklearn import BaseEstimator, ClassifierMixin
-from ._typing import MatrixLike, RandomStateLike
-from ._utils.arrays import Array, Matrix
-from ._utils.memory import blocks
-from ._utils.reporting import warn
-from ._utils.rows import Rows
-from ._utils.sampling import rank_within_class, shuffle
-from ._utils.splits import Split, make_splits
-from ._validation import params as check
-from ._validation.inputs import check_names, check_rows, check_weights, column_names
-from ._validation.labels import encode_labels
-from ._validation.pairs import check_pair_indices, check_pair_labels, check_vector_pairs
+from .._learners.base import BaseLearner
+from .._learners.csml import CSML
+from .._learners.drafts import draft_of
+from .._pairs import distinct_rows, identity_splits
+from .._sklearn import BaseEstimator, ClassifierMixin
+from .._typing import MatrixLike, RandomStateLike
+from .._utils.arrays import Array, Matrix
+from .._utils.memory import blocks
+from .._utils.reporting import warn
+from .._utils.rows import Rows
+from .._utils.sampling import rank_within_class, shuffle
+from .._utils.splits import Split, make_splits
+from .._validation import params as check
+from .._validation.inputs import check_names, check_rows, check_weights, column_names
+from .._validation.labels import encode_labels
+from .._validation.pairs import check_pair_indices, check_pair_labels, check_vector_pairs
+from .._wrappers import steps_of
+from .held_out import HeldOutFold, LearnerLike, Similarity, held_out_folds, is_fixed
 
 CRITERIA = ("accuracy", "f1", "equal_error")
 
@@ -130,20 +132,31 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         if not _has_both_kinds(same[weights > 0]):
             raise ValueError("A threshold needs both similar and dissimilar pairs. Add the others.")
         with draft_of(self) as draft:
-            if isinstance(learner, FrozenEstimator):
-                draft.learner_ = learner
-                held = np.arange(len(pairs))
-                scores = _similarities(learner, rows, pairs)
+            everything = np.arange(len(pairs))
+
+            def given(which: Array) -> tuple[Matrix, dict[str, Array]]:
+                """Return some pairs as arguments of a fit that sees no row outside them."""
+                used, numbers = np.unique(pairs[which].ravel(), return_inverse=True)
+                listed = {"pair_labels": same[which], "pair_weight": weights[which]}
+                return rows[used], {"pairs": numbers.reshape(-1, 2), **listed}
+
+            def refit(which: Array) -> Similarity:
+                seen, listed = given(which)
+                return similarity.refit(seen, None, **listed)
+
+            if is_fixed(learner):
+                similarity = Similarity(learner)
+                folds = [HeldOutFold(similarity, everything[:0], everything)]
             else:
                 splits = self._splits(pairs, same, weights, groups)
-                draft.learner_ = _fitted(learner, rows, pairs, same, weights)
-                twin = _twin(learner, draft.learner_)
-                parts = []
-                for train, test in splits:
-                    model = _fitted(twin, rows, pairs[train], same[train], weights[train])
-                    parts.append(_similarities(model, rows, pairs[test]))
-                scores = np.concatenate(parts)
-                held = np.concatenate([test for _, test in splits])
+                seen, listed = given(everything)
+                similarity = Similarity.fit(learner, seen, None, **listed)
+                folds = list(held_out_folds(splits, refit))
+            draft.learner_ = cast(BaseLearner, similarity.model)
+            held = np.concatenate([fold.held_out for fold in folds])
+            scores = np.concatenate(
+                [_similarities(fold.similarity.model, rows, pairs[fold.held_out]) for fold in folds]
+            )
             if column_names(self.rows):  # the learner saw an array; it gets the names here
                 check_names(self.rows, draft.learner_, reset=draft.learner_ is not learner)
             prior = float(np.average(same, weights=weights))
@@ -188,9 +201,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         if indexed := self._indexed(X):
             scores = _similarities(self.learner_, *indexed)
         else:
-            scores = self.learner_._map_only().pair_similarity(
-                *check_vector_pairs(X).swapaxes(0, 1)
-            )
+            scores = _unnamed(self.learner_).pair_similarity(*check_vector_pairs(X).swapaxes(0, 1))
         return np.asarray(scores.astype(np.float64) - self.threshold_)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -219,33 +230,21 @@ def _has_both_kinds(same: Array) -> bool:
     return bool(same.any() and not same.all())
 
 
-def _twin(learner: BaseLearner, fitted: BaseLearner) -> BaseLearner:
-    """Fix what the final fit chose, which puts every fold's similarities on its scale."""
-    settled = dict(fitted.chosen_params_)
-    settled["n_components"] = learner.n_components
-    if blend := settled.get("blend"):  # a fold has fewer classes, and so a narrower discriminant
-        settled["blend"] = blend | {"whitened": max(blend["whitened"], 1e-4)}
-    twin: BaseLearner = clone(learner)
-    return twin.set_params(**settled)
-
-
-def _fitted(
-    learner: BaseLearner, rows: Matrix, pairs: Array, same: Array, weights: Array
-) -> BaseLearner:
-    """Fit a clone on the pairs, and on no row outside them."""
-    used, numbers = np.unique(pairs.ravel(), return_inverse=True)
-    pairs = numbers.reshape(-1, 2)
-    model: BaseLearner = clone(learner)
-    return model.fit(rows[used], pairs=pairs, pair_labels=same, pair_weight=weights)
-
-
-def _similarities(learner: BaseLearner, rows: Matrix, pairs: Array) -> Array:
+def _similarities(learner: LearnerLike, rows: Matrix, pairs: Array) -> Array:
     """Return the similarity of each pair of row numbers, in blocks."""
-    learner = learner._map_only()
+    compare = _unnamed(learner).pair_similarity
     parts = [pairs[block] for block in blocks(len(pairs), Rows(rows).row_bytes, at_least=1024)]
-    return np.concatenate(
-        [learner.pair_similarity(rows[i], rows[j]) for i, j in map(np.transpose, parts)]
-    )
+    return np.concatenate([compare(rows[i], rows[j]) for i, j in map(np.transpose, parts)])
+
+
+def _unnamed(learner: LearnerLike) -> BaseLearner:
+    """Return a copy of the learner that takes arrays: pairs of vectors have no column names."""
+    shared = steps_of(learner)[-1]
+    check_is_fitted(shared)
+    shared.n_components_  # noqa: B018  (solves a pending stream once, and not in each copy)
+    plain: BaseLearner = copy.copy(shared)
+    vars(plain).pop("feature_names_in_", None)
+    return plain.set_params(verbose=False)
 
 
 def _threshold(

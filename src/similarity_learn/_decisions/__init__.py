@@ -1,0 +1,1 @@
+"""From similarities to probabilities, thresholds and groups. Nothing here knows a learner."""
