@@ -11,13 +11,29 @@ from .._utils.arrays import Array
 
 CONFIDENCE = 0.9
 ACCEPTS_TO_SEE = 10  # held-out strangers above the threshold, where the data has enough
+# A row's score is its best class's, less a share of the second best. That helps where strangers
+# are like several classes at once, as faces are, and harms where known classes are near twins.
+RUNNER_UP_SHARES = (0.0, 0.5)
+MAX_GROWTH = 1.5  # of the gallery, after which a stand-in is stale
+
+
+def two_best(logits: Array) -> Array:
+    """Return each row's two highest scores over the classes, (n, 2). A lone one counts twice."""
+    best = logits.max(axis=1)
+    second = np.partition(logits, -2, axis=1)[:, -2] if logits.shape[1] > 1 else best
+    return np.column_stack([best, np.where(np.isfinite(second), second, best)])
+
+
+def match_scores(best: Array, runner_up_share: float) -> Array:
+    """Return how well each row matches its best class, from its ``two_best``."""
+    return np.asarray(best[:, 0] - runner_up_share * best[:, 1])
 
 
 @dataclass(frozen=True)
 class StandIns:
     """Rows that stood in for strangers: neither the learner nor the gallery had their class."""
 
-    scores: Array  # each row's best, over the classes
+    scores: Array  # by ``match_scores``
     gallery_sizes: Array  # how many rows it was compared with
     classes: Array  # a number that the rows of one class share
 
@@ -30,6 +46,12 @@ class StandIns:
         """Pool several, in their order."""
         names = [field.name for field in fields(StandIns)]
         return StandIns(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+
+    def latest(self, most: int, rate: float, gallery_size: int) -> StandIns:
+        """Drop the oldest beyond ``most``, and the stale ones as far as the others suffice."""
+        n_fresh = int(np.count_nonzero(self._growth(gallery_size) <= MAX_GROWTH))
+        least = int(ACCEPTS_TO_SEE / 2 / rate)
+        return self.take(slice(-min(max(n_fresh, least), most), None))
 
     def _growth(self, gallery_size: int) -> Array:
         """A gallery of twice the size gives a stranger up to twice the chances."""

@@ -11,9 +11,10 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._decisions.evidence import Enrolled, Probes
-from .._decisions.strangers import StandIns, rows_needed
+from .._decisions.strangers import StandIns, match_scores, two_best
 from .._learners.csml import CSML
 from .._learners.drafts import draft_of, snapshot_of
+from .._search.folds import MIN_UNSEEN_CLASSES
 from .._sklearn import BaseEstimator, ClassifierMixin
 from .._typing import CVLike, Labels, MatrixLike, RandomStateLike
 from .._utils.arrays import Array, union
@@ -33,7 +34,14 @@ from .._validation.labels import (
     with_label,
 )
 from .._validation.supervision import check_splits
-from .gallery_fit import MIN_HELD_OUT, Training, merged_weights, n_stand_ins, probes_of
+from .gallery_fit import (
+    MIN_HELD_OUT,
+    Training,
+    merged_weights,
+    n_stand_ins,
+    probes_of,
+    require_rows_for,
+)
 from .held_out import ENOUGH_ROWS, LearnerLike, Similarity, check_input, check_learner, is_fixed
 
 MIN_CLASSES_FOR_A_RATE = 3  # one to stand in for strangers, and two to learn from
@@ -49,7 +57,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     learner : transformer or "passthrough", default=None
-        Any of this library's learners, or a pipeline; it is cloned. None learns a ``CSML``.
+        Any of this library's learners, or a pipeline; it is cloned. None learns a ``CSML``,
+        with ``unseen_classes=True`` if there is a rate.
         ``"passthrough"`` compares the rows as they are, by their cosine. A ``FrozenEstimator`` is
         used as it is, and must have been trained on other rows.
     false_accept_rate : float, default=None
@@ -110,6 +119,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     stranger_label_: Hashable
     _enrolled: Enrolled
     _weights: Array  # of the evidence
+    _runner_up_share: float
     _known_scores: Array  # of the held-out rows of known classes
     _known_weights: Array
     _rate: float | None  # as it was in fit
@@ -173,6 +183,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             draft.stranger_label_ = draft._check_stranger_label()
             draft._require_enough(learner, kept_codes)
 
+            default.set_params(unseen_classes=bool(rate) and len(present) >= MIN_UNSEEN_CLASSES)
             # As numbers, many small classes would look like measurements to the learner.
             names = kept_codes.astype(str) if learner is default else draft.classes_[kept_codes]
             kept = X if len(rows) == len(codes) else take_rows(X, rows)
@@ -193,12 +204,15 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         """Write the fitted attributes."""
         enough = ENOUGH_ROWS if self.cv is None and training.groups is None else np.inf
         calibration = training.calibrate(splits, enough)
-        self._weights, self._known_scores, self._known_weights = calibration[:3]
+        self._weights = calibration.weights
         self.held_out_accuracy_ = calibration.accuracy
-        self._stand_ins = None
+        self._stand_ins, self._runner_up_share = None, 0.0
         if self._rate is not None:
-            self._stand_ins = training.stand_ins(self.cv, self._weights, self._rate)
-            _require_rows_for(self._rate, len(self._stand_ins.scores))
+            self._stand_ins, self._runner_up_share = training.stand_ins(
+                self.cv, calibration, self._rate
+            )
+        self._known_scores = match_scores(calibration.best, self._runner_up_share)
+        self._known_weights = calibration.row_weights
         self.learner_ = training.similarity.model
         self._enrolled = training.gallery(training.similarity)
         self._set_threshold()
@@ -221,7 +235,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
                 "false_accept_rate needs at least three classes, because whole classes are held "
                 "out to stand in for strangers. Add classes, or unset it."
             )
-        _require_rows_for(self._rate, len(codes))
+        require_rows_for(self._rate, len(codes))
 
     def _check_stranger_label(self) -> Hashable:
         """Settle "auto", and refuse a label that a class has, if any row may be rejected."""
@@ -296,13 +310,13 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         scores = np.empty(len(rows))
         for block, logits in self._logits(probes.take(rows), hidden=own):
             logits[np.arange(len(logits)), own[block]] = -np.inf
-            scores[block] = logits.max(axis=1)
+            scores[block] = match_scores(two_best(logits), self._runner_up_share)
         counts = np.bincount(self._enrolled.codes, self._enrolled.weights > 0)
         numbers = self._stand_ins.classes.max() + 1 + np.unique(own, return_inverse=True)[1]
         added = StandIns(scores, counts.sum() - counts[own], numbers)
         pooled = StandIns.joined([self._stand_ins, added])
         most = max(len(self._stand_ins.scores), n_stand_ins(self._rate))
-        self._stand_ins = pooled.take(slice(-most, None))
+        self._stand_ins = pooled.latest(most, self._rate, int(counts.sum()))
 
     def remove(self, labels: Labels | Hashable) -> Self:
         """Take classes out of the gallery, with all their rows. They are strangers from then on.
@@ -365,9 +379,9 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     def _best(self, X: MatrixLike) -> tuple[Array, Array]:
         """Return each row's best class, as a code, and its score."""
-        parts = [(S.argmax(axis=1), S.max(axis=1)) for _, S in self._logits(self._probes(X))]
-        codes, scores = map(np.concatenate, zip(*parts, strict=True))
-        return codes, scores
+        parts = [(S.argmax(axis=1), two_best(S)) for _, S in self._logits(self._probes(X))]
+        codes, best = map(np.concatenate, zip(*parts, strict=True))
+        return codes, match_scores(best, self._runner_up_share)
 
     def _decide(self, X: MatrixLike) -> Array:
         """Return each row's class as a code, or -1 for a stranger."""
@@ -491,12 +505,3 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         has_tags = hasattr(self.learner, "__sklearn_tags__")
         tags.input_tags.sparse = not has_tags or get_tags(self.learner).input_tags.sparse
         return tags
-
-
-def _require_rows_for(rate: float, n_rows: int) -> None:
-    """Refuse a rate that so few rows cannot show."""
-    if n_rows < rows_needed(rate):
-        raise ValueError(
-            f"false_accept_rate={rate:g} takes at least {rows_needed(rate):,} different rows to "
-            f"measure, and there are {n_rows:,}. Add rows, or ask for {1 / n_rows:.2g} or more."
-        )

@@ -12,7 +12,14 @@ from .._data.marginals import Marginals
 from .._data.outliers import find_outliers
 from .._decisions.calibration import fit_weights
 from .._decisions.evidence import EVIDENCE, Enrolled, InputSpace, Probes
-from .._decisions.strangers import ACCEPTS_TO_SEE, StandIns
+from .._decisions.strangers import (
+    ACCEPTS_TO_SEE,
+    RUNNER_UP_SHARES,
+    StandIns,
+    match_scores,
+    rows_needed,
+    two_best,
+)
 from .._features.scaling import feature_scale
 from .._typing import CVLike, MatrixLike
 from .._utils.arrays import Array, Matrix, is_sparse, stack, unit_rows
@@ -61,7 +68,7 @@ class Calibration(NamedTuple):
     """What the held-out rows of known classes showed."""
 
     weights: Array  # of the evidence
-    scores: Array  # each held-out row's best
+    best: Array  # each row's ``two_best``
     row_weights: Array
     accuracy: float | None
 
@@ -128,31 +135,45 @@ class Training:
             truth = np.searchsorted(present, self.codes[held])
             folds.append((np.concatenate(list(evidence)), truth, weights))
         if sum(len(truth) for _, truth, _ in folds) < MIN_HELD_OUT:
-            return Calibration(NEAREST_ROW_ALONE, np.empty(0), np.empty(0), None)
+            return Calibration(NEAREST_ROW_ALONE, np.empty((0, 2)), np.empty(0), None)
         levels = [evidence.mean(axis=1, dtype=np.float64) for evidence, _, _ in folds]
         w = fit_weights(folds)
         scores, is_right = [], []
         for (centred, truth, _), level in zip(folds, levels, strict=True):
             logits = centred @ w.astype(centred.dtype)
-            scores.append(logits.max(axis=1) + level @ w)
+            scores.append(two_best(logits + (level @ w)[:, None]))
             is_right.append(logits.argmax(axis=1) == truth)
         row_weights = np.concatenate([weights for _, _, weights in folds])
         accuracy = float(np.average(np.concatenate(is_right), weights=row_weights))
         return Calibration(w, np.concatenate(scores), row_weights, accuracy)
 
-    def stand_ins(self, cv: CVLike, w: Array, rate: float) -> StandIns:
-        """Score the rows of classes that are held out whole, from the learner too."""
+    def stand_ins(self, cv: CVLike, known: Calibration, rate: float) -> tuple[StandIns, float]:
+        """Score the rows of classes that are held out whole, from the learner too.
+
+        Also return the runner-up's share under which the rate costs the fewest known rows.
+        """
         splits = class_splits(self.classes, _n_folds(cv), self.seed)
         enough = n_stand_ins(rate)
         parts = []
         for held, _, present, evidence in self._evidence(splits, enough, least_queries=enough):
-            scores = np.concatenate([(block @ w).max(axis=1) for block in evidence])
+            scores = np.concatenate([two_best(block @ known.weights) for block in evidence])
             # A fold's gallery is smaller, which lets fewer in. But a learner that had fewer classes
             # lets more in, and about makes up for that.
             counted = np.isin(self.codes, present) | (not is_fixed(self.similarity.model))
             size = len(np.unique(self.ids[counted]))
             parts.append(StandIns(scores, np.full(len(held), size), self.codes[held]))
-        return StandIns.joined(parts)
+        pooled = StandIns.joined(parts)
+        require_rows_for(rate, len(pooled.scores))
+        options = [
+            (replace(pooled, scores=match_scores(pooled.scores, share)), share)
+            for share in RUNNER_UP_SHARES
+        ]
+
+        def cost(option: tuple[StandIns, float]) -> float:
+            threshold = option[0].threshold(rate, len(np.unique(self.ids)))
+            return float(known.row_weights @ (match_scores(known.best, option[1]) <= threshold))
+
+        return min(options, key=cost)
 
     def _evidence(
         self, splits: list[Split], enough: float, least_queries: float = 0
@@ -198,3 +219,12 @@ def _input_space(similarity: Similarity, X: MatrixLike, codes: Array, weights: A
     if scale is None and learner is not None:
         scale = feature_scale(marginals, learner.chosen_params_["standardize"])
     return InputSpace(marginals.mean, scale, is_sparse(inputs))
+
+
+def require_rows_for(rate: float, n_rows: int) -> None:
+    """Refuse a rate that so few rows cannot show."""
+    if n_rows < rows_needed(rate):
+        raise ValueError(
+            f"false_accept_rate={rate:g} takes at least {rows_needed(rate):,} different rows to "
+            f"measure, and there are {n_rows:,}. Add rows, or ask for {1 / n_rows:.2g} or more."
+        )
