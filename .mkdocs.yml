@@ -10,6 +10,7 @@ extra_javascript:
 nav:
   - Which learner: index.md
   - Guide:
+      - Recognise: recognize.md
       - Classify and cluster: classify.md
       - Explain what was learned: explain.md
       - Numbers, triplets and grades: supervision.md

@@ -1,18 +1,18 @@
-"""Classify wines by their most similar neighbour, before and after learning what is similar."""
+"""Recognise digits from 30 examples of each, before and after learning what is similar."""
 
-from sklearn.datasets import load_wine
-from sklearn.model_selection import cross_val_score
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from similarity_learn import CSML, GeneralizedCorrelationClassifier
+from similarity_learn import GalleryClassifier
 
-X, y = load_wine(return_X_y=True)
-nearest = GeneralizedCorrelationClassifier()
+X, X_new, y, y_new = train_test_split(*load_digits(return_X_y=True), train_size=300, random_state=0)
 
 for name, model in {
-    "Plain cosine": nearest,
-    "Standardised cosine": make_pipeline(StandardScaler(), nearest),
-    "Learned by CSML": make_pipeline(CSML(), nearest),
+    "Nearest neighbour": KNeighborsClassifier(1),
+    "... standardised": make_pipeline(StandardScaler(), KNeighborsClassifier(1)),
+    "GalleryClassifier": GalleryClassifier(),
 }.items():
-    print(f"{name:20} {1 - cross_val_score(model, X, y).mean():6.1%} error")
+    print(f"{name:20} {1 - model.fit(X, y).score(X_new, y_new):6.1%} error")

@@ -1,11 +1,10 @@
-"""Learn from judged pairs, verify new people, enrol them from one photo, and reject strangers."""
+"""Learn from judged pairs, and verify people whom the learner has never seen."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 from similarity_learn import PairVerifier, draw_pairs
 from similarity_learn.plot import SimilarityDisplay
-from similarity_learn.retrieval import top_k
 
 # A simulated photo is a person, plus strong lighting that affects everyone alike, plus noise.
 rng = np.random.default_rng(0)
@@ -23,11 +22,4 @@ print(
     f"New people: {accepted[same].mean():.1%} true and {accepted[~same].mean():.1%} false accepts"
 )
 SimilarityDisplay.from_estimator(verifier, new[pairs], same)
-
-# Enrolling takes one photo each, and no new fit.
-gallery, members, strangers = new[:50:5], new[1:50:5], new[50:]
-for name, visitors in {"Members": members, "Strangers": strangers}.items():
-    similarity, match = top_k(visitors, gallery, k=1, learner=verifier.learner_)
-    print(f"{name}: {np.mean(similarity > verifier.threshold_):.0%} admitted")
-print("Each of the ten enrolled photos gives a stranger a chance, so the rates add up.")
 plt.show()

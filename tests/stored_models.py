@@ -1,11 +1,14 @@
 """One small model of each kind. Run this file to write the fixtures of a *new* format."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 from support import blobs
 
 import similarity_learn as sl
@@ -49,6 +52,15 @@ MODELS = {
     ),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
     "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
+    "gallery": lambda: (
+        sl.GalleryClassifier(sl.CSML(**START), false_accept_rate=0.2)
+        .fit(FRAME, NAMES)
+        .enroll(FRAME[:1] + 3, ["new"])
+    ),
+    "sparse_gallery": lambda: sl.GalleryClassifier("passthrough").fit(sparse.csr_array(X), NAMES),
+    "pipeline": lambda: make_pipeline(
+        sl.CSML(**START), Normalizer(), sl.GeneralizedCorrelationClassifier(3)
+    ).fit(FRAME, NAMES),
 }
 
 
@@ -59,6 +71,10 @@ def outputs(model):
         return {"decision": model.decision_function(PAIRS)}
     if isinstance(model, sl.RetrievalAdapter):
         return {"embedding": model.transform(rows), "found": model.search(rows)[0]}
+    if isinstance(model, sl.GalleryClassifier):
+        found = {"shares": model.predict_proba(rows), "scores": model.score_samples(rows)}
+        grown = copy.copy(model).enroll(rows[:2] * 2, ["a", "b"])
+        return found | {"right": 1.0 * (grown.predict(rows) == NAMES)}
     if hasattr(model, "predict"):
         return {"shares": model.predict_proba(rows), "right": 1.0 * (model.predict(rows) == NAMES)}
     found = {"embedding": np.asarray(model.transform(rows)), "similarity": model.similarity(rows)}

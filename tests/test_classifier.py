@@ -131,3 +131,21 @@ def test_auto_keeps_the_vote_small_on_fine_structure_and_for_small_classes():
     rare = [3, 3, 20] + 0.05 * np.random.RandomState(1).randn(8, 3)
     model = Classifier("auto").fit(np.r_[rows, rare[:4]], np.r_[labels, [2] * 4])
     assert (model.predict(rare[4:]) == 2).all()
+
+
+@pytest.mark.parametrize("n_queries", [1, 200])
+def test_shares_from_a_collapsed_gallery_come_with_a_warning(n_queries):
+    rng = np.random.RandomState(0)
+    rows, labels = rng.randn(260, 100), np.arange(260) % 6
+    learner = CSML(reg=1e-4, blend={}).fit(rows[:60], labels[:60])
+    gallery, new = learner.transform(rows[:60]), learner.transform(rows[60 : 60 + n_queries])
+    model = Classifier("auto").fit(gallery, labels[:60])
+    model.predict(new)
+    with pytest.warns(UserWarning, match="collapsed.*GalleryClassifier"):
+        model.predict_proba(new)
+
+
+def test_classes_that_really_lie_apart_bring_no_warning():
+    rows, labels = blobs(sizes=(200, 200, 200), spread=30)
+    model = Classifier("auto").fit(rows[:300], labels[:300])
+    assert model.predict_proba(rows[300:]).max(1).min() > 0.99

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from sklearn.compose import make_column_transformer
+from sklearn.metrics import silhouette_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder
@@ -151,3 +152,16 @@ def test_similarities_look_through_a_search_and_refuse_what_has_no_pairs():
         SimilarityDisplay.from_estimator(named, pairs, same)
     with pytest.raises(ValueError, match="no same and different"):
         SimilarityDisplay.from_estimator(learner.set_params(target_type="continuous"), X, y)
+
+
+def test_held_out_rows_show_no_islands_for_random_labels():
+    rng = np.random.RandomState(0)
+    rows, labels = np.tile(rng.randn(90, 80), (2, 1)), np.tile(np.arange(90) % 3, 2)
+    learner = CSML(reg=1e-3, blend={})
+    display = EmbeddingDisplay.from_held_out(learner, rows, labels)
+    seen = EmbeddingDisplay.from_estimator(display.estimator_, rows, labels)
+    train = np.setdiff1d(np.arange(180), display.held_out_)
+    assert silhouette_score(seen.embedding[train], labels[train]) > 0.8
+    assert silhouette_score(display.embedding, display.labels) < 0.1
+    assert np.bincount(display.labels).tolist() == [20, 20, 20]
+    assert not hasattr(learner, "components_")

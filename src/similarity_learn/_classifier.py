@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from ._decisions.collapse import Collapse
 from ._learners.drafts import draft_of
 from ._sklearn import BaseEstimator, ClassifierMixin
 from ._typing import Auto, Labels, MatrixLike
 from ._utils.arrays import Array, Matrix, descending_eigh, reciprocal
 from ._utils.matches import Gallery, MatchParams, collect, most_similar, own_row
 from ._utils.memory import require_memory
+from ._utils.reporting import warn
 from ._utils.rows import Rows
 from ._utils.votes import choose_vote, tally, vote_weights
 from ._validation import params as check
@@ -33,8 +35,8 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     n_neighbors : int or "auto", default=1
         How many neighbours vote. Among classes with equal votes, the one with the most similar
         neighbour wins. ``"auto"`` chooses up to 64 by leaving training rows out, and gives nearer
-        neighbours more weight. That is more accurate where classes overlap, and gives useful
-        probabilities. The default is the paper's rule.
+        neighbours more weight. That is more accurate where classes overlap. The default is
+        the paper's rule.
     M : array-like of shape (n_features, n_features), default=None
         Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
         from the rows first.
@@ -62,6 +64,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     _codes: Array  # of the gallery's rows, into classes_
     _factor: Array | None  # W with W Wᵀ = M
     _gallery: Gallery
+    _collapse: Collapse
 
     def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
         self.n_neighbors = n_neighbors
@@ -88,6 +91,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
             own = rows.copy() if self.M is None else draft._mapped(rows).collect()
             draft._gallery = Gallery.of(own)
+            draft._collapse = Collapse(draft._gallery, draft._codes)
             if k is None:
                 draft.n_neighbors_, draft._miss_rate = choose_vote(draft._gallery, draft._codes)
             else:
@@ -197,6 +201,9 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         Under ``"auto"`` no probability is zero: all classes share the rate at which a left-out
         training row's own class got no vote.
 
+        After a learner, the gallery is the learner's own training rows, and the shares are too
+        sure. This method warns where that shows. ``GalleryClassifier`` gives probabilities.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features)
@@ -208,6 +215,13 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         queries = self._queries(X)
         shape = (len(queries), len(self.classes_))
         require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
+        if self._collapse.shows_in(queries):
+            warn(
+                "The gallery has collapsed onto its classes: its own rows are parted far more "
+                "cleanly than these, as happens to the rows that a learner was fitted on. So these "
+                "shares of the vote are too sure. For probabilities, use "
+                "GalleryClassifier(learner)."
+            )
         shares = np.empty(shape)
         for block, votes in self._votes(queries):
             shares[block] = votes

@@ -16,6 +16,7 @@ from support import assert_close, blobs, every_pair, largest_allocation
 from similarity_learn import (
     CSML,
     BaseLearner,
+    GalleryClassifier,
     GeneralizedCorrelationClassifier,
     IEMMetricLearner,
     KernelCSML,
@@ -40,6 +41,8 @@ MODES = [
     GeneralizedCorrelationClassifier(),
     GeneralizedCorrelationClassifier(n_neighbors=3),
     GeneralizedCorrelationClassifier(n_neighbors="auto"),
+    GalleryClassifier(),
+    GalleryClassifier("passthrough"),
 ]
 
 
@@ -52,7 +55,9 @@ def test_estimator_checks(estimator, check, monkeypatch):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [*QUICK, GeneralizedCorrelationClassifier()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [*QUICK, GeneralizedCorrelationClassifier(), GalleryClassifier(QUICK[0])], ids=repr
+)
 def test_column_names(estimator):
     estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 

@@ -17,6 +17,7 @@ import skops.io
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from stored_models import MODELS, PAIRS, SAME, START, X, outputs, y
 from support import assert_close, largest_allocation
 
@@ -136,7 +137,7 @@ class Downstream(CSML):
         (KernelCSML(kernel=np.dot), "kernel: it holds a callable"),
         (CSML(cv=KFold()), "cv: it holds a KFold"),
         (Downstream(), "subclass"),
-        (make_pipeline(CSML()), "pipeline"),
+        (make_pipeline(StandardScaler(), CSML()), "Cannot save StandardScaler"),
     ],
 )
 def test_what_holds_code_is_refused(model, message, path):

@@ -18,15 +18,11 @@ LEAST_SPREAD = 1e-6  # evidence that differs less between the classes is roundin
 def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
     """Return w (k,), from each fold's evidence, its rows' true classes and their weights.
 
-    No weight is negative: more likeness, or a larger class, never speaks against a class. The
-    evidence is centred in place, which no softmax notices.
+    No weight is negative: more likeness, or a larger class, never speaks against a class.
     """
     n_rows = sum(len(truth) for _, truth, _ in folds)
     unit = sum(weights.sum() for _, _, weights in folds) / n_rows
-    variances = 0.0
-    for evidence, _, _ in folds:
-        evidence -= evidence.mean(axis=1, keepdims=True)
-        variances += np.einsum("ick,ick->k", evidence, evidence) / (evidence.shape[1] * n_rows)
+    variances = sum(len(E) * E.var(axis=1).mean(axis=0) for E, _, _ in folds) / n_rows
     spreads = np.sqrt(variances, dtype=np.float64)
     factors = reciprocal(spreads) * (spreads > LEAST_SPREAD)
     # As in Platt's scaling: n rows without an error do not show that there never is one.

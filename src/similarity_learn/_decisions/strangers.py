@@ -8,32 +8,29 @@ import numpy as np
 from scipy.special import betaincinv
 
 from .._utils.arrays import Array
+from .evidence import EVIDENCE
 
 CONFIDENCE = 0.9
 ACCEPTS_TO_SEE = 10  # held-out strangers above the threshold, where the data has enough
-# A row's score is its best class's, less a share of the second best. That helps where strangers
-# are like several classes at once, as faces are, and harms where known classes are near twins.
-RUNNER_UP_SHARES = (0.0, 0.5)
+# Three ways to score a match, as weights of its ``match_cues``; held-out rows choose. The second
+# suits faces, where a stranger is like several people at once. The third suits embeddings.
+SCORINGS = np.array([[1, 0, 0], [1, -0.5, 0], [0, 0, 1]])
 MAX_GROWTH = 1.5  # of the gallery, after which a stand-in is stale
 
 
-def two_best(logits: Array) -> Array:
-    """Return each row's two highest scores over the classes, (n, 2). A lone one counts twice."""
-    best = logits.max(axis=1)
-    second = np.partition(logits, -2, axis=1)[:, -2] if logits.shape[1] > 1 else best
-    return np.column_stack([best, np.where(np.isfinite(second), second, best)])
-
-
-def match_scores(best: Array, runner_up_share: float) -> Array:
-    """Return how well each row matches its best class, from its ``two_best``."""
-    return np.asarray(best[:, 0] - runner_up_share * best[:, 1])
+def match_cues(logits: Array, evidence: Array) -> Array:
+    """Return each row's best logit, its second best, and the best's ridge output; (n, 3)."""
+    best = np.arange(len(logits)), logits.argmax(axis=1)
+    second = np.partition(logits, -2, axis=1)[:, -2] if logits.shape[1] > 1 else logits[best]
+    second = np.where(np.isfinite(second), second, logits[best])  # a lone class counts twice
+    return np.column_stack([logits[best], second, evidence[best][:, EVIDENCE.index("ridge")]])
 
 
 @dataclass(frozen=True)
 class StandIns:
     """Rows that stood in for strangers: neither the learner nor the gallery had their class."""
 
-    scores: Array  # by ``match_scores``
+    scores: Array
     gallery_sizes: Array  # how many rows it was compared with
     classes: Array  # a number that the rows of one class share
 

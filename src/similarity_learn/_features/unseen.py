@@ -5,6 +5,7 @@ of what there is to compare, so a blend can keep them as its whitened and identi
 """
 
 import numpy as np
+from scipy.linalg.lapack import dormqr
 
 from .._utils.arrays import Array, dense, reciprocal
 from .._utils.rows import Rows
@@ -18,7 +19,10 @@ def unseen_axes(space: Space) -> Array:
     scale, axes = _scaled_axes(space)
     used = scale > 0
     unseen = np.zeros((len(scale), used.sum() - space.basis.rank))
-    unseen[used] = np.linalg.qr(axes[used], mode="complete")[0][:, space.basis.rank :]
+    if unseen.size:  # the last columns of a complete QR, at half the cost of all
+        reflectors, factors = np.linalg.qr(axes[used], mode="raw")
+        last = np.eye(used.sum(), unseen.shape[1], -space.basis.rank, order="F")
+        unseen[used] = dormqr("L", "N", reflectors.T, factors, last, lwork=128 * len(last))[0]
     return np.asarray(unseen * scale[:, None])
 
 

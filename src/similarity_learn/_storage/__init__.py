@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from sklearn.pipeline import Pipeline
+
 from .._sklearn import BaseEstimator
 from .._utils.arrays import Array
 from .._validation import params as check
 from . import container, schema, values
 
 
-def save(model: BaseEstimator, path: container.File, resumable: bool = True) -> None:
+def save(model: BaseEstimator | Pipeline, path: container.File, resumable: bool = True) -> None:
     """Write a model to a file that later releases can open and that holds no code.
 
     The file appears whole or not at all. A subclass, or a parameter that is a callable or a
@@ -17,7 +19,7 @@ def save(model: BaseEstimator, path: container.File, resumable: bool = True) -> 
     Parameters
     ----------
     model : estimator
-        One of this library's learners, classifiers or adapters.
+        Any of this library's estimators, or a ``Pipeline`` of them and ``Normalizer``.
     path : path-like or binary file object
         A file that exists keeps its permissions.
     resumable : bool, default=True
@@ -26,11 +28,7 @@ def save(model: BaseEstimator, path: container.File, resumable: bool = True) -> 
         adapter is then saved without its documents.
     """
     if type(model) not in schema.MODEL_NAMES:
-        raise TypeError(
-            f"Cannot save {type(model).__name__}: the format holds only "
-            f"{', '.join(schema.MODELS)}, and no code of a subclass or a pipeline. Save the steps "
-            "one by one, or use joblib."
-        )
+        raise schema.refusal(model)
     container.require_file(path, "write")
     arrays: list[Array] = []
     content = values.encode(

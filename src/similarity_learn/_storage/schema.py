@@ -8,11 +8,17 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import Normalizer
 
 from .._classifier import GeneralizedCorrelationClassifier
 from .._data.moments import Moments
 from .._data.stream import Batch, Summary
+from .._decisions.collapse import Collapse
+from .._decisions.evidence import Enrolled, InputSpace
+from .._decisions.strangers import StandIns
 from .._features.kernel_functions import FittedKernel, Kernel
 from .._learners.base import BaseLearner
 from .._learners.csml import CSML
@@ -21,11 +27,13 @@ from .._learners.kernel_csml import KernelCSML
 from .._learners.kernel_learner import kernel_attributes
 from .._refine.energy import EnergyParams
 from .._tasks.adapter import RetrievalAdapter
+from .._tasks.gallery import GalleryClassifier
 from .._tasks.verifier import PairVerifier
+from .._utils.growing import GrowingRows
 from .._utils.matches import Gallery
 from .values import Fields, Record
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _from_format_1(model: Record) -> Record:
@@ -41,8 +49,13 @@ def _from_format_1(model: Record) -> Record:
     return model._replace(fields=fields)
 
 
+def _from_format_2(model: Record) -> Record:
+    """Format 3 only adds models and records."""
+    return model
+
+
 # For each older format, the function that turns one of its models into one of the next
-MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_format_1}
+MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_format_1, 2: _from_format_2}
 
 Names = dict[str, str]  # from a name in the format to an attribute in the code
 
@@ -53,6 +66,10 @@ def _same(*names: str) -> Names:
 
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
+    "Enrolled": (Enrolled, _same("outputs", "inputs", "codes", "weights", "space", "width")),
+    "GrowingRows": (GrowingRows, _same("settled", "recent")),
+    "InputSpace": (InputSpace, _same("center", "scale", "is_sparse")),
+    "StandIns": (StandIns, _same("scores", "gallery_sizes", "classes")),
     "Gallery": (Gallery, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
     "Moments": (
@@ -97,6 +114,15 @@ MODELS: dict[str, tuple[type, Names]] = {
         | _same("baseline_score_", "validation_score_"),
     ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
+    "GalleryClassifier": (
+        GalleryClassifier,
+        _COLUMNS
+        | _same("learner_", "classes_", "stranger_label_", "_enrolled", "_weights", "_scoring")
+        | _same("held_out_accuracy_", "_known_scores", "_known_weights", "_rate", "_stand_ins")
+        | _same("threshold_", "false_reject_rate_", "false_accept_interval_"),
+    ),
+    "Normalizer": (Normalizer, _COLUMNS),
+    "Pipeline": (Pipeline, {}),
 }
 
 _RECORD_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
@@ -105,9 +131,11 @@ MODEL_NAMES = {kind: name for name, (kind, _) in MODELS.items()}
 
 def to_stored(value: Any, resumable: bool = True) -> Any:
     """Turn our own objects within a value into records. The rest is left to ``encode``."""
-    if type(value) is tuple:
-        return tuple(map(to_stored, value))
-    if type(value) is FrozenEstimator and type(value.estimator) in MODEL_NAMES:
+    if type(value) in (tuple, list):
+        return type(value)(to_stored(item, resumable) for item in value)
+    if type(value) is Pipeline:  # without its cache, which is a path on one machine
+        return Record("Pipeline", {}, {"steps": to_stored(list(value.steps), resumable)})
+    if type(value) is FrozenEstimator:
         return to_stored(value.estimator, resumable)._replace(is_frozen=True)
     if name := _RECORD_NAMES.get(type(value)):
         names = RECORDS[name][1]
@@ -116,7 +144,17 @@ def to_stored(value: Any, resumable: bool = True) -> Any:
         model = copy.copy(value) if resumable else _for_use_only(value)
         params = {key: to_stored(v, resumable) for key, v in model.get_params(deep=False).items()}
         return Record(name, _fields_of(model, MODELS[name][1], resumable), params)
+    if isinstance(value, BaseEstimator):
+        raise refusal(value)
     return value
+
+
+def refusal(model: object) -> TypeError:
+    """Return the error for a model, or a step of one, that the format does not have."""
+    return TypeError(
+        f"Cannot save {type(model).__name__}: the format holds only {', '.join(MODELS)}, and no "
+        "code of a subclass or another step. Leave that step out, or use joblib."
+    )
 
 
 def _for_use_only(model: Any) -> Any:
@@ -142,8 +180,8 @@ def _fields_of(model: object, names: Names, resumable: bool) -> Fields:
 
 def from_stored(value: Any, version: int) -> Any:
     """Build the objects for the records within a value of the given format."""
-    if type(value) is tuple:
-        return tuple(from_stored(item, version) for item in value)
+    if type(value) in (tuple, list):
+        return type(value)(from_stored(item, version) for item in value)
     if not isinstance(value, Record):
         return value
     if value.params is not None:
@@ -169,6 +207,8 @@ def _model_from(record: Record, version: int) -> object:
     if "_kernel" in fields:
         kernel = FittedKernel(**{attribute: fields[key] for key, attribute in _KERNEL.items()})
         vars(model).update(kernel_attributes(kernel))
+    if isinstance(model, GeneralizedCorrelationClassifier) and "_gallery" in fields:
+        model._collapse = Collapse(model._gallery, model._codes)
     if isinstance(model, BaseLearner) and "components_" in fields:
         model._mark_solved()
         if model.components_.shape != (model.n_components_, len(model.mean_)):

@@ -11,7 +11,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._decisions.evidence import Enrolled, Probes
-from .._decisions.strangers import StandIns, match_scores, two_best
+from .._decisions.strangers import SCORINGS, StandIns, match_cues
 from .._learners.csml import CSML
 from .._learners.drafts import draft_of, snapshot_of
 from .._search.folds import MIN_UNSEEN_CLASSES
@@ -68,7 +68,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         What ``predict`` returns for a stranger. ``"auto"`` is -1 among numbers, and otherwise
         ``"unknown"``. It may be a real class only while there is no rate.
     cv : int, splitter or list of splits, default=None
-        Folds on which the probabilities are fitted. None takes up to five, until 600 rows have
+        Folds on which the probabilities are fitted. None takes up to five, until 500 rows have
         been held out. The threshold has folds of its own, which hold out whole classes.
     random_state : int, RandomState or None, default=0
         Seeds the folds and the default learner.
@@ -119,7 +119,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     stranger_label_: Hashable
     _enrolled: Enrolled
     _weights: Array  # of the evidence
-    _runner_up_share: float
+    _scoring: Array  # the weights of a match's cues
     _known_scores: Array  # of the held-out rows of known classes
     _known_weights: Array
     _rate: float | None  # as it was in fit
@@ -180,8 +180,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             present, kept_codes = np.unique(codes[rows], return_inverse=True)
             draft.classes_ = labels[present]
             draft._rate = rate
-            draft.stranger_label_ = draft._check_stranger_label()
             draft._require_enough(learner, kept_codes)
+            draft.stranger_label_ = draft._check_stranger_label()
 
             default.set_params(unseen_classes=bool(rate) and len(present) >= MIN_UNSEEN_CLASSES)
             # As numbers, many small classes would look like measurements to the learner.
@@ -206,12 +206,10 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         calibration = training.calibrate(splits, enough)
         self._weights = calibration.weights
         self.held_out_accuracy_ = calibration.accuracy
-        self._stand_ins, self._runner_up_share = None, 0.0
+        self._stand_ins, self._scoring = None, SCORINGS[0]
         if self._rate is not None:
-            self._stand_ins, self._runner_up_share = training.stand_ins(
-                self.cv, calibration, self._rate
-            )
-        self._known_scores = match_scores(calibration.best, self._runner_up_share)
+            self._stand_ins, self._scoring = training.stand_ins(self.cv, calibration, self._rate)
+        self._known_scores = calibration.cues @ self._scoring
         self._known_weights = calibration.row_weights
         self.learner_ = training.similarity.model
         self._enrolled = training.gallery(training.similarity)
@@ -307,10 +305,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         rows = np.flatnonzero(rank_within_class(codes, priority) < STAND_INS_PER_CLASS)
         rows = rows[class_sample(codes[rows], priority[rows], n_stand_ins(self._rate))]
         own = codes[rows]
-        scores = np.empty(len(rows))
-        for block, logits in self._logits(probes.take(rows), hidden=own):
-            logits[np.arange(len(logits)), own[block]] = -np.inf
-            scores[block] = match_scores(two_best(logits), self._runner_up_share)
+        scores = self._best(probes.take(rows), hidden=own)[1]
         counts = np.bincount(self._enrolled.codes, self._enrolled.weights > 0)
         numbers = self._stand_ins.classes.max() + 1 + np.unique(own, return_inverse=True)[1]
         added = StandIns(scores, counts.sum() - counts[own], numbers)
@@ -371,21 +366,27 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         X = check_input(X, self, self.learner_, fits=False)
         return probes_of(Similarity(self.learner_), X, self._enrolled.space)
 
-    def _logits(self, probes: Probes, hidden: Array | None = None) -> Iterator[tuple[slice, Array]]:
-        """Yield blocks of queries, and their scores for each class before the softmax."""
+    def _evidence(
+        self, probes: Probes, hidden: Array | None = None
+    ) -> Iterator[tuple[slice, Array]]:
         sizes = np.bincount(self._enrolled.codes, self._enrolled.weights)
-        for block, evidence in self._enrolled.evidence(probes, sizes, hidden):
-            yield block, evidence @ self._weights
+        return self._enrolled.evidence(probes, sizes, hidden)
 
-    def _best(self, X: MatrixLike) -> tuple[Array, Array]:
-        """Return each row's best class, as a code, and its score."""
-        parts = [(S.argmax(axis=1), two_best(S)) for _, S in self._logits(self._probes(X))]
-        codes, best = map(np.concatenate, zip(*parts, strict=True))
-        return codes, match_scores(best, self._runner_up_share)
+    def _best(self, probes: Probes, hidden: Array | None = None) -> tuple[Array, Array]:
+        """Return each row's best class, as a code, and its score. It cannot be a hidden one."""
+        codes = np.empty(len(probes), np.intp)
+        scores = np.empty(len(probes))
+        for block, evidence in self._evidence(probes, hidden):
+            logits = evidence @ self._weights
+            if hidden is not None:
+                logits[np.arange(len(logits)), hidden[block]] = -np.inf
+            codes[block] = logits.argmax(axis=1)
+            scores[block] = match_cues(logits, evidence) @ self._scoring
+        return codes, scores
 
     def _decide(self, X: MatrixLike) -> Array:
         """Return each row's class as a code, or -1 for a stranger."""
-        codes, scores = self._best(X)
+        codes, scores = self._best(self._probes(X))
         return codes if self.threshold_ is None else np.where(scores > self.threshold_, codes, -1)
 
     def predict(self, X: MatrixLike) -> Array:
@@ -429,8 +430,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         shape = (len(probes), len(model.classes_))
         require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
         probabilities = np.empty(shape)
-        for block, logits in model._logits(probes):
-            probabilities[block] = softmax(logits, axis=1)
+        for block, evidence in model._evidence(probes):
+            probabilities[block] = softmax(evidence @ model._weights, axis=1)
         return probabilities
 
     def score_samples(self, X: MatrixLike) -> Array:
@@ -445,7 +446,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_queries,)
             On a scale of this model's own, which ``threshold_`` shares.
         """
-        return snapshot_of(self)._best(X)[1]
+        model = snapshot_of(self)
+        return model._best(model._probes(X))[1]
 
     def score(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy. Rejecting a row is right if its class is not in the gallery.

@@ -14,11 +14,10 @@ from .._decisions.calibration import fit_weights
 from .._decisions.evidence import EVIDENCE, Enrolled, InputSpace, Probes
 from .._decisions.strangers import (
     ACCEPTS_TO_SEE,
-    RUNNER_UP_SHARES,
+    SCORINGS,
     StandIns,
-    match_scores,
+    match_cues,
     rows_needed,
-    two_best,
 )
 from .._features.scaling import feature_scale
 from .._typing import CVLike, MatrixLike
@@ -68,7 +67,7 @@ class Calibration(NamedTuple):
     """What the held-out rows of known classes showed."""
 
     weights: Array  # of the evidence
-    best: Array  # each row's ``two_best``
+    cues: Array  # each row's ``match_cues``
     row_weights: Array
     accuracy: float | None
 
@@ -135,45 +134,40 @@ class Training:
             truth = np.searchsorted(present, self.codes[held])
             folds.append((np.concatenate(list(evidence)), truth, weights))
         if sum(len(truth) for _, truth, _ in folds) < MIN_HELD_OUT:
-            return Calibration(NEAREST_ROW_ALONE, np.empty((0, 2)), np.empty(0), None)
-        levels = [evidence.mean(axis=1, dtype=np.float64) for evidence, _, _ in folds]
+            return Calibration(NEAREST_ROW_ALONE, np.empty((0, 3)), np.empty(0), None)
         w = fit_weights(folds)
-        scores, is_right = [], []
-        for (centred, truth, _), level in zip(folds, levels, strict=True):
-            logits = centred @ w.astype(centred.dtype)
-            scores.append(two_best(logits + (level @ w)[:, None]))
-            is_right.append(logits.argmax(axis=1) == truth)
+        cues = np.concatenate([match_cues(E @ w, E) for E, _, _ in folds])
+        is_right = [(E @ w).argmax(axis=1) == truth for E, truth, _ in folds]
         row_weights = np.concatenate([weights for _, _, weights in folds])
         accuracy = float(np.average(np.concatenate(is_right), weights=row_weights))
-        return Calibration(w, np.concatenate(scores), row_weights, accuracy)
+        return Calibration(w, cues, row_weights, accuracy)
 
-    def stand_ins(self, cv: CVLike, known: Calibration, rate: float) -> tuple[StandIns, float]:
+    def stand_ins(self, cv: CVLike, known: Calibration, rate: float) -> tuple[StandIns, Array]:
         """Score the rows of classes that are held out whole, from the learner too.
 
-        Also return the runner-up's share under which the rate costs the fewest known rows.
+        Also return the scoring under which the rate costs the fewest known rows.
         """
         splits = class_splits(self.classes, _n_folds(cv), self.seed)
         enough = n_stand_ins(rate)
-        parts = []
+        cues, sizes, classes = [], [], []
         for held, _, present, evidence in self._evidence(splits, enough, least_queries=enough):
-            scores = np.concatenate([two_best(block @ known.weights) for block in evidence])
+            cues += [match_cues(E @ known.weights, E) for E in evidence]
             # A fold's gallery is smaller, which lets fewer in. But a learner that had fewer classes
             # lets more in, and about makes up for that.
             counted = np.isin(self.codes, present) | (not is_fixed(self.similarity.model))
-            size = len(np.unique(self.ids[counted]))
-            parts.append(StandIns(scores, np.full(len(held), size), self.codes[held]))
-        pooled = StandIns.joined(parts)
-        require_rows_for(rate, len(pooled.scores))
-        options = [
-            (replace(pooled, scores=match_scores(pooled.scores, share)), share)
-            for share in RUNNER_UP_SHARES
-        ]
+            sizes += [len(np.unique(self.ids[counted]))] * len(held)
+            classes += self.classes[held].tolist()
+        require_rows_for(rate, len(classes))
 
-        def cost(option: tuple[StandIns, float]) -> float:
-            threshold = option[0].threshold(rate, len(np.unique(self.ids)))
-            return float(known.row_weights @ (match_scores(known.best, option[1]) <= threshold))
+        def under(scoring: Array) -> StandIns:
+            return StandIns(np.concatenate(cues) @ scoring, np.array(sizes), np.array(classes))
 
-        return min(options, key=cost)
+        def cost(scoring: Array) -> float:
+            threshold = under(scoring).threshold(rate, len(np.unique(self.ids)))
+            return float(known.row_weights @ (known.cues @ scoring <= threshold))
+
+        best = min(SCORINGS, key=cost)
+        return under(best), best
 
     def _evidence(
         self, splits: list[Split], enough: float, least_queries: float = 0

@@ -32,7 +32,7 @@ from .._wrappers import apply_steps, embed, last_learner, steps_of
 LearnerLike: TypeAlias = BaseEstimator | Literal["passthrough"] | None
 
 N_FOLDS = 5
-ENOUGH_ROWS = 600  # held out, which measures an error to about a point
+ENOUGH_ROWS = 500  # held out, which measures an error to about a point
 FAINT_WHITENING = 1e-4  # gives a discriminant all columns, and barely changes its similarity
 
 

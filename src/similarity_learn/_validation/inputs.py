@@ -88,6 +88,8 @@ def count_rows(X: MatrixLike) -> int:
 
 def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
     """Select rows by number, and keep the kind of X: a pipeline may need its frame or its list."""
+    if isinstance(X, range):
+        X = list(X)
     if hasattr(X, "iloc"):
         return X.iloc[which]
     if is_sparse(X):

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
-from .._typing import Labels, MatrixLike, TargetType
+from .._learners.base import BaseLearner
+from .._typing import Labels, MatrixLike, RandomStateLike, TargetType
 from .._utils.arrays import Array
-from .._validation.labels import encode_labels
+from .._utils.rows import Rows
+from .._utils.sampling import content_ids
+from .._utils.splits import Split, make_splits
+from .._validation import params as check
+from .._validation.inputs import check_rows, count_rows, take_rows
+from .._validation.labels import encode_labels, group_codes
 from .._validation.targets import check_numbers
 from .._wrappers import apply_steps, last_learner, steps_of
 from ._common import axes_for, series_style, styled
@@ -33,6 +39,8 @@ class EmbeddingDisplay:
     forces: Array | None = None
     unknown_label: Hashable = None
     target_type: TargetType = "classes"
+    held_out_: Array = field(init=False, repr=False)
+    estimator_: BaseEstimator = field(init=False, repr=False)
 
     @classmethod
     def from_estimator(
@@ -64,6 +72,35 @@ class EmbeddingDisplay:
         is_continuous = getattr(learner, "target_type", None) == "continuous"
         target_type: TargetType = "continuous" if is_continuous else "classes"
         return cls(embedding, y, net, unknown_label, target_type).plot(ax, **style)
+
+    @classmethod
+    def from_held_out(
+        cls,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Labels,
+        *,
+        groups: Labels | None = None,
+        random_state: RandomStateLike = 0,
+        forces: bool = False,
+        ax: Axes | None = None,
+        **style: object,
+    ) -> Self:
+        """Fit a clone on two thirds of the rows, and plot the others as ``from_estimator`` does.
+
+        A learner can part its own training rows even if their labels are random, so only held-out
+        rows show what was learned. Copies of a row, or the rows of one of the ``groups``, stay on
+        one side. The display's ``held_out_`` holds the numbers of the rows that it shows, and
+        ``estimator_`` the fitted clone.
+        """
+        train, held_out = _thirds(estimator, X, y, groups, check.seed(random_state))
+        fitted = clone(estimator).fit(take_rows(X, train), take_rows(cast(Array, y), train))
+        rows = take_rows(X, held_out)
+        labels = cast(Array, take_rows(cast(Array, y), held_out))
+        display = cls.from_estimator(fitted, rows, labels, forces=forces, ax=ax, **style)
+        display.held_out_ = held_out
+        display.estimator_ = fitted
+        return display
 
     def plot(self, ax: Axes | None = None, **style: object) -> Self:
         """Draw on one axes."""
@@ -122,6 +159,29 @@ class EmbeddingDisplay:
         # Given to legend(), "$" would start a formula and a leading "_" would hide the entry.
         for text, group in zip(legend.get_texts(), groups, strict=True):
             text.set(text=group.get_label(), parse_math=False)
+
+
+def _thirds(
+    estimator: BaseEstimator, X: MatrixLike, y: Labels, groups: Labels | None, seed: int
+) -> Split:
+    """Hold out a third of the rows, and of each class if there are classes."""
+    n_rows = count_rows(X)
+    if y is None or count_rows(cast(Array, y)) != n_rows:
+        raise ValueError(f"A fit needs y, with one label or target for each of the {n_rows} rows.")
+    steps = steps_of(estimator)
+    learner = last_learner(steps)
+    units = np.arange(n_rows)
+    if groups is not None:
+        units = group_codes(groups, n_rows)
+    elif steps and isinstance(steps[0], BaseLearner):  # other steps may take text
+        units = content_ids(Rows(check_rows(X)))
+    strata = None
+    if getattr(learner, "target_type", None) != "continuous" and not _has_fractions(y):
+        strata = encode_labels(y, n_rows, getattr(learner, "unknown_label", None))[1]
+    train, held_out = make_splits(units, 3, seed, strata)[0]
+    if len(train) == 0:
+        raise ValueError("All rows are in one group, so none can be held out. Add groups.")
+    return train, held_out
 
 
 def _has_fractions(y: Labels) -> bool:
