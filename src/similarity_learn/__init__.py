@@ -2,6 +2,7 @@
 
 from . import plot, retrieval
 from ._classifier import GeneralizedCorrelationClassifier
+from ._encoder import TableEncoder
 from ._learners.base import BaseLearner
 from ._learners.closed_form import OneDimensionWarning
 from ._learners.csml import CSML
@@ -11,6 +12,7 @@ from ._pairs import IdentityKFold, draw_pairs
 from ._storage import load, save
 from ._tasks.adapter import RetrievalAdapter
 from ._tasks.gallery import GalleryClassifier
+from ._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from ._tasks.verifier import PairVerifier
 
 __version__ = "0.1.0"
@@ -26,6 +28,9 @@ __all__ = [
     "OneDimensionWarning",
     "PairVerifier",
     "RetrievalAdapter",
+    "SimilarCasesClassifier",
+    "SimilarCasesRegressor",
+    "TableEncoder",
     "draw_pairs",
     "load",
     "plot",

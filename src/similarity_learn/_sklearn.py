@@ -8,6 +8,7 @@ from sklearn import base
 from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
     TransformerMixin,
 )
 
@@ -15,6 +16,7 @@ __all__ = [
     "BaseEstimator",
     "ClassNamePrefixFeaturesOutMixin",
     "ClassifierMixin",
+    "RegressorMixin",
     "TransformerMixin",
 ]
 

@@ -32,3 +32,8 @@ class ClassNamePrefixFeaturesOutMixin:
 
 class ClassifierMixin:
     def score(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> float: ...
+
+class RegressorMixin:
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float: ...

@@ -67,7 +67,7 @@ class Kernel:
             return _from_callable(self.name, dense(landmarks), self.params)
         if self.name == "rbf":
             return _squared_distances_to(landmarks)
-        if self.name == "exponential":
+        if self.name in ("exponential", "matern"):
             return _distances_to(landmarks)
         if self.name == "laplacian":
             Y = dense(landmarks)
@@ -94,6 +94,9 @@ class Kernel:
 
     def _profile(self, base: Array, gamma: float) -> Array:
         """Return exp(-γ base), (γ base + coef0) ** degree, or tanh(γ base + coef0)."""
+        if self.name == "matern":  # the table estimators' own: (1 + m r) e⁻ʳ
+            slope = gamma * np.asarray(self.params["smoothness"])
+            return np.asarray(Kernel("exponential")._profile(base, gamma) * (1 + slope * base))
         if self.name in EXPONENTIAL:
             exponent = base * -gamma
             np.maximum(exponent, MIN_EXPONENT, out=exponent)

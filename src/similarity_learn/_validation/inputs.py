@@ -15,10 +15,12 @@ from .._typing import MatrixLike
 from .._utils.arrays import Array, Matrix, is_sparse
 from .._utils.optional import require
 from .._utils.rows import Rows
+from .._utils.values import kind_of, missing
 
 
 def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = False) -> Matrix:
     """Return X as an array or a canonical CSR array, without converting or copying its numbers."""
+    refuse_lazy(X)
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 3 and shape[1] == 2:
         raise ValueError(f"X has shape {shape}, not rows. For pairs of vectors, use PairVerifier.")
@@ -32,15 +34,31 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
             rows.sum_duplicates()
             rows.eliminate_zeros()
     if rows.dtype.kind == "f":
-        _check_finite(Rows(rows.data[:, None] if is_sparse(rows) else rows))
-    if estimator is not None and reset:
-        estimator.n_features_in_ = rows.shape[1]
-    elif estimator is not None and rows.shape[1] != estimator.n_features_in_:
+        try:
+            _check_finite(Rows(rows.data[:, None] if is_sparse(rows) else rows))
+        except ValueError as error:
+            _refuse_raw_columns(X, error)
+            raise
+    if estimator is not None:
+        check_width(rows.shape[1], estimator, reset)
+    return rows
+
+
+def check_width(n_features: int, estimator: BaseEstimator, reset: bool) -> None:
+    """Record the number of X's columns, or compare it with that on record."""
+    if reset:
+        estimator.n_features_in_ = n_features
+    elif n_features != estimator.n_features_in_:
         raise ValueError(
-            f"X has {rows.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"X has {n_features} features, but {type(estimator).__name__} is expecting "
             f"{estimator.n_features_in_} features as input. Pass the columns that fit saw."
         )
-    return rows
+
+
+def refuse_lazy(X: object) -> None:
+    """Refuse a query of polars that has not been run."""
+    if hasattr(X, "collect_schema") and hasattr(X, "collect"):
+        raise TypeError("X is a lazy frame, which has no rows yet. Pass X.collect().")
 
 
 def _as_numbers(X: MatrixLike, estimator: BaseEstimator) -> Matrix:
@@ -58,11 +76,28 @@ def _as_numbers(X: MatrixLike, estimator: BaseEstimator) -> Matrix:
         return rows if rows.dtype.kind in "biuf" else check_array(rows, "csr", dtype=np.float64)
     except (ValueError, TypeError) as error:
         if not _has_vector_cells(X):
+            _refuse_raw_columns(X, error)
             raise
         raise ValueError(
             "X holds a vector in each cell, and each number needs a column of its own. Pass "
             "np.stack(column.to_numpy()), or np.stack(vectors), which must all have one length."
         ) from error
+
+
+def _refuse_raw_columns(X: MatrixLike, cause: Exception) -> None:
+    """Name the first column of a frame that holds text, dates or gaps."""
+    names = [] if is_dask(X) else column_names(X) or []
+    for name in names if len(set(names)) == len(names) else []:
+        values = np.asarray(X[name])  # type: ignore[index, call-overload]
+        kind = kind_of(values, f"Column {name!r}")
+        if kind != "number" or missing(values).any():
+            what = {"text": "text", "date": "dates", "duration": "durations"}.get(
+                kind, "gaps (NaN)"
+            )
+            raise ValueError(
+                f"Column {name!r} holds {what}, and this takes only numbers. Put a TableEncoder in "
+                "front, as in make_pipeline(TableEncoder(), CSML())."
+            ) from cause
 
 
 def _has_vector_cells(X: object) -> bool:

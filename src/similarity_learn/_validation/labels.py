@@ -10,6 +10,7 @@ from .._supervision.base import UNKNOWN
 from .._typing import ClassWeight, Labels
 from .._utils.arrays import Array, is_sparse
 from .._utils.reporting import warn
+from .._utils.values import missing
 from .inputs import check_weights
 
 SEVERAL_LABELS = (
@@ -68,13 +69,13 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)} "
             "labels. Give one label per row."
         )
-    missing = missing_labels(y)
+    is_missing = missing(y)
     unknown = np.zeros(n_rows, bool)
-    if unknown_label is not None and missing_labels(_one(unknown_label))[0]:
-        unknown = missing
+    if unknown_label is not None and missing(_one(unknown_label))[0]:
+        unknown = is_missing
     elif unknown_label is not None:
-        unknown[~missing] = y[~missing] == unknown_label
-    if (missing & ~unknown).any():
+        unknown[~is_missing] = y[~is_missing] == unknown_label
+    if (is_missing & ~unknown).any():
         raise ValueError(
             "Input y contains NaN or missing labels. Drop those rows or, for a learner, "
             "declare them with unknown_label=float('nan')."
@@ -106,7 +107,7 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
 def group_codes(groups: Labels, count: int) -> Array:
     """Return each group's place among the sorted groups, (count,)."""
     checked = label_array(groups)
-    if len(checked) != count or missing_labels(checked).any():
+    if len(checked) != count or missing(checked).any():
         raise ValueError(f"groups must name a group for each of the {count} rows. Fill the gaps.")
     try:
         return unique_labels(checked)[1]
@@ -131,7 +132,7 @@ def warn_if_measurements(labels: Array, class_sizes: Array) -> None:
 def _require_no_lookalike(unknown_label: Hashable, labels: Array) -> None:
     """Refuse an unknown label that only prints like one in y, such as -1 and "-1"."""
     for label in labels.tolist():
-        if str(label) == str(unknown_label) and not missing_labels(_one(unknown_label))[0]:
+        if str(label) == str(unknown_label) and not missing(_one(unknown_label))[0]:
             raise ValueError(
                 f"unknown_label={unknown_label!r} matches no row, but y has the label {label!r}, "
                 "of another type. Give it exactly as it is in y."
@@ -149,14 +150,6 @@ def unique_labels(y: Array) -> tuple[Array, Array]:
     if y.dtype == object and not (labels[:-1] < labels[1:]).all():
         raise TypeError("The labels have no total order.")
     return labels, np.searchsorted(labels, y)
-
-
-def missing_labels(y: Array) -> Array:
-    """Return a mask of the labels that are None, NaN, NaT or NA."""
-    if y.dtype == object:  # None, NaN, or pandas' NA, whose comparisons are not booleans
-        same = (label is not None and label == label for label in y)
-        return np.array([not (isinstance(s, bool | np.bool_) and s) for s in same], dtype=bool)
-    return np.isnan(y) if y.dtype.kind in "fMm" else np.zeros(len(y), bool)
 
 
 def weigh_classes(class_weight: ClassWeight, labels: Array, codes: Array, weights: Array) -> Array:

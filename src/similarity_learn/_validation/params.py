@@ -93,12 +93,16 @@ def flag(name: str, value: object, *, also: Words = ()) -> bool | None:
     return bool(value)
 
 
-def share(name: str, value: object, also: Words = ()) -> float | None:
+@overload
+def share(name: str, value: object) -> float: ...
+@overload
+def share(name: str, value: object, *, also: Words) -> float | None: ...
+def share(name: str, value: object, *, also: Words = ()) -> float | None:
     """Return a number strictly between 0 and 1."""
     if _is_among(value, also):
         return None
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise _refusal(name, value, "a share between 0 and 1, such as 0.05 for 5%,", also)
+        raise _refusal(name, value, "a share between 0 and 1, such as 0.05 for 5%", also)
     return float(value)
 
 

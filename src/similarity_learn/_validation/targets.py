@@ -7,7 +7,7 @@ import numpy as np
 
 from .._supervision.targets import ContinuousTargets
 from .._utils.arrays import Array, dense
-from .labels import missing_labels
+from .._utils.values import missing
 
 
 def check_numbers(values: object, name: str) -> Array:
@@ -15,7 +15,7 @@ def check_numbers(values: object, name: str) -> Array:
     array = dense(values)
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}. Give it one or two dimensions.")
-    is_missing = missing_labels(array.ravel()).reshape(array.shape)
+    is_missing = missing(array.ravel()).reshape(array.shape)
     if isinstance(values, np.ma.MaskedArray):
         is_missing |= np.ma.getmaskarray(values)
     present = array[~is_missing]

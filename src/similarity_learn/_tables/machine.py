@@ -1,0 +1,116 @@
+"""Two kernel machines, one on the encoded columns and one on their ramps, and their fit."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._features.kernel_functions import FittedKernel, Kernel
+from .._utils.arrays import Array
+from .._utils.reporting import track
+from .._utils.rows import Rows
+from .bins import Ramps
+from .parts import Cuts, halve
+from .process import Gaussian, Likelihood, Probit, for_all_outputs
+from .records import Records
+from .scales import Layout, Settings, add_group_effect, learn_scales
+
+N_STEPS = 12  # twice as many gained nothing
+N_WARM_STEPS = 8
+MAX_PROBIT_CLASSES = 8  # each costs a system of its own
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A fitted kernel ridge regression, in parts."""
+
+    ramps: Ramps | None
+    cuts: Cuts
+    kernels: tuple[FittedKernel, ...]  # one for each part
+    alphas: tuple[Array, ...]
+    offsets: Array  # (n_parts, n_outputs)
+
+    @property
+    def scale(self) -> Array:
+        """s, which all parts share."""
+        assert self.kernels[0].feature_scale is not None
+        return self.kernels[0].feature_scale
+
+    def __call__(self, X: Array) -> Array:
+        """Return the outputs of encoded rows, (n, n_outputs), about those of an average row."""
+        X = X if self.ramps is None else self.ramps(X)
+        parts = self.cuts.parts_of(X * self.scale)
+        outputs = self.offsets[parts]
+        for part in np.unique(parts):
+            rows = np.flatnonzero(parts == part)
+            values = self.kernels[part].transform(Rows(X, rows))
+            for block in values.blocks():
+                outputs[rows[block]] += values.read(block) @ self.alphas[part]
+        return np.asarray(outputs)
+
+
+class Fitted(NamedTuple):
+    """A machine, and what its fit found."""
+
+    machine: Machine
+    held_out: Array  # (n, n_outputs): each record's outputs, left out of the solve
+    importances: Array  # (n_columns,)
+    x: Array  # Rprop's
+
+
+def fit_machines(
+    records: Records, seen: Array, columns: Array, n_columns: int, earlier: list[Fitted] | None
+) -> list[Fitted]:
+    """Learn the scales and ramps from the records ``seen``, and solve on all records."""
+    n_outputs = records.Y.shape[1]
+    ramps = Ramps.of(records.take(seen))
+    ramped = replace(records, X=ramps(records.X))
+    plans = [
+        (records, columns, None, False),
+        (ramped, columns[ramps.features], ramps, 1 < n_outputs <= MAX_PROBIT_CLASSES),
+    ]
+    fitted = []
+    for number, (inputs, of_features, cut, is_probit) in enumerate(plans):
+        sample = inputs.take(seen)
+        layout = Layout.of(sample, of_features, n_columns)
+        x = layout.start(earlier[number].x if earlier else None)
+        n_steps = N_WARM_STEPS if earlier else N_STEPS
+        x, likelihood = learn_scales(sample, _likelihood(sample, is_probit), layout, x, n_steps)
+        settings = layout.settings(x)
+        settled = likelihood if len(seen) == len(records) else None
+        machine, held_out = _solve(inputs, settings, is_probit, settled)
+        spreads = np.bincount(of_features, sample.X.var(axis=0) * settings.scale**2, n_columns)
+        importances = spreads / (spreads.sum() or 1)
+        fitted.append(Fitted(replace(machine, ramps=cut), held_out, importances, x))
+    return fitted
+
+
+def _likelihood(records: Records, is_probit: bool) -> Likelihood:
+    return Probit.of(records) if is_probit else Gaussian(records)
+
+
+def _solve(
+    records: Records, settings: Settings, is_probit: bool, settled: Likelihood | None
+) -> tuple[Machine, Array]:
+    """Solve each part. ``settled`` has the sites of all records, if they are known."""
+    cuts, parts = halve(records.X * settings.scale)
+    kernel = Kernel("matern", {"smoothness": settings.smoothness})
+    center = _likelihood(records, is_probit).offset
+    held_out = np.empty(records.Y.shape)
+    kernels, alphas, offsets = [], [], []
+    for own, guests in track(parts, "parts"):
+        part = records.take(np.r_[own, guests])
+        kernels.append(FittedKernel(kernel, part.X, None, settings.scale, 1.0, False, 0, "all"))
+        K = replace(kernels[-1]).transform(Rows(part.X)).collect()  # the copy takes its cache along
+        add_group_effect(K, part.groups, settings.group_variance)
+        likelihood = settled if len(parts) == 1 else None
+        if likelihood is None:
+            likelihood = _likelihood(part, is_probit)
+            for _ in range(likelihood.n_settling - 1):
+                likelihood = likelihood.updated(likelihood.solve(K, settings.level), settings.level)
+        solved = likelihood.solve(K, settings.level)
+        alphas.append(for_all_outputs([system.alpha for system in solved], len(center)))
+        offsets.append(likelihood.offset - center)
+        outputs = for_all_outputs([system.held_out(part) for system in solved], len(center))
+        held_out[own] = outputs[: len(own)] + offsets[-1]
+    return Machine(None, cuts, tuple(kernels), tuple(alphas), np.array(offsets)), held_out
