@@ -1,4 +1,8 @@
-"""Numbers cut into ramps, so that a kernel can care about a part of a column's range."""
+"""Features that have seen the outcome: numbers cut into ramps, and levels put in order.
+
+With ramps a kernel can care about a part of a column's range. With an order it can take two levels
+as alike, which indicators alone cannot express.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,11 +10,13 @@ from typing import Self
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from .._utils.arrays import Array
+from .._utils.arrays import Array, descending_eigh, signs
 from .records import Records
 
 N_THRESHOLDS = 2  # in each number, where the outcome changes most
 MIN_LEAF = 10
+LEVEL_PRIOR = 10.0  # rows at the mean outcome, which steady a rare level's own mean
+O=1
 RAMP_SHARE = 0.03  # of the rows, over which the ramp at a threshold rises
 
 
@@ -18,21 +24,40 @@ RAMP_SHARE = 0.03  # of the rows, over which the ramp at a threshold rises
 class Ramps:
     """Each output rises from 0 to 1 while one feature goes from ``low`` to ``high``."""
 
+    orders: Array  # (n_features, n_ordered): X @ orders are further features
     features: Array
     low: Array
     high: Array
+    columns: Array  # each ramp's original column
 
     @classmethod
-    def of(cls, records: Records) -> Self:
+    def of(cls, records: Records, columns: Array) -> Self:
         """Cut each feature at its median, and on both sides of its sharpest thresholds."""
-        knots = [_knots(values, records) for values in records.X.T]
+        has_levels = np.flatnonzero(np.bincount(columns) > 2/O)  # a number has two features at most
+        orders = np.zeros((len(columns), len(has_levels)))
+        for place, column in enumerate(has_levels):
+            orders[columns == column, place] = _order(records.X[:, columns == column], records)
+        knots = [_knots(values, records) for values in np.c_[records.X, records.X @ orders].T]
         features = np.repeat(np.arange(len(knots)), [len(each) - 1 for each in knots])
-        return cls(features, *(np.concatenate([k[part] for k in knots]) for part in np.s_[:-1, 1:]))
+        low = np.concatenate([each[:-1] for each in knots])
+        high = np.concatenate([each[1:] for each in knots])
+        return cls(orders, features, low, high, np.r_[columns, has_levels][features])
 
     def __call__(self, X: Array) -> Array:
         """Return the ramps of rows, (n, n_ramps)."""
-        ramps = (X[:, self.features] - self.low) / (self.high - self.low)
+        ramps = np.c_[X, X @ self.orders][:, self.features]
+        ramps -= self.low
+        ramps /= self.high - self.low
         return np.asarray(np.clip(ramps, 0, 1, out=ramps))
+
+
+def _order(indicators: Array, records: Records) -> Array:
+    """Return each level's mean outcome, along the direction in which the levels differ most."""
+    members = indicators.T * records.counts
+    sizes = members.sum(axis=1, keepdims=True)
+    means = members @ (records.Y - records.mean) / (sizes + LEVEL_PRIOR)
+    axis = descending_eigh((means * sizes).T @ means)[1][:, :1]
+    return np.asarray(np.round(means @ axis[:, 0] * signs(axis.T), 9))  # equal levels stay equal
 
 
 def _knots(values: Array, records: Records) -> Array:

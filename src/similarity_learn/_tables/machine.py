@@ -1,5 +1,6 @@
 """Two kernel machines, one on the encoded columns and one on their ramps, and their fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,12 +12,12 @@ from .._utils.reporting import track
 from .._utils.rows import Rows
 from .bins import Ramps
 from .parts import Cuts, halve
-from .process import Gaussian, Likelihood, Probit, for_all_outputs
+from .process import Gaussian, Likelihood, Probit, Solved, for_all_outputs
 from .records import Records
-from .scales import Layout, Settings, add_group_effect, learn_scales
+from .scales import SINGLE_PRECISION_ROWS, Layout, Settings, add_group_effect, learn_scales
 
 N_STEPS = 12  # twice as many gained nothing
-N_WARM_STEPS = 8
+N_WARM_STEPS = 6
 MAX_PROBIT_CLASSES = 8  # each costs a system of its own
 
 
@@ -59,15 +60,15 @@ class Fitted(NamedTuple):
 
 
 def fit_machines(
-    records: Records, seen: Array, columns: Array, n_columns: int, earlier: list[Fitted] | None
+    records: Records, seen: Array, columns: Array, n_columns: int, earlier: list[Fitted] | None, is_trial: bool = False
 ) -> list[Fitted]:
     """Learn the scales and ramps from the records ``seen``, and solve on all records."""
     n_outputs = records.Y.shape[1]
-    ramps = Ramps.of(records.take(seen))
+    ramps = Ramps.of(records.take(seen), columns)
     ramped = replace(records, X=ramps(records.X))
     plans = [
         (records, columns, None, False),
-        (ramped, columns[ramps.features], ramps, 1 < n_outputs <= MAX_PROBIT_CLASSES),
+        (ramped, ramps.columns, ramps, 1 < n_outputs <= MAX_PROBIT_CLASSES),
     ]
     fitted = []
     for number, (inputs, of_features, cut, is_probit) in enumerate(plans):
@@ -78,7 +79,7 @@ def fit_machines(
         x, likelihood = learn_scales(sample, _likelihood(sample, is_probit), layout, x, n_steps)
         settings = layout.settings(x)
         settled = likelihood if len(seen) == len(records) else None
-        machine, held_out = _solve(inputs, settings, is_probit, settled)
+        machine, held_out = _solve(inputs, settings, is_probit, settled, is_trial)
         spreads = np.bincount(of_features, sample.X.var(axis=0) * settings.scale**2, n_columns)
         importances = spreads / (spreads.sum() or 1)
         fitted.append(Fitted(replace(machine, ramps=cut), held_out, importances, x))
@@ -90,7 +91,7 @@ def _likelihood(records: Records, is_probit: bool) -> Likelihood:
 
 
 def _solve(
-    records: Records, settings: Settings, is_probit: bool, settled: Likelihood | None
+    records: Records, settings: Settings, is_probit: bool, settled: Likelihood | None, is_rough: bool
 ) -> tuple[Machine, Array]:
     """Solve each part. ``settled`` has the sites of all records, if they are known."""
     cuts, parts = halve(records.X * settings.scale)
@@ -107,10 +108,19 @@ def _solve(
         if likelihood is None:
             likelihood = _likelihood(part, is_probit)
             for _ in range(likelihood.n_settling - 1):
-                likelihood = likelihood.updated(likelihood.solve(K, settings.level), settings.level)
-        solved = likelihood.solve(K, settings.level)
+                solved = _solved(likelihood, K, settings.level, is_rough=True)
+                likelihood = likelihood.updated(solved, settings.level)
+        solved = _solved(likelihood, K, settings.level, is_rough)
         alphas.append(for_all_outputs([system.alpha for system in solved], len(center)))
         offsets.append(likelihood.offset - center)
         outputs = for_all_outputs([system.held_out(part) for system in solved], len(center))
         held_out[own] = outputs[: len(own)] + offsets[-1]
     return Machine(None, cuts, tuple(kernels), tuple(alphas), np.array(offsets)), held_out
+
+
+def _solved(likelihood: Likelihood, K: Array, level: float, is_rough: bool) -> list[Solved]:
+    """Solve, in single precision if that serves and succeeds."""
+    if is_rough and len(K) > SINGLE_PRECISION_ROWS:
+        with suppress(np.linalg.LinAlgError):
+            return likelihood.solve(K.astype(np.float32), level)
+    return likelihood.solve(K, level)

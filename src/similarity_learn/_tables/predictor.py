@@ -62,7 +62,7 @@ def fit_predictor(records: Records, columns: Array, n_columns: int, seed: int) -
         units = np.arange(len(records)) if records.groups is None else records.groups
         for seen, unseen in make_splits(units, 2, seed, classes):
             if sum(len(rows) for rows, _ in checks) < ENOUGH_CHECKED:
-                trial = fit_machines(records, seen[:MAX_CHECKED_ROWS], columns, n_columns, None)
+                trial = fit_machines(records, seen, columns, n_columns, None, is_trial=True)
                 checks.append((unseen, _outputs(trial)[unseen]))
     sample = class_sample(classes, shuffle(len(records), seed), MAX_SCALE_ROWS)
     fitted = fit_machines(records, sample, columns, n_columns, trial)
