@@ -11,6 +11,7 @@ nav:
   - Which learner: index.md
   - Guide:
       - Recognise: recognize.md
+      - Similar cases in a table: tables.md
       - Classify and cluster: classify.md
       - Explain what was learned: explain.md
       - Numbers, triplets and grades: supervision.md

@@ -1,32 +1,28 @@
-"""Learn from a number: find the patients whose diabetes went on as a new patient's will."""
+"""Predict how a patient's diabetes will go on, and show the comparable patients."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 from sklearn.datasets import load_diabetes
-from sklearn.model_selection import cross_val_score, train_test_split
-from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.model_selection import train_test_split
 
-from similarity_learn import CSML
-from similarity_learn.plot import EmbeddingDisplay
-from similarity_learn.retrieval import top_k
+from similarity_learn import SimilarCasesRegressor
+from similarity_learn.plot import CasesDisplay
 
 data = load_diabetes(scaled=False)
 X, X_new, y, y_new = train_test_split(data.data, data.target, random_state=0)
+model = SimilarCasesRegressor().fit(X, y)
+print(
+    f"R²: {model.held_out_score_:.2f} held out in fit, {model.score(X_new, y_new):.2f} on new rows"
+)
 
-plain = make_pipeline(StandardScaler(), KNeighborsRegressor(20))
-learner = CSML(target_type="continuous")
-learned = make_pipeline(learner, Normalizer(), KNeighborsRegressor(20)).fit(X, y)
-for name, model in {"standardised": plain, "learned": learned}.items():
-    r2 = cross_val_score(model, data.data, data.target).mean()
-    print(f"R² of 20 neighbours, {name}: {r2:.2f}")
+low, high = model.predict_interval(X_new, coverage=0.9).T
+print(f"The 90% intervals hold {np.mean((low <= y_new) & (y_new <= high)):.0%} of the new patients")
 
-leading = learner.feature_importances_.argsort()[::-1][:3]
-print("What makes patients comparable:", ", ".join(data.feature_names[j] for j in leading))
+leading = model.feature_importances_.argsort()[::-1][:3]
+print(
+    "What makes patients comparable:", ", ".join(f"{data.feature_names[j]} (x{j})" for j in leading)
+)
+print(model.explain(X_new[:1], 3))
 
-_, comparable = top_k(X_new[:3], X, k=5, learner=learner)
-for outcome, rows in zip(y_new, comparable, strict=False):
-    print(f"Progression {outcome:.0f}; that of the most comparable patients: {y[rows]}")
-
-EmbeddingDisplay.from_estimator(learned, X_new, y_new)
+CasesDisplay.from_estimator(model, X_new[:1])
 plt.show()

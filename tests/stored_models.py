@@ -18,6 +18,14 @@ X, y = blobs(sizes=(8, 6, 10), width=4)
 LONG = blobs(sizes=(150, 150), width=4)
 FRAME = pd.DataFrame(X, columns=["a", "b", "ç", "d"])
 NAMES = np.array(["x", "yy", "ž"], dtype=object)[y]
+TABLE = pd.DataFrame(
+    {
+        "size": np.where(X[:, 0] > -2, X[:, 1], np.nan),
+        "team": np.array(["red", "blue", None], dtype=object)[np.arange(24) % 3],
+        "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(np.round(9 * X[:, 2]), "D"),
+        "grade": pd.Categorical.from_codes(y, ["low", "mid", "high"], ordered=True),
+    }
+)
 PAIRS, SAME = sl.draw_pairs(y, 60)
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 
@@ -58,6 +66,9 @@ MODELS = {
         .enroll(FRAME[:1] + 3, ["new"])
     ),
     "sparse_gallery": lambda: sl.GalleryClassifier("passthrough").fit(sparse.csr_array(X), NAMES),
+    "encoder": lambda: make_pipeline(sl.TableEncoder(), sl.CSML(**START)).fit(TABLE, NAMES),
+    "cases": lambda: sl.SimilarCasesClassifier().fit(TABLE, NAMES),
+    "prices": lambda: sl.SimilarCasesRegressor().fit(TABLE, X[:, 3]),
     "pipeline": lambda: make_pipeline(
         sl.CSML(**START), Normalizer(), sl.GeneralizedCorrelationClassifier(3)
     ).fit(FRAME, NAMES),
@@ -67,6 +78,12 @@ MODELS = {
 def outputs(model):
     """Everything that the model can do, as arrays. A model that streams goes on streaming."""
     rows = FRAME if hasattr(model, "feature_names_in_") else X
+    if "team" in getattr(model, "feature_names_in_", []):
+        if not hasattr(model, "explain"):
+            return {"embedding": model.transform(TABLE)}
+        told = model.explain(TABLE)
+        sureness = told.interval if told.probability is None else told.probability
+        return {"sureness": sureness, "shares": told.shares, "cases": told.case_index}
     if isinstance(model, sl.PairVerifier):
         return {"decision": model.decision_function(PAIRS)}
     if isinstance(model, sl.RetrievalAdapter):

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 from numpy.testing import assert_allclose
 
 
@@ -57,3 +58,17 @@ def people(count=60, photos=6):
     y = np.repeat(np.arange(count), photos)
     nuisance = 3 * rng.randn(len(y), 3) @ rng.randn(3, 16)
     return rng.randn(count, 16)[y] + nuisance + 0.4 * rng.randn(len(y), 16), y
+
+
+def customers(count, seed=0):
+    """A raw table: gaps, skew, text, dates, booleans and an ordered category."""
+    rng = np.random.RandomState(seed)
+    columns = {
+        "age": np.where(rng.rand(count) < 0.1, np.nan, rng.randint(18, 80, count)),
+        "spend": rng.lognormal(3, 1, count).round(2),
+        "plan": rng.choice(["basic", "silver", "gold"], count),
+        "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.randint(900, size=count), "D"),
+        "member": rng.rand(count) < 0.4,
+        "size": pd.Categorical.from_codes(rng.randint(3, size=count), list("SML"), ordered=True),
+    }
+    return pd.DataFrame(columns)

@@ -11,6 +11,7 @@ from ._learners.kernel_csml import KernelCSML
 from ._pairs import IdentityKFold, draw_pairs
 from ._storage import load, save
 from ._tasks.adapter import RetrievalAdapter
+from ._tasks.explanation import Explanation
 from ._tasks.gallery import GalleryClassifier
 from ._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from ._tasks.verifier import PairVerifier
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CSML",
     "BaseLearner",
+    "Explanation",
     "GalleryClassifier",
     "GeneralizedCorrelationClassifier",
     "IEMMetricLearner",

@@ -20,12 +20,16 @@ from similarity_learn import (
     GeneralizedCorrelationClassifier,
     IEMMetricLearner,
     KernelCSML,
+    SimilarCasesClassifier,
+    SimilarCasesRegressor,
+    TableEncoder,
 )
 from similarity_learn._search import folds
 
 X, y = blobs()
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 QUICK = [CSML(**START), KernelCSML(gamma=0.05, **START), IEMMetricLearner(gamma=0.05, **START)]
+TABLES = [TableEncoder(), SimilarCasesClassifier(), SimilarCasesRegressor()]
 MODES = [
     CSML(),
     CSML(solver="orthogonal", reg=0, center=False),
@@ -43,6 +47,7 @@ MODES = [
     GeneralizedCorrelationClassifier(n_neighbors="auto"),
     GalleryClassifier(),
     GalleryClassifier("passthrough"),
+    *TABLES,
 ]
 
 
@@ -56,7 +61,9 @@ def test_estimator_checks(estimator, check, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "estimator", [*QUICK, GeneralizedCorrelationClassifier(), GalleryClassifier(QUICK[0])], ids=repr
+    "estimator",
+    [*QUICK, GeneralizedCorrelationClassifier(), GalleryClassifier(QUICK[0]), *TABLES],
+    ids=repr,
 )
 def test_column_names(estimator):
     estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
@@ -64,7 +71,7 @@ def test_column_names(estimator):
 
 # These checks fit on arrays and transform frames, and the reverse.
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("estimator", QUICK, ids=repr)
+@pytest.mark.parametrize("estimator", [*QUICK, TableEncoder()], ids=repr)
 @pytest.mark.parametrize(
     "check",
     [

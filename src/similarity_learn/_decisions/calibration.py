@@ -16,13 +16,12 @@ LEAST_SPREAD = 1e-6  # evidence that differs less between the classes is roundin
 
 
 def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
-    """Return w (k,), from each fold's evidence, its rows' true classes and their weights.
+    """Return w (k,), from each fold's evidence, its rows' true classes and their counts.
 
     No weight is negative: more likeness, or a larger class, never speaks against a class.
     """
-    n_rows = sum(len(truth) for _, truth, _ in folds)
-    unit = sum(weights.sum() for _, _, weights in folds) / n_rows
-    variances = sum(len(E) * E.var(axis=1).mean(axis=0) for E, _, _ in folds) / n_rows
+    n_rows = sum(counts.sum() for _, _, counts in folds)
+    variances = sum(counts @ E.var(axis=1) for E, _, counts in folds) / n_rows
     spreads = np.sqrt(variances, dtype=np.float64)
     factors = reciprocal(spreads) * (spreads > LEAST_SPREAD)
     # As in Platt's scaling: n rows without an error do not show that there never is one.
@@ -31,14 +30,13 @@ def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
     def objective(x: Array) -> tuple[float, Array]:
         loss = PENALTY * x @ x / 2
         gradient = PENALTY * x
-        for evidence, truth, weights in folds:
+        for evidence, truth, counts in folds:
             logs = log_softmax(evidence @ (x * factors).astype(evidence.dtype), axis=1)
             own = np.arange(len(truth)), truth
-            shares = weights / unit
-            loss -= shares @ ((1 - doubt) * logs[own] + doubt * logs.mean(axis=1))
+            loss -= counts @ ((1 - doubt) * logs[own] + doubt * logs.mean(axis=1))
             errors = np.exp(logs) - doubt / logs.shape[1]
             errors[own] -= 1 - doubt
-            errors *= shares[:, None]
+            errors *= counts[:, None]
             gradient = gradient + factors * np.tensordot(errors, evidence, 2)
         return float(loss), gradient
 

@@ -18,7 +18,9 @@ from .._data.moments import Moments
 from .._data.stream import Batch, Summary
 from .._decisions.collapse import Collapse
 from .._decisions.evidence import Enrolled, InputSpace
+from .._decisions.intervals import Intervals
 from .._decisions.strangers import StandIns
+from .._encoder import TableEncoder
 from .._features.kernel_functions import FittedKernel, Kernel
 from .._learners.base import BaseLearner
 from .._learners.csml import CSML
@@ -26,8 +28,15 @@ from .._learners.iem import IEMMetricLearner
 from .._learners.kernel_csml import KernelCSML
 from .._learners.kernel_learner import kernel_attributes
 from .._refine.energy import EnergyParams
+from .._tables.bins import Ramps
+from .._tables.cases import Cases
+from .._tables.coding import LevelCoding, NumberCoding, TableCoding
+from .._tables.machine import Machine
+from .._tables.parts import Cuts
+from .._tables.predictor import Predictor
 from .._tasks.adapter import RetrievalAdapter
 from .._tasks.gallery import GalleryClassifier
+from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from .._tasks.verifier import PairVerifier
 from .._utils.growing import GrowingRows
 from .._utils.matches import Gallery
@@ -66,6 +75,23 @@ def _same(*names: str) -> Names:
 
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
+    "Cases": (Cases, _same("points", "scale", "outcome_scale")),
+    "Cuts": (Cuts, _same("axes", "thresholds")),
+    "FittedKernel": (
+        FittedKernel,
+        _same("kernel", "landmarks", "landmark_indices", "feature_scale", "gamma")
+        | _same("standardize", "relevance", "n_landmarks_param"),
+    ),
+    "Intervals": (Intervals, _same("errors", "ratios", "covered")),
+    "LevelCoding": (LevelCoding, _same("kind", "levels")),
+    "Machine": (Machine, _same("ramps", "cuts", "kernels", "alphas", "offsets")),
+    "NumberCoding": (
+        NumberCoding,
+        _same("kind", "order", "knots", "ranks", "median", "mean", "spread", "flags_gaps"),
+    ),
+    "Predictor": (Predictor, _same("machines", "weights", "base")),
+    "Ramps": (Ramps, _same("orders", "features", "low", "high", "columns")),
+    "TableCoding": (TableCoding, _same("codings")),
     "Enrolled": (Enrolled, _same("outputs", "inputs", "codes", "weights", "space", "width")),
     "GrowingRows": (GrowingRows, _same("settled", "recent")),
     "InputSpace": (InputSpace, _same("center", "scale", "is_sparse")),
@@ -97,6 +123,9 @@ _MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_
 _CORRELATION = _same("eigenvalues_", "_zero_radius", "_summary")
 _ENERGY = _same("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
 _FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_gallery")
+_CASES = _same(
+    "feature_importances_", "held_out_score_", "held_out_gain_", "_coding", "_predictor"
+) | _same("_cases", "_far_distance", "_positions", "_records", "_index", "_values", "_outcomes")
 
 # A model's parameters are stored under their public names. A field is left out if it is unset.
 MODELS: dict[str, tuple[type, Names]] = {
@@ -120,6 +149,12 @@ MODELS: dict[str, tuple[type, Names]] = {
         | _same("learner_", "classes_", "stranger_label_", "_enrolled", "_weights", "_scoring")
         | _same("held_out_accuracy_", "_known_scores", "_known_weights", "_rate", "_stand_ins")
         | _same("threshold_", "false_reject_rate_", "false_accept_interval_"),
+    ),
+    "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
+    "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
+    "SimilarCasesRegressor": (
+        SimilarCasesRegressor,
+        _COLUMNS | _CASES | _same("_center", "_spread", "_intervals"),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

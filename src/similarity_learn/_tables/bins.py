@@ -13,10 +13,12 @@ from sklearn.tree import DecisionTreeRegressor
 from .._utils.arrays import Array, descending_eigh, signs
 from .records import Records
 
-N_THRESHOLDS = 2  # in each number, where the outcome changes most
+# A number is cut where the outcome changes most. More rows can place more thresholds.
+N_THRESHOLDS = 2
+MAX_THRESHOLDS = 5
+ROWS_PER_THRESHOLD = 2000
 MIN_LEAF = 10
 LEVEL_PRIOR = 10.0  # rows at the mean outcome, which steady a rare level's own mean
-O=1
 RAMP_SHARE = 0.03  # of the rows, over which the ramp at a threshold rises
 
 
@@ -33,7 +35,7 @@ class Ramps:
     @classmethod
     def of(cls, records: Records, columns: Array) -> Self:
         """Cut each feature at its median, and on both sides of its sharpest thresholds."""
-        has_levels = np.flatnonzero(np.bincount(columns) > 2/O)  # a number has two features at most
+        has_levels = np.flatnonzero(np.bincount(columns) > 2)  # a number has two features at most
         orders = np.zeros((len(columns), len(has_levels)))
         for place, column in enumerate(has_levels):
             orders[columns == column, place] = _order(records.X[:, columns == column], records)
@@ -65,7 +67,8 @@ def _knots(values: Array, records: Records) -> Array:
     distinct = np.unique(values)
     if len(distinct) <= 2:
         return distinct if len(distinct) == 2 else distinct + np.arange(2)
-    tree = DecisionTreeRegressor(max_leaf_nodes=N_THRESHOLDS + 1, min_samples_leaf=MIN_LEAF)
+    n_thresholds = min(N_THRESHOLDS + len(values) // ROWS_PER_THRESHOLD, MAX_THRESHOLDS)
+    tree = DecisionTreeRegressor(max_leaf_nodes=n_thresholds + 1, min_samples_leaf=MIN_LEAF)
     nodes = tree.set_params(random_state=0).fit(values[:, None], records.Y, records.counts).tree_
     below = (values[:, None] <= nodes.threshold[nodes.feature >= 0]).mean(axis=0)
     shares = np.r_[0, 0.5, 1, below - RAMP_SHARE / 2, below + RAMP_SHARE / 2]

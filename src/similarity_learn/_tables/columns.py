@@ -91,7 +91,7 @@ class Column:
             return np.array(found, float)[codes]
         given = kind_of(self.values, f"Column {self.name!r}")
         if given == "text":
-            spellings, codes = self.levels("text")
+            spellings, codes = self.levels("codes")
             values = np.array([self._parsed(text.strip(), kind) for text in spellings])[codes]
         elif given in (kind, "empty"):
             values = as_numbers(self.values)

@@ -1,5 +1,6 @@
 """Two kernel machines, one on the encoded columns and one on their ramps, and their fit."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,14 +11,17 @@ from .._features.kernel_functions import FittedKernel, Kernel
 from .._utils.arrays import Array
 from .._utils.reporting import track
 from .._utils.rows import Rows
+from .._utils.sampling import class_sample
 from .bins import Ramps
 from .parts import Cuts, halve
 from .process import Gaussian, Likelihood, Probit, Solved, for_all_outputs
 from .records import Records
 from .scales import SINGLE_PRECISION_ROWS, Layout, Settings, add_group_effect, learn_scales
 
+MAX_SCALE_ROWS = 2000  # from which the scales are learned; a step is cubic in them
+MAX_RAMP_ROWS = 20_000
 N_STEPS = 12  # twice as many gained nothing
-N_WARM_STEPS = 6
+N_WARM_STEPS = 6  # from the scales of half of the records
 MAX_PROBIT_CLASSES = 8  # each costs a system of its own
 
 
@@ -60,30 +64,35 @@ class Fitted(NamedTuple):
 
 
 def fit_machines(
-    records: Records, seen: Array, columns: Array, n_columns: int, earlier: list[Fitted] | None, is_trial: bool = False
+    records: Records, seen: Array, columns: Array, n_columns: int, start: Sequence[Array | None]
 ) -> list[Fitted]:
-    """Learn the scales and ramps from the records ``seen``, and solve on all records."""
-    n_outputs = records.Y.shape[1]
-    ramps = Ramps.of(records.take(seen), columns)
+    """Learn the ramps and scales from the records ``seen``, and solve on all records.
+
+    ``seen`` is in a random order. ``start`` has each machine's x from an earlier fit, or None.
+    """
+    ramps = Ramps.of(records.take(seen[:MAX_RAMP_ROWS]), columns)
+    is_probit = 1 < records.Y.shape[1] <= MAX_PROBIT_CLASSES
     ramped = replace(records, X=ramps(records.X))
-    plans = [
-        (records, columns, None, False),
-        (ramped, ramps.columns, ramps, 1 < n_outputs <= MAX_PROBIT_CLASSES),
-    ]
-    fitted = []
-    for number, (inputs, of_features, cut, is_probit) in enumerate(plans):
-        sample = inputs.take(seen)
+    is_trial = len(seen) < len(records)
+    scaled = np.sort(
+        seen[class_sample(records.Y[seen].argmax(axis=1), np.arange(len(seen)), MAX_SCALE_ROWS)]
+    )
+
+    def fit(inputs: Records, of_features: Array, is_probit: bool, earlier: Array | None) -> Fitted:
+        sample = inputs.take(scaled)
         layout = Layout.of(sample, of_features, n_columns)
-        x = layout.start(earlier[number].x if earlier else None)
-        n_steps = N_WARM_STEPS if earlier else N_STEPS
-        x, likelihood = learn_scales(sample, _likelihood(sample, is_probit), layout, x, n_steps)
+        n_steps = N_STEPS if earlier is None else N_WARM_STEPS
+        likelihood = _likelihood(sample, is_probit)
+        x, likelihood = learn_scales(sample, likelihood, layout, layout.start(earlier), n_steps)
         settings = layout.settings(x)
-        settled = likelihood if len(seen) == len(records) else None
-        machine, held_out = _solve(inputs, settings, is_probit, settled, is_trial)
+        settled = likelihood if len(sample) == len(records) else None
+        machine, held_out = _solve(inputs, settings, is_probit, settled, is_rough=is_trial)
         spreads = np.bincount(of_features, sample.X.var(axis=0) * settings.scale**2, n_columns)
-        importances = spreads / (spreads.sum() or 1)
-        fitted.append(Fitted(replace(machine, ramps=cut), held_out, importances, x))
-    return fitted
+        return Fitted(machine, held_out, spreads / (spreads.sum() or 1), x)
+
+    plain = fit(records, columns, False, start[0])
+    cut = fit(ramped, ramps.columns, is_probit, start[1])
+    return [plain, cut._replace(machine=replace(cut.machine, ramps=ramps))]
 
 
 def _likelihood(records: Records, is_probit: bool) -> Likelihood:
@@ -91,7 +100,11 @@ def _likelihood(records: Records, is_probit: bool) -> Likelihood:
 
 
 def _solve(
-    records: Records, settings: Settings, is_probit: bool, settled: Likelihood | None, is_rough: bool
+    records: Records,
+    settings: Settings,
+    is_probit: bool,
+    settled: Likelihood | None,
+    is_rough: bool,
 ) -> tuple[Machine, Array]:
     """Solve each part. ``settled`` has the sites of all records, if they are known."""
     cuts, parts = halve(records.X * settings.scale)

@@ -4,6 +4,7 @@ Leaving a record out of the solve does not take it out of the scales, which can 
 the scales are first learned on half of the records, and the other half shows what they are worth.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,12 +14,11 @@ from scipy.special import softmax
 
 from .._decisions.calibration import fit_weights
 from .._utils.arrays import Array
-from .._utils.sampling import class_sample, shuffle
+from .._utils.sampling import shuffle
 from .._utils.splits import make_splits
 from .machine import Fitted, Machine, fit_machines
 from .records import Records
 
-MAX_SCALE_ROWS = 2000  # from which the scales are learned; a step is cubic in them
 MAX_CHECKED_ROWS = 4000  # beyond these, most records are new to the scales anyway
 ENOUGH_CHECKED = 400
 # Scales from all records are better than those from half, so only doubt beyond this is acted on.
@@ -57,19 +57,18 @@ def fit_predictor(records: Records, columns: Array, n_columns: int, seed: int) -
     """Fit the machines, their weights, and how far to trust them."""
     classes = records.Y.argmax(axis=1)
     checks: list[tuple[Array, Array]] = []
-    trial = None
+    start: Sequence[Array | None] = (None, None)
     if len(records) <= MAX_CHECKED_ROWS:
         units = np.arange(len(records)) if records.groups is None else records.groups
         for seen, unseen in make_splits(units, 2, seed, classes):
             if sum(len(rows) for rows, _ in checks) < ENOUGH_CHECKED:
-                trial = fit_machines(records, seen, columns, n_columns, None, is_trial=True)
+                trial = fit_machines(records, seen, columns, n_columns, (None, None))
+                start = [each.x for each in trial]
                 checks.append((unseen, _outputs(trial)[unseen]))
-    sample = class_sample(classes, shuffle(len(records), seed), MAX_SCALE_ROWS)
-    fitted = fit_machines(records, sample, columns, n_columns, trial)
+    fitted = fit_machines(records, shuffle(len(records), seed), columns, n_columns, start)
     outputs = _outputs(fitted)
-    checked, unseen_outputs = map(
-        np.concatenate, zip(*checks or [(np.arange(len(records)), outputs)], strict=True)
-    )
+    checks = checks or [(np.arange(len(records)), outputs)]
+    checked, unseen_outputs = map(np.concatenate, zip(*checks, strict=True))
 
     predictor = _weighted(tuple(each.machine for each in fitted), outputs, records)
     predictor = _tempered(predictor, unseen_outputs, records.take(checked), records.mean)

@@ -135,10 +135,10 @@ class Training:
             folds.append((np.concatenate(list(evidence)), truth, weights))
         if sum(len(truth) for _, truth, _ in folds) < MIN_HELD_OUT:
             return Calibration(NEAREST_ROW_ALONE, np.empty((0, 3)), np.empty(0), None)
-        w = fit_weights(folds)
+        row_weights = np.concatenate([weights for _, _, weights in folds])
+        w = fit_weights([(E, truth, weights / row_weights.mean()) for E, truth, weights in folds])
         cues = np.concatenate([match_cues(E @ w, E) for E, _, _ in folds])
         is_right = [(E @ w).argmax(axis=1) == truth for E, truth, _ in folds]
-        row_weights = np.concatenate([weights for _, _, weights in folds])
         accuracy = float(np.average(np.concatenate(is_right), weights=row_weights))
         return Calibration(w, cues, row_weights, accuracy)
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
+from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from .._utils.arrays import Array, reciprocal
 from .._validation import params as check
 from ._common import COLORS, axes_for, feature_names_in, learner_in, styled
@@ -22,7 +24,7 @@ MAX_IMAGES = 9
 
 @dataclass(eq=False)
 class ImportanceDisplay:
-    """The largest of a learner's ``feature_importances_``, as bars."""
+    """The largest of a learner's or a table estimator's ``feature_importances_``, as bars."""
 
     importances: Array
     feature_names: Sequence[str] | None = None
@@ -38,6 +40,10 @@ class ImportanceDisplay:
         **style: object,
     ) -> Self:
         """Plot the features that move the output most. ``style`` goes to ``barh``."""
+        if isinstance(estimator, SimilarCasesClassifier | SimilarCasesRegressor):
+            check_is_fitted(estimator)
+            names = getattr(estimator, "feature_names_in_", None)
+            return cls(estimator.feature_importances_, names, max_features).plot(ax, **style)
         importances = learner_in(estimator).feature_importances_
         return cls(importances, feature_names_in(estimator), max_features).plot(ax, **style)
 

@@ -1,0 +1,63 @@
+"""A new row beside its similar cases."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from .._tasks.explanation import Explanation, columns_of, headline_of, table_of
+from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
+from .._typing import MatrixLike
+from .._validation import params as check
+from ._common import axes_for, styled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(eq=False)
+class CasesDisplay:
+    """One row of an ``Explanation``: its cases' values, shaded by what sets each case apart."""
+
+    explanation: Explanation
+    row: int = 0
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: SimilarCasesClassifier | SimilarCasesRegressor,
+        X: MatrixLike,
+        *,
+        n_neighbors: int = 5,
+        ax: Axes | None = None,
+        **style: object,
+    ) -> Self:
+        """Plot the first row of X. ``style`` goes to ``imshow``."""
+        if not hasattr(estimator, "explain"):
+            raise TypeError("This plot needs a SimilarCasesClassifier or SimilarCasesRegressor.")
+        return cls(estimator.explain(X, n_neighbors)).plot(ax, **style)
+
+    def plot(self, ax: Axes | None = None, **style: object) -> Self:
+        """Draw on one axes."""
+        told = self.explanation
+        row = check.integer("row", self.row, least=0)
+        if row >= len(told):
+            raise ValueError(f"row={row} is beyond the explanation's {len(told)} rows. Lower it.")
+        cases, outcomes, *lines = table_of(told, row)
+        shares = told.shares[row][:, columns_of(told, row)].T
+        self.ax_ = axes_for(ax, size=(3.5 + 1.4 * shares.shape[1], 1.6 + 0.35 * len(lines)))
+        self.figure_ = self.ax_.figure
+        limits = {} if "norm" in style else {"vmin": 0, "vmax": 1.5}  # keeps black text legible
+        self.ax_.imshow(shares, **styled(style, cmap="Oranges", aspect="auto", **limits))
+        look = {"parse_math": False, "fontsize": "small"}
+        for i, line in enumerate(lines):
+            for j, text in enumerate(line[2:]):
+                self.ax_.text(j, i, text, ha="center", va="center", **look)
+        heads = [
+            f"{case}\noutcome {was}" for case, was in zip(cases[2:], outcomes[2:], strict=True)
+        ]
+        self.ax_.set_xticks(range(len(heads)), heads, **look)
+        self.ax_.set_yticks(range(len(lines)), [f"{line[0]}: {line[1]}" for line in lines], **look)
+        self.ax_.set_title("\n".join(headline_of(told, row)), parse_math=False)
+        self.ax_.set_xlabel("Shading: the column's share in what sets the case apart")
+        return self

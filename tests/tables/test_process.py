@@ -1,0 +1,88 @@
+"""The table estimators' kernel machine, against direct solves and finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from scipy.spatial.distance import cdist
+from support import assert_close
+
+from similarity_learn._tables import parts
+from similarity_learn._tables.process import LEAST_NOISE, Gaussian, Probit
+from similarity_learn._tables.records import Records
+from similarity_learn._tables.scales import Layout, likelihood_slopes
+
+RNG = np.random.RandomState(0)
+X = RNG.randn(24, 3)
+GROUPS = np.arange(24) // 3
+NUMBERS = Records(X, X[:, :1] ** 2 + RNG.randn(24, 1), 1 + np.arange(24.0) % 3, np.ones(24), GROUPS)
+CLASSES = Records(X, np.eye(3)[np.digitize(X[:, 0], [-0.5, 0.5])], np.ones(24), np.ones(24), GROUPS)
+LAYOUT = Layout.of(NUMBERS, np.array([0, 0, 1]), 2)
+POINT = LAYOUT.start() + 0.3 * RNG.randn(9)
+
+
+def kernel(settings):
+    r = cdist(X * settings.scale, X * settings.scale)
+    shared = settings.group_variance * (GROUPS[:, None] == GROUPS)
+    return (1 + settings.smoothness * r) * np.exp(-r) + shared
+
+
+def log_likelihood(likelihood, x):
+    settings = LAYOUT.settings(x)
+    total = 0
+    for _, alpha, targets, noise in likelihood.solve(kernel(settings), settings.level):
+        is_profiled = isinstance(likelihood, Gaussian)
+        amplitude = np.mean(alpha * targets) if is_profiled else 1 / settings.level
+        covariance = amplitude * (kernel(settings) + np.diag(noise))
+        total += stats.multivariate_normal(cov=covariance).logpdf(targets[:, 0])
+    return total
+
+
+@pytest.mark.parametrize("likelihood", [Gaussian(NUMBERS), Probit.of(CLASSES)], ids=type)
+def test_the_slopes_are_those_of_the_marginal_likelihood(likelihood):
+    shape, along_s, _ = likelihood_slopes(
+        likelihood.records, likelihood, LAYOUT.settings(POINT), float
+    )
+    steps = 1e-5 * np.eye(9)[[0, 1, 2, 3, 6, 7, 8]]
+    ahead, behind = (
+        [log_likelihood(likelihood, POINT + s) for s in side] for side in (steps, -steps)
+    )
+    assert_close(np.r_[shape, along_s], np.subtract(ahead, behind) / 2e-5, 2e-3)
+
+
+@pytest.mark.parametrize("case", ["rows", "groups", "one of its rows"])
+def test_held_out_predictions_equal_a_solve_without_those_rows(case):
+    left_out = 1 / NUMBERS.counts if case == "one of its rows" else np.ones(24)
+    records = replace(NUMBERS, groups=GROUPS if case == "groups" else None, left_out=left_out)
+    K = kernel(LAYOUT.settings(POINT))
+    (solved,) = Gaussian(records).solve(K, 0.2)
+    for i, found in enumerate(solved.held_out(records)):
+        gone = GROUPS[i] == GROUPS if case == "groups" else (np.arange(24) == i) * left_out
+        noise = (0.2 + LEAST_NOISE) / np.maximum(records.counts * (1 - gone), 1e-12)
+        assert_close(found, K[i] @ np.linalg.solve(K + np.diag(noise), solved.targets))
+
+
+def test_settled_sites_match_the_moments_of_the_probit_likelihood():
+    K, likelihood = kernel(LAYOUT.settings(POINT)), Probit.of(CLASSES)
+    for _ in range(40):
+        likelihood = likelihood.updated(solved := likelihood.solve(K, 0.3), 0.3)
+    means, variances = solved[1].cavity(np.ones(24))
+    posterior = solved[1].cavity(np.zeros(24))[0][:, 0]
+    f = np.linspace(-15, 15, 4001)[:, None]
+    tilted = stats.norm(means[:, 0], np.sqrt(variances / 0.3)).pdf(f)
+    tilted *= stats.norm.cdf((2 * CLASSES.Y[:, 1] - 1) * (f + likelihood.offset[1]))
+    expected = integrate.trapezoid(f * tilted, axis=0) / integrate.trapezoid(tilted, axis=0)
+    assert_close(posterior, expected, 2e-3)
+
+
+def test_each_row_is_in_one_part_whose_guests_lie_just_outside(monkeypatch):
+    monkeypatch.setattr(parts, "MAX_PART", 50)
+    Z = np.random.RandomState(0).rand(390, 2) * [1, 0.01]
+    cuts, found = parts.halve(Z)
+    assert sorted(np.concatenate([own for own, _ in found])) == list(range(390))
+    for number, (own, guests) in enumerate(found):
+        assert set(cuts.parts_of(Z[own])) == {number}
+        assert number not in cuts.parts_of(Z[guests])
+        assert len(guests) == len(own) // 2 <= 25
+        assert cdist(Z[guests], Z[own]).min(axis=1).max() < 0.1
