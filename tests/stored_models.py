@@ -58,6 +58,9 @@ MODELS = {
     "adapter": lambda: sl.RetrievalAdapter(X, n_components=3).fit(
         X + 3 * X[::-1, :1], np.arange(24)
     ),
+    "moved": lambda: sl.RetrievalAdapter(X, move_documents=True).fit(
+        np.tile(X[::-1], (4, 1)) + 2 * np.tile(X, (4, 1)) + 0.1 * LONG[0][:96], np.arange(96) % 24
+    ),
     "verifier": lambda: sl.PairVerifier(sl.CSML(**START), rows=X, criterion=0.2).fit(PAIRS, SAME),
     "frozen": lambda: sl.PairVerifier(FrozenEstimator(MODELS["kernel"]()), rows=X).fit(PAIRS, SAME),
     "gallery": lambda: (

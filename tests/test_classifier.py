@@ -149,3 +149,39 @@ def test_classes_that_really_lie_apart_bring_no_warning():
     rows, labels = blobs(sizes=(200, 200, 200), spread=30)
     model = Classifier("auto").fit(rows[:300], labels[:300])
     assert model.predict_proba(rows[300:]).max(1).min() > 0.99
+
+
+def noisy_pair(count, seed):
+    rng = np.random.RandomState(seed)
+    labels = rng.randint(2, size=count)
+    return rng.randn(count, 4) + np.outer(2 * labels - 1, [0.7, 0, 0, 0]), labels
+
+
+def test_copies_and_stray_labels_do_not_shrink_the_vote():
+    rows, labels = noisy_pair(400, 0)
+    once = Classifier("auto").fit(rows, labels)
+    twice = Classifier("auto").fit(np.r_[rows, 2 * rows], np.r_[labels, labels])
+    strays = Classifier("auto").fit(rows, np.r_[2, 3, 4, labels[3:]])
+    assert min(once.n_neighbors_, strays.n_neighbors_) >= 16
+    new = noisy_pair(50, 1)[0]
+    assert_close(twice.predict_proba(new), once.predict_proba(new))
+
+
+@pytest.mark.parametrize("width", [2, 7])
+def test_tied_rows_vote_alike_in_any_order(width):
+    rng = np.random.RandomState(0)
+    rows = np.c_[rng.randint(2, size=(900, width)), np.ones(900)]
+    labels = rng.rand(900) < 0.2 + 0.6 * rows[:, 0]
+    order = np.argsort(labels)
+    P = Classifier("auto").fit(rows, labels).predict_proba(rows + 0.01)
+    assert_close(Classifier("auto").fit(rows[order], labels[order]).predict_proba(rows + 0.01), P)
+    assert np.abs(P[:, 1] - (0.2 + 0.6 * rows[:, 0])).mean() < 0.12
+
+
+def test_groups_keep_a_session_from_choosing_the_vote():
+    rows, labels = (np.repeat(part, 4, axis=0) for part in noisy_pair(150, 0))
+    rows += 0.001 * np.random.RandomState(0).randn(*rows.shape)
+    fooled = Classifier("auto").fit(rows, labels)
+    honest = Classifier("auto").fit(rows, labels, groups=np.arange(600) // 4)
+    assert honest.n_neighbors_ >= 4 * fooled.n_neighbors_
+    assert honest.score(*noisy_pair(2000, 1)) > fooled.score(*noisy_pair(2000, 1)) + 0.02

@@ -17,10 +17,10 @@ from ._utils.matches import Gallery, MatchParams, collect, most_similar, own_row
 from ._utils.memory import require_memory
 from ._utils.reporting import warn
 from ._utils.rows import Rows
-from ._utils.votes import choose_vote, tally, vote_weights
+from ._utils.votes import Voters, tally
 from ._validation import params as check
 from ._validation.inputs import check_rows
-from ._validation.labels import encode_labels
+from ._validation.labels import encode_labels, group_codes
 
 TIE_BREAK = 1e-6  # of a vote
 
@@ -35,8 +35,8 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     n_neighbors : int or "auto", default=1
         How many neighbours vote. Among classes with equal votes, the one with the most similar
         neighbour wins. ``"auto"`` chooses up to 64 by leaving training rows out, and gives nearer
-        neighbours more weight. That is more accurate where classes overlap. The default is
-        the paper's rule.
+        neighbours more weight; copies of a row are then one neighbour with all their votes. That
+        is more accurate where classes overlap. The default is the paper's rule.
     M : array-like of shape (n_features, n_features), default=None
         Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
         from the rows first.
@@ -65,18 +65,21 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     _factor: Array | None  # W with W Wᵀ = M
     _gallery: Gallery
     _collapse: Collapse
+    _voters: Voters
 
     def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
         self.n_neighbors = n_neighbors
         self.M = M
 
-    def fit(self, X: MatrixLike, y: Labels) -> Self:
+    def fit(self, X: MatrixLike, y: Labels, *, groups: Labels | None = None) -> Self:
         """Keep the rows as the gallery.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a session, are left out together when ``"auto"`` chooses.
 
         Returns
         -------
@@ -91,13 +94,19 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
             own = rows.copy() if self.M is None else draft._mapped(rows).collect()
             draft._gallery = Gallery.of(own)
-            draft._collapse = Collapse(draft._gallery, draft._codes)
+            draft._prepare()
+            units = None if groups is None else group_codes(groups, rows.shape[0])
             if k is None:
-                draft.n_neighbors_, draft._miss_rate = choose_vote(draft._gallery, draft._codes)
+                draft.n_neighbors_, draft._miss_rate = draft._voters.choose(units)
             else:
                 draft.n_neighbors_ = check.n_neighbors(k, rows.shape[0])
                 draft._miss_rate = 0.0
         return self
+
+    def _prepare(self) -> None:
+        """Add what follows from the gallery. Both do their work when they are first asked."""
+        self._collapse = Collapse(self._gallery, self._codes)
+        self._voters = Voters(self._gallery, self._codes)
 
     def _mapped(self, X: Matrix) -> Rows:
         factor = self._factor
@@ -168,12 +177,12 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of queries, and each class's share of their votes (block, n_classes)."""
         k = check.n_neighbors(self._n_voters(), len(self._codes))
-        is_weighted = check.is_auto(self.n_neighbors)
-        n_found = min(k + is_weighted, len(self._codes))
-        for block, cosines, indices in most_similar(queries, self._gallery, MatchParams(n_found)):
-            voters = self._codes[indices[:, :k]]
-            weights = vote_weights(cosines, k) if is_weighted else np.ones(voters.shape)
-            votes = tally(voters, weights, len(self.classes_))
+        if check.is_auto(self.n_neighbors):
+            yield from self._voters.vote(queries, k)
+            return
+        for block, _, indices in most_similar(queries, self._gallery, MatchParams(k)):
+            voters = self._codes[indices]
+            votes = tally(voters, np.ones(voters.shape), len(self.classes_))
             if k > 1:
                 leading = votes == votes.max(axis=1, keepdims=True)
                 nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from ._data.outliers import far_rows
 from ._features.linear_output import LinearOutput
 from ._utils.arrays import Array, Matrix, dense, is_sparse, origin_near, reciprocal, subtract
 from ._utils.rows import Rows
@@ -27,7 +28,7 @@ def linear_importances(components: Array, variances: Array) -> Array:
 
 def probed_importances(embed: Callable[[Matrix], Array], rows: Matrix) -> Array:
     """Do as ``linear_importances`` for any map, by moving each feature in some of the rows."""
-    rows = rows.astype(np.float64)
+    rows = rows[np.flatnonzero(~far_rows(Rows(rows)))].astype(np.float64)
     rows = rows[np.argsort(lexicographic_ranks(Rows(rows)))]
     least = dense(rows.min(axis=0)).ravel()
     variances, sizes = _variances_and_steps(rows)

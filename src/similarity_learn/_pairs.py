@@ -137,7 +137,7 @@ def identity_splits(
         if y is None:
             raise ValueError("Identities come from groups, or from the pair labels y. Pass one.")
         pairs = distinct_rows(X)[1] if np.ndim(X) == 3 else np.asarray(X)
-        groups = check_pairs(pairs, y, None, int(pairs.max()) + 1).strata[pairs]
+        groups = check_pairs(pairs, y, None, np.ones(int(pairs.max()) + 1)).strata[pairs]
     if np.shape(groups) != (n_pairs, 2):
         raise ValueError(
             f"groups must hold the two identities of each pair, in shape ({n_pairs}, 2); got "

@@ -3,7 +3,8 @@
 Every function compares rows by a fitted ``learner``'s similarity, or by the cosine if there is
 none. The learner may be an adapter or a correlation classifier, and may sit inside a pipeline, a
 search, a verifier or a ``FrozenEstimator``. Without a ``gallery``, each row queries all the
-others; an adapter's queries search its documents.
+others; an adapter's queries search its documents. With ``groups`` and ``gallery_groups``, a query
+meets no row of its own group.
 
 The metrics take class labels, under which a gallery row is relevant if it has the query's label,
 or a matrix of relevance judgements. They leave out queries that have no relevant row.
@@ -24,19 +25,22 @@ from ._learners.base import BaseLearner
 from ._tasks.adapter import RetrievalAdapter
 from ._typing import Labels, MatrixLike
 from ._utils import rankings
-from ._utils.arrays import Array, is_sparse
-from ._utils.matches import Gallery, Matches, MatchParams, collect, most_similar, own_row
+from ._utils.arrays import Array, dense, is_sparse
+from ._utils.matches import Gallery, Matches, MatchParams, collect, most_similar
 from ._utils.memory import require_memory
 from ._utils.rankings import GainMatrix, Relevance, SameClass
 from ._utils.rows import Rows
 from ._validation import params as check
+from ._validation.groups import SearchGroups, check_depth
 from ._validation.inputs import check_weights, column_names, output_dtype
-from ._validation.labels import encode_labels
-from ._validation.relevance import check_relevance, is_mappings
+from ._validation.labels import encode_labels, places_among
+from ._validation.qrels import judgements
+from ._validation.relevance import check_relevance, is_mappings, refuse_keyed
 from ._wrappers import apply_steps, embed, last_learner, steps_of
 
 __all__ = [
     "hit_rate_at_k",
+    "judgements",
     "map_at_r",
     "mrr_at_k",
     "ndcg_at_k",
@@ -57,20 +61,31 @@ class _Sides:
     queries: Rows
     gallery: Rows
     steps: list[BaseEstimator]
+    groups: SearchGroups | None  # without a gallery, each row is at least a group of its own
 
     @classmethod
-    def of(cls, X: MatrixLike, gallery: MatrixLike | None, learner: BaseEstimator | None) -> Self:
+    def of(
+        cls,
+        X: MatrixLike,
+        gallery: MatrixLike | None,
+        learner: BaseEstimator | None,
+        groups: Labels | None,
+        gallery_groups: Labels | None,
+    ) -> Self:
         """Map both sides."""
         names = column_names(X), column_names(gallery)
         if learner is None and None not in names and names[0] != names[1]:
             raise ValueError("X and the gallery differ in their columns. Put them in one order.")
         steps = steps_of(learner)
         queries = Rows(embed(steps, X))
-        if steps and isinstance(adapter := steps[-1], RetrievalAdapter):
-            if gallery is None:
-                items = Rows(adapter._gallery().rows)
+        if (place := _place_of_adapter(steps)) is not None:
+            adapter = steps[place]
+            if gallery is None or (gallery is adapter.documents and place == 0):
+                documents = adapter.documents_
             else:
-                items = Rows(adapter.transform_documents(apply_steps(steps[:-1], gallery)))
+                documents = adapter.transform_documents(apply_steps(steps[:place], gallery))
+            after = steps[place + 1 :]
+            items = Rows(embed(after, documents) if after else documents)
         else:
             items = queries if gallery is None else Rows(embed(steps, gallery))
         if queries.n_features != items.n_features:
@@ -78,21 +93,23 @@ class _Sides:
                 f"X has {queries.n_features} features and the gallery has {items.n_features}. "
                 "Embed both in the same way."
             )
-        return cls(queries, items, steps)
+        n_gallery = None if items is queries else len(items)
+        return cls(
+            queries, items, steps, SearchGroups.of(groups, gallery_groups, len(queries), n_gallery)
+        )
 
     def matches(self, k: int, settles_each_rank: bool = True) -> Matches:
         """Search by the last step's own similarity, or by the cosine."""
-        skip_self = self.gallery is self.queries
-        available = len(self.gallery) - skip_self
-        if k > available:
-            raise ValueError(f"k={k} exceeds the {available} rows on offer to a query. Lower it.")
         last = self.steps[-1] if self.steps else None
-        search = MatchParams(
-            k, own_row(len(self.queries)) if skip_self else None, settles_each_rank
-        )
+        search = MatchParams(k, self.groups.barred if self.groups else None, settles_each_rank)
         if isinstance(last, BaseLearner):
             return last._best_matches(self.queries, self.gallery, search)
         return most_similar(self.queries, Gallery.of(self.gallery.raw()), search)
+
+
+def _place_of_adapter(steps: list[BaseEstimator]) -> int | None:
+    """An adapter maps documents in a way of their own, wherever it stands in a pipeline."""
+    return next((i for i, step in enumerate(steps) if isinstance(step, RetrievalAdapter)), None)
 
 
 def top_k(
@@ -101,6 +118,8 @@ def top_k(
     *,
     k: int = 10,
     learner: BaseEstimator | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> tuple[Array, Array]:
     """Find the k most similar gallery rows for each row of X; ties go to the earlier row.
 
@@ -110,6 +129,10 @@ def top_k(
     gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
     k : int, default=10
     learner : fitted estimator, default=None
+    groups : array-like of shape (n_queries,), default=None
+        Each query's group, such as its document, patient or camera. It meets no row of that group.
+    gallery_groups : array-like of shape (n_gallery,), default=None
+        Each gallery row's. Without a gallery, ``groups`` serves both.
 
     Returns
     -------
@@ -123,10 +146,10 @@ def top_k(
     >>> top_k([[1, 0]], [[0, 1], [3, 4], [2, 0]], k=2)
     (array([[1. , 0.6]]), array([[2, 1]]))
     """
-    sides = _Sides.of(X, gallery, learner)
-    matches = sides.matches(check.integer("k", k))
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    k = check_depth(k, len(sides.gallery), sides.groups)
     require_memory(4 * len(sides.queries) * k, f"Listing {k:,} matches", "Query in batches.")
-    similarities, indices = collect(matches)
+    similarities, indices = collect(sides.matches(k))
     return similarities.astype(output_dtype(sides.gallery.source)), indices
 
 
@@ -141,38 +164,37 @@ class _Task:
     @classmethod
     def of(
         cls,
-        X: MatrixLike,
+        sides: _Sides,
         y: Judgements,
-        gallery: MatrixLike | None,
         gallery_labels: Labels | None,
-        learner: BaseEstimator | None,
         sample_weight: ArrayLike | None,
     ) -> Self:
-        """Map the rows, and read the labels or the judgements."""
-        sides = _Sides.of(X, gallery, learner)
+        """Read the labels or the judgements."""
+        refuse_keyed(y)
         shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
         has_own_gallery = sides.gallery is not sides.queries
-        is_wide = has_own_gallery and len(shape) == 2 and shape[1] > 1
+        is_wide = len(shape) == 2 and shape[1] > 1
+        is_wide &= has_own_gallery or shape == (len(sides.queries),) * 2
         is_matrix = is_sparse(y) or is_wide or is_mappings(y)
-        is_adapted = bool(sides.steps) and isinstance(sides.steps[-1], RetrievalAdapter)
-        relevance: Relevance
-        if gallery_labels is None and (is_matrix or is_adapted):
-            relevance = _judged(sides, y)
-        elif is_matrix or has_own_gallery != (gallery_labels is not None):
+        weights = check_weights(sample_weight, len(sides.queries))
+        if not weights.any():
+            raise ValueError("Every weight is zero. Give some queries a positive sample_weight.")
+        if gallery_labels is None and (is_matrix or _place_of_adapter(sides.steps) is not None):
+            judged = _judged(sides, y)
+            return cls(sides, judged, weights * (judged.counts > 0))
+        if is_matrix or has_own_gallery != (gallery_labels is not None):
             raise ValueError(
                 "gallery and gallery_labels go together. Pass both, or neither; or pass the "
                 "gallery alone, with a relevance matrix or dicts of gains as y. If y holds one row "
                 "number for each query, pass gallery_labels=range(len(gallery))."
             )
-        else:
-            relevance = _by_class(sides, y, gallery_labels)
-        weights = check_weights(sample_weight, len(sides.queries)) * (relevance.counts > 0)
-        if not weights.any():
+        relevance = _by_class(sides, y, gallery_labels)
+        if not weights[relevance.counts > 0].any():
             raise ValueError(
-                "No query has a relevant row. Check that the gallery shares their labels, or that "
-                "the judgements hold positive gains."
+                "No query has a relevant row. Check that the gallery shares their labels, outside "
+                "their own groups."
             )
-        return cls(sides, relevance, weights)
+        return cls(sides, relevance, weights * (relevance.counts > 0))
 
     def mean(
         self, measure: Callable[[Array], Array], k: int | None, best: Array | int = 1
@@ -183,9 +205,15 @@ class _Task:
         """
         counts = self.relevance.counts
         depth = int(counts.max()) if k is None else check.integer("k", k)
+        if not self.query_weight.any():  # as in trec_eval, if all grades are zero
+            return 0.0
+        depth = min(depth, len(self.sides.gallery) - (self.sides.gallery is self.sides.queries))
+        groups = self.sides.groups
         values = np.empty(len(counts))
         for block, _, rows in self.sides.matches(depth, settles_each_rank=False):
             gains = self.relevance.gains(block, rows)
+            if groups is not None:  # places beyond the rows on offer
+                gains = gains * (np.arange(depth) < groups.n_left[block, None])
             if k is None:
                 gains = gains * (np.arange(depth) < counts[block, None])
             values[block] = measure(gains)
@@ -193,10 +221,12 @@ class _Task:
 
 
 def _judged(sides: _Sides, y: Judgements) -> GainMatrix:
-    """Read a matrix of gains. A row that queries the others is not relevant to itself."""
+    """Read a matrix of gains. No row of a query's own group is relevant to it."""
     gains = check_relevance(y, len(sides.queries), len(sides.gallery))
-    if sides.gallery is sides.queries:
-        gains = gains - sparse.diags_array(gains.diagonal())
+    if sides.groups is not None:
+        of_query = np.repeat(sides.groups.queries, np.diff(gains.indptr))
+        gains.data[of_query == sides.groups.gallery[gains.indices]] = 0
+        gains.eliminate_zeros()
     return GainMatrix(gains)
 
 
@@ -207,14 +237,15 @@ def _by_class(sides: _Sides, y: Judgements, gallery_labels: Labels | None) -> Sa
     classes = own
     if gallery_labels is not None:
         gallery_names, classes = encode_labels(gallery_labels, len(sides.gallery), unknown_label)
-        codes = {name: code for code, name in enumerate(gallery_names.tolist())}
-        own = np.array([*(codes.get(name, -1) for name in names.tolist()), -1])[own]
-    counts = np.bincount(classes + 1)[own + 1] - (gallery_labels is None)
+        own = np.r_[places_among(names, gallery_names), -1][own]
+    counts = np.bincount(classes + 1)[own + 1]
+    if (groups := sides.groups) is not None:
+        members = sparse.csr_array(
+            (np.ones(len(classes), int), (classes + 1, groups.gallery + 1)),
+            shape=(classes.max() + 2, groups.queries.max() + 2),
+        )
+        counts -= dense(members[own + 1, groups.queries + 1]).ravel()
     return SameClass(own, classes, np.where(own >= 0, counts, 0))
-
-
-def _n_hits(gains: Array) -> Array:
-    return np.asarray(np.count_nonzero(gains, axis=1))
 
 
 def precision_at_k(
@@ -226,6 +257,8 @@ def precision_at_k(
     k: int = 1,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the mean share of a query's top k rows that are relevant.
 
@@ -241,14 +274,19 @@ def precision_at_k(
     gallery_labels : array-like of shape (n_gallery,), default=None
         Their class labels, if y holds labels.
     k : int, default=1
-        How many rows a query retrieves.
+        How many rows a query retrieves. Places that the gallery cannot fill are not relevant.
     learner : fitted estimator, default=None
         Whose similarity ranks the rows. None ranks them by the cosine.
     sample_weight : array-like of shape (n_queries,), default=None
         Each query's weight in the mean.
+    groups : array-like of shape (n_queries,), default=None
+        Each query's group, such as its document, patient or camera. It meets no row of that group.
+    gallery_groups : array-like of shape (n_gallery,), default=None
+        Each gallery row's. Without a gallery, ``groups`` serves both.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
-    return task.mean(rankings.precision, k)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, k, best=k)
 
 
 def recall_at_k(
@@ -260,6 +298,8 @@ def recall_at_k(
     k: int = 1,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the mean share of a query's relevant rows that are in its top k.
 
@@ -267,8 +307,9 @@ def recall_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
-    return task.mean(_n_hits, k, best=task.relevance.counts)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, k, best=task.relevance.counts)
 
 
 def hit_rate_at_k(
@@ -280,12 +321,15 @@ def hit_rate_at_k(
     k: int = 10,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the share of queries with a relevant row in their top k.
 
     The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
     return task.mean(rankings.hit, k)
 
 
@@ -298,12 +342,15 @@ def mrr_at_k(
     k: int = 10,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the mean reciprocal rank of a query's first relevant row; 0 beyond the top k.
 
     The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
     return task.mean(rankings.reciprocal_rank, k)
 
 
@@ -316,6 +363,8 @@ def ndcg_at_k(
     k: int = 10,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the mean discounted gain of a query's top k, as a share of the best possible.
 
@@ -323,9 +372,10 @@ def ndcg_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
-    best = task.relevance.best_gains(min(check.integer("k", k), len(task.sides.gallery)))
-    return task.mean(rankings.discounted_gain, k, best=rankings.discounted_gain(best))
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    best = task.relevance.best_discounted_gain(check.integer("k", k))
+    return task.mean(rankings.discounted_gain, k, best=best)
 
 
 def r_precision(
@@ -336,13 +386,16 @@ def r_precision(
     *,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return the mean precision at R, each query's number of relevant rows.
 
     The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
-    return task.mean(_n_hits, None, best=task.relevance.counts)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, None, best=task.relevance.counts)
 
 
 def map_at_r(
@@ -353,12 +406,15 @@ def map_at_r(
     *,
     learner: BaseEstimator | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
 ) -> float:
     """Return MAP@R: the precision at each hit in the top R, summed, over R, and averaged.
 
     R is a query's number of relevant rows. The parameters are those of ``precision_at_k``.
     """
-    task = _Task.of(X, y, gallery, gallery_labels, learner, sample_weight)
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
     return task.mean(rankings.summed_precision, None, best=task.relevance.counts)
 
 

@@ -7,11 +7,14 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.optimize import approx_fprime
 from scipy.special import log_softmax
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.metrics import ndcg_score
 from sklearn.metrics.pairwise import cosine_similarity
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
-from sklearn.utils import estimator_checks
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, normalize
+from sklearn.utils import estimator_checks, estimator_html_repr
 from support import assert_close
 
 from similarity_learn import RetrievalAdapter, load, save
@@ -205,3 +208,143 @@ def test_column_names_and_set_output():
         getattr(estimator_checks, f"check_{name}")("adapter", OwnDocuments(cv=2))
     framed = RetrievalAdapter(DOCUMENTS, cv=2).set_output(transform="pandas")
     assert clone(framed).fit_transform(*TRAIN).columns[0] == "retrievaladapter0"
+
+
+def shared_answers(seed=0):
+    """Each document is asked for in words of its own, which no one matrix can learn."""
+    rng = np.random.default_rng(seed)
+    documents = rng.normal(size=(120, 12)) + 0.5
+    asked_as = documents + rng.normal(size=documents.shape)
+    answers = np.arange(400) % 80
+    return asked_as[answers] + 0.4 * rng.normal(size=(400, 12)), documents, answers
+
+
+@pytest.mark.parametrize("adapt", ["both", "queries"])
+def test_documents_move_toward_their_queries_and_only_those(adapt):
+    queries, documents, answers = shared_answers()
+    given = documents.copy()
+    still = RetrievalAdapter(documents, adapt=adapt).fit(queries[:320], answers[:320])
+    moved = clone(still).set_params(move_documents=True).fit(queries[:320], answers[:320])
+    score = moved.score(queries[320:], answers[320:])
+    assert score > still.score(queries[320:], answers[320:]) + 0.15
+    assert score == pytest.approx(moved.validation_score_, abs=0.06)
+    assert ndcg_at_k(
+        moved.transform(queries[320:]), np.eye(120)[:80], moved.documents_
+    ) == pytest.approx(score)
+    before = moved.transform_documents(documents)
+    cosines = np.einsum("ij,ij->i", normalize(before), normalize(moved.documents_))
+    assert np.cos(0.45) - 1e-9 < cosines[:80].min() <= cosines[:80].max() < 1
+    assert_close(moved.documents_[80:], before[80:])
+    assert (documents == given).all()
+    with pytest.raises(ValueError, match="read-only"):
+        moved.documents_[0] = 0
+
+
+def test_moves_survive_a_file_and_are_dropped_with_their_documents():
+    queries, documents, answers = shared_answers()
+    moved = RetrievalAdapter(documents, move_documents=True).fit(queries, answers)
+    save(moved, file := io.BytesIO())
+    for copy in (load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps(moved))):
+        assert_close(copy.documents_, moved.documents_)
+    with pytest.warns(UserWarning, match="moves"):
+        save(moved, io.BytesIO(), resumable=False)
+    secret = moved.documents_[0].tobytes()
+    moved.set_params(documents=documents[::-1])
+    with pytest.warns(UserWarning, match="moves are dropped"):
+        assert_close(moved.documents_, moved.transform_documents(documents[::-1]))
+    assert secret not in pickle.dumps(moved.set_params(documents=None))
+
+
+def test_no_document_moves_where_new_queries_have_new_answers():
+    _, documents, _ = shared_answers()
+    queries = documents + np.random.default_rng(1).normal(size=documents.shape)
+    model = RetrievalAdapter(documents, move_documents=True).fit(queries, np.arange(120))
+    assert_close(model.documents_, model.transform_documents(documents))
+
+
+def test_documents_that_no_query_judges_are_not_pushed_down():
+    """The corpus has a new topic, which only later queries ask for."""
+    rng = np.random.default_rng(0)
+    documents = rng.normal(size=(900, 24))
+    documents[300:, 0] += 3
+    queries = documents + rng.normal(size=(900, 24)) * ([1] * 20 + [5] * 4)
+    whole, hidden = (
+        RetrievalAdapter(shown, adapt="queries").fit(queries[:300], np.arange(300))
+        for shown in (documents, documents[:300])
+    )
+    scores = [
+        m.set_params(documents=documents).score(queries[300:], range(300, 900))
+        for m in (whole, hidden)
+    ]
+    assert scores[0] > scores[1] - 0.01
+
+
+def test_a_search_leaves_out_the_querys_own_group():
+    queries, documents, answers = shared_answers()
+    model = RetrievalAdapter(documents).fit(queries, answers)
+    authors = np.array(list("abc"))[np.arange(120) % 3]
+    apart = {"groups": authors[answers], "gallery_groups": authors}
+    assert (authors[model.search(queries, 80, **apart)[1]] != authors[answers, None]).all()
+    with pytest.raises(ValueError, match="80 rows on offer"):
+        model.search(queries, 81, **apart)
+
+
+def test_a_search_during_a_refit_does_not_pin_the_old_index():
+    queries, documents, answers = shared_answers()
+
+    class Searching(KFold):
+        def split(self, *arguments):
+            model.search(queries[:1])
+            return super().split(*arguments)
+
+    model = RetrievalAdapter(documents[:80]).fit(-queries, answers)
+    model.set_params(documents=documents, cv=Searching(2)).fit(queries, answers)
+    assert_close(model.documents_, model.transform_documents(documents))
+
+
+@pytest.mark.parametrize("adapt", ["both", "queries"])
+def test_an_adapter_shares_no_array_and_pickles_its_documents_once(adapt):
+    queries, documents, answers = shared_answers()
+    documents = np.tile(documents, (20, 1))
+    model = RetrievalAdapter(documents, adapt=adapt).fit(queries, answers)
+    mapped = model.transform_documents(documents)
+    assert not any(np.shares_memory(mapped, own) for own in (documents, model.documents_))
+    assert len(pickle.dumps(model)) < 1.2 * documents.nbytes
+    assert len(pickle.dumps(model.set_params(documents=None))) < 0.2 * documents.nbytes
+
+
+@pytest.mark.parametrize("side", ["queries", "documents"])
+@pytest.mark.parametrize("most_unmined", [4000, 50])
+def test_corrupt_embeddings_are_left_out(side, most_unmined, monkeypatch):
+    monkeypatch.setattr(task, "MAX_UNMINED", most_unmined)
+    rng = np.random.default_rng(0)
+    rows = {"documents": rng.normal(size=(200, 12)) + 1}
+    rows["queries"] = rows["documents"] + rng.normal(size=(200, 12)) * ([4] * 3 + [0.3] * 9)
+    rows[side][3] = -9999
+    with pytest.warns(UserWarning, match=f"1 of the {side}.*outliers"):
+        model = RetrievalAdapter(rows["documents"]).fit(rows["queries"][:150], np.arange(150))
+    assert model.score(rows["queries"][150:], np.arange(150, 200)) > 0.9
+    with pytest.warns(UserWarning, match="length"):
+        model.search(10 * rows["queries"][150:])
+
+
+def test_a_list_of_documents_is_not_printed():
+    class Loud(float):
+        def __repr__(self):
+            raise AssertionError
+
+    model = RetrievalAdapter([[Loud()] * 3] * 5, adapt="queries")
+    assert repr(model) == "RetrievalAdapter(adapt='queries', documents='<5 documents>')"
+    assert "5 documents" in repr(make_pipeline(model))
+    assert "5 documents" in estimator_html_repr(model)
+
+
+def test_steps_around_an_adapter_change_no_score():
+    queries, documents, answers = shared_answers()
+    model = make_pipeline(RetrievalAdapter(documents, adapt="queries"), Normalizer()).fit(
+        queries, answers
+    )
+    expected = pytest.approx(model[0].score(queries, answers))
+    assert ndcg_at_k(queries, answers, documents.copy(), learner=model) == expected
+    with config_context(enable_metadata_routing=True):
+        assert model[:1].score(queries, answers) == expected

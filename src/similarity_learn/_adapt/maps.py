@@ -12,8 +12,7 @@ from .._features.linear import LinearMap
 from .._features.linear_output import LinearOutput
 from .._features.space import FeatureParams, FixedParams
 from .._refine.lbfgs import StopRule, TetheredMap, descend
-from .._utils.arrays import Array, descending_eigh, unit_rows
-from .._utils.matches import Gallery
+from .._utils.arrays import Array, Matrix, descending_eigh, unit_rows
 from .._utils.rows import Rows
 from .loss import ranking_loss
 from .task import Task
@@ -36,6 +35,9 @@ class Recipe(NamedTuple):
     tether: float | None = None  # on ‖Δ‖² against the loss summed over queries; None takes no step
     softness: float = 1.0  # a factor on the temperature
     n_steps: int = 10
+    # A document that no query judges is only ever a negative, so the steps learn to push such
+    # documents down. That is wrong where new queries have new answers.
+    judged_only: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +66,10 @@ class MapMaker:
             return self._starts[start]
         return self._refined(self._starts[start], recipe.tether, recipe)
 
-    def gallery(self, output: LinearOutput, documents: Rows) -> Gallery:
+    def indexed(self, output: LinearOutput, documents: Matrix) -> Matrix:
         """Return the documents as a search meets them."""
-        if not self.maps_documents:
-            return Gallery.of(documents.raw())
-        return Gallery.of(output(documents, self.task.queries.dtype))
+        dtype = self.task.queries.dtype
+        return output(Rows(documents), dtype) if self.maps_documents else documents
 
     def _closed_form(self, recipe: Recipe) -> LinearOutput:
         """Solve the blend for the pairs of a query and a relevant document."""
@@ -88,7 +89,7 @@ class MapMaker:
 
     def _refined(self, start: LinearOutput, tether: float, recipe: Recipe) -> LinearOutput:
         """Take a few steps on the ranking loss."""
-        task = self.task
+        task = self.task.among_judged() if recipe.judged_only else self.task
         dtype = task.queries.dtype
         moved = [task.queries, task.documents] if self.maps_documents else [task.queries]
         rows = Rows(np.concatenate(moved))

@@ -8,10 +8,12 @@ import numpy as np
 
 from .._closed_form.blend import Blend
 from .._search.selection import Candidate, best_of, select
-from .._utils.arrays import Array, Matrix, Sparse
+from .._utils.arrays import Array, Matrix, Sparse, dense
+from .._utils.matches import Gallery
 from .._utils.rows import Rows
 from .._utils.splits import Split, first_folds
 from .maps import MapMaker, Recipe
+from .moves import ANGLES, turned
 from .task import Task, ndcg
 
 # Judgements of a few hundred queries want the largest ridge and tether, and thousands the least.
@@ -37,6 +39,7 @@ class Choice(NamedTuple):
     recipe: Recipe
     baseline_score: float
     validation_score: float
+    angle: float = 0.0  # by which the judged documents then turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,7 @@ class QueryFold:
 
     maker: MapMaker
     held_out: Task
+    training: Array
     numbers: Array  # of the held-out queries, among all
 
     @property
@@ -56,14 +60,32 @@ class QueryFold:
         """Return each held-out query's nDCG among some documents."""
         output = self.maker.make(recipe)
         queries = output(Rows(self.held_out.queries), np.float64)
-        return ndcg(queries, self.maker.gallery(output, Rows(documents)), gains)
+        return ndcg(queries, Gallery.of(self.maker.indexed(output, documents)), gains)
+
+    def moved_scores(self, recipe: Recipe, documents: Matrix, gains: Sparse) -> Array:
+        """Return the same, (len(ANGLES), n), after the training queries have moved documents."""
+        output = self.maker.make(recipe)
+        rows = np.array(dense(self.maker.indexed(output, documents)), self.held_out.queries.dtype)
+        judging = gains[self.training]
+        judged = np.unique(judging.indices)
+        start = rows[judged]
+        seen, asked = (
+            output(Rows(t.queries), np.float64) for t in (self.maker.task, self.held_out)
+        )
+        scores = []
+        for angle in ANGLES:
+            rows[judged] = turned(start, seen, judging[:, judged], angle)
+            scores.append(ndcg(asked, Gallery.of(rows), gains[self.numbers]))
+        return np.array(scores)
 
 
-def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Sparse) -> Choice:
+def choose(
+    maker: MapMaker, splits: list[Split], documents: Matrix, gains: Sparse, moves: bool
+) -> Choice:
     """Choose a recipe for ``maker``'s task, whose pool came from all these documents."""
     task = maker.task
     all_folds = (
-        QueryFold(replace(maker, task=task.take(train)), task.take(held), held)
+        QueryFold(replace(maker, task=task.take(train)), task.take(held), train, held)
         for train, held in ((train, held[:ENOUGH_QUERIES]) for train, held in splits)
     )
     folds = first_folds(all_folds, ENOUGH_QUERIES if task.negatives is None else COSTLY_QUERIES)
@@ -81,6 +103,7 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
     refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
     if gains.nnz > SEVERAL_RELEVANT * gains.shape[0]:
         refined.append(Recipe(best.blend, best.reg, *SOFT_REFINEMENT))
+    refined = [recipe._replace(judged_only=True) for recipe in refined] + refined
     costly_folds = first_folds(folds, COSTLY_QUERIES)
     best = select([*map(Candidate, [*refined, best])], costly_folds, evaluate)[0].settings
 
@@ -95,5 +118,13 @@ def choose(maker: MapMaker, splits: list[Split], documents: Matrix, gains: Spars
         ]
         scores[recipe] = float(np.concatenate(parts).mean())
     finalists = [Candidate(least), Candidate(best, CHANGE)]
-    best = best_of(finalists, scores, sum(fold.n_cases for fold in folds))
-    return Choice(best, scores[NO_CHANGE], scores[best])
+    n_cases = sum(fold.n_cases for fold in folds)
+    best = best_of(finalists, scores, n_cases)
+    by_angle = {0.0: scores[best]}
+    if moves:
+        moved = np.hstack([fold.moved_scores(best, documents, gains) for fold in folds])
+        by_angle |= dict(zip(ANGLES, moved.mean(axis=1).tolist(), strict=True))
+    angle = best_of(
+        [Candidate(angle, CHANGE * bool(angle)) for angle in by_angle], by_angle, n_cases
+    )
+    return Choice(best, scores[NO_CHANGE], by_angle[angle], angle)

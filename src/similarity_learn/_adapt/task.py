@@ -9,7 +9,7 @@ from scipy import sparse
 from .._data.dataset import Dataset
 from .._supervision.pairs import PairGraphs
 from .._utils.arrays import Array, Matrix, Sparse, dense
-from .._utils.matches import Gallery, MatchParams, collect, most_similar
+from .._utils.matches import Gallery, MatchParams, collect, most_similar, own_group
 from .._utils.rankings import GainMatrix, discounted_gain
 from .._utils.rows import Rows
 
@@ -32,12 +32,17 @@ class Task:
     negatives: Array | None  # (n, k) numbers of documents; None if all are in the pool
 
     @classmethod
-    def of(cls, queries: Array, documents: Matrix, gains: Sparse) -> Self:
-        """Take the pool from all the documents."""
+    def of(
+        cls, queries: Array, documents: Matrix, gains: Sparse, is_sound: Array | None = None
+    ) -> Self:
+        """Take the pool from all the documents that are not corrupt."""
+        is_sound = np.ones(documents.shape[0], bool) if is_sound is None else is_sound
+        pool = np.flatnonzero(is_sound)
         if documents.shape[0] <= MAX_UNMINED:
-            return cls(queries, dense(documents).astype(queries.dtype), gains, None)
+            return cls(queries, dense(documents[pool]).astype(queries.dtype), gains[:, pool], None)
         k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
-        negatives = collect(most_similar(Rows(queries), Gallery.of(documents), MatchParams(k)))[1]
+        search = MatchParams(k, own_group(np.zeros(len(queries), int), -1 * is_sound))
+        negatives = collect(most_similar(Rows(queries), Gallery.of(documents), search))[1]
         gains = GainMatrix(gains).strongest(MAX_RELEVANT)
         pool = np.union1d(gains.indices, negatives)
         rows = dense(documents[pool]).astype(queries.dtype, copy=False)
@@ -52,6 +57,21 @@ class Task:
         return replace(
             self, queries=self.queries[which], gains=self.gains[which], negatives=negatives
         )
+
+    @property
+    def judged(self) -> Array:
+        """The numbers of the documents that are relevant to some query."""
+        return np.unique(self.gains.indices)
+
+    def among_judged(self) -> Self:
+        """Drop the other documents from the pool."""
+        judged = self.judged
+        negatives = None
+        if self.negatives is not None and len(judged) > MAX_UNMINED:
+            own = self.gains.indices[self.gains.indptr[:-1], None]  # fills the places of the others
+            kept = np.where(np.isin(self.negatives, judged), self.negatives, own)
+            negatives = np.searchsorted(judged, kept)
+        return type(self)(self.queries, self.documents[judged], self.gains[:, judged], negatives)
 
     def as_pairs(self, max_queries: int) -> Dataset:
         """Return some queries and their relevant documents as rows, joined in similar pairs."""
@@ -71,4 +91,4 @@ def ndcg(queries: Array, gallery: Gallery, gains: Sparse) -> Array:
     k = min(DEPTH, gains.shape[1])
     matches = most_similar(Rows(queries), gallery, MatchParams(k))
     found = [discounted_gain(relevance.gains(block, rows)) for block, _, rows in matches]
-    return np.asarray(np.concatenate(found) / discounted_gain(relevance.best_gains(k)))
+    return np.asarray(np.concatenate(found) / relevance.best_discounted_gain(k))

@@ -4,34 +4,66 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from .._utils.arrays import Array, Matrix, dense, is_sparse, reciprocal, unit_rows
+from .._utils.memory import blocks
+from .._utils.reporting import warn
 from .._utils.rows import Rows
 from .dataset import Dataset
+from .moments import Moments
 
 # Outliers lie this many times farther out than every other row. Heavy tails, as of incomes or
 # word counts, have no such gap.
 GAP = 30
 MAX_SHARE = 0.05  # of the rows; more are a part of the data
 MIN_ROWS = 20
+USUAL_REACH = 3  # standard deviations, at about which a column's farthest sound rows lie
 SAMPLE_ROWS = 500  # on which the centre and the spread are estimated
 
 
-def find_outliers(data: Dataset) -> Array:
+def far_rows(rows: Rows) -> Array:
     """Return a mask (n,) of the rows that lie far beyond all others, as a whole or in a column."""
-    rows = data.rows
-    strata = data.strata
     if len(rows) < MIN_ROWS:
         return np.zeros(len(rows), bool)
     with np.errstate(over="ignore", invalid="ignore"):
         reach = _reach(rows)
     farthest = np.sort(reach)[-int(MAX_SHARE * len(rows)) - 1 :]
     gaps = np.flatnonzero(farthest[1:] / GAP > np.maximum(farthest[:-1], 1))
-    if len(gaps) == 0:
-        return np.zeros(len(rows), bool)
-    is_far = reach > farthest[gaps[0]]
-    # A small class that lies far away is no fault: it is what there is to learn.
-    is_far_class = np.bincount(strata + 1, is_far) > np.bincount(strata + 1) / 2
+    return reach > farthest[gaps[0]] if len(gaps) else np.zeros(len(rows), bool)
+
+
+def find_outliers(data: Dataset) -> Array:
+    """Return ``far_rows``, less a small class that lies far away: that is there to be learned."""
+    is_far = far_rows(data.rows)
+    slots = data.strata + 1
+    sizes = np.bincount(slots)
+    is_far_class = np.bincount(slots, is_far) > sizes / 2
     is_far_class[0] = False
-    return np.asarray(is_far & ~is_far_class[strata + 1])
+    if not data.supervision.judges_all_pairs:  # a row that no similar pair joins is no class
+        is_far_class &= sizes > 1
+    return np.asarray(is_far & ~is_far_class[slots])
+
+
+def beyond_moments(rows: Rows, moments: Moments, by_column: bool = True) -> Array:
+    """Do as ``far_rows`` for some rows, when only the moments of all others are left."""
+    variances = moments.variances()
+    is_far = np.zeros(len(rows), bool)
+    with np.errstate(over="ignore"):
+        for block in blocks(len(rows), 8 * rows.n_features):
+            squares = (dense(rows.read(block)) - moments.mean) ** 2 / (GAP * USUAL_REACH) ** 2
+            is_far[block] = squares.sum(axis=1) > variances.sum() / USUAL_REACH
+            if by_column:
+                is_far[block] |= ((squares > variances) & (variances > 0)).any(axis=1)
+    return is_far & variances.any()
+
+
+def warn_of_outliers(is_outlier: Array, name: str = "rows", has_numbers: bool = True) -> None:
+    """Say that rows are left out, if any are. Those of a stream have no numbers."""
+    if is_outlier.any():
+        example = f", such as row {is_outlier.argmax()}," if has_numbers else ""
+        warn(
+            f"{is_outlier.sum()} of the {name}{example} lie far beyond all others, and are left "
+            "out of the fit as outliers. If they hold sentinels such as -9999, impute those; if "
+            "they are real, compress the scale, as with a logarithm."
+        )
 
 
 def _reach(rows: Rows) -> Array:

@@ -15,6 +15,7 @@ from .._utils.rows import Rows
 from .._utils.sampling import class_sample, lexicographic_ranks, sampled_weights
 from .dataset import Dataset
 from .moments import Moments, merge_moments, moments_of
+from .outliers import MAX_SHARE, MIN_ROWS, beyond_moments, find_outliers
 
 SAMPLE_ROWS = 3000  # as many as a fold's gallery and queries use
 MIN_FLUSH_ROWS = 256  # smaller batches wait: summing their moments one by one would be slow
@@ -109,6 +110,12 @@ class Summary:
     moments: Moments | None = None
     sample: Batch | None = None  # of the rows in the moments
     pending: tuple[Batch, ...] = ()  # rows that take less room than their moments would
+    aside: Batch | None = None  # outliers so far. Later rows may show them to be a long tail.
+
+    @property
+    def n_aside(self) -> int:
+        """How many rows are left out as outliers."""
+        return 0 if self.aside is None else len(self.aside)
 
     def labels(self) -> list[Array]:
         """Return the labels of each part."""
@@ -132,9 +139,25 @@ class Summarizer:
 
     inputs: Callable[[Rows], Rows] | None  # maps rows to what the moments sum; None sums nothing
     sample_size: int
+    screens: bool = False  # whether outliers are set aside
 
-    def of(self, batch: Batch) -> Summary:
-        """Summarise one batch."""
+    def of(self, batch: Batch, earlier: Moments | None = None) -> Summary:
+        """Summarise one batch. Its outliers are found within it, or against ``earlier`` rows."""
+        if not self.screens or self.inputs is None:
+            return self._summed(batch)
+        batch = batch if batch.sample_weight.all() else batch.copy()
+        is_far = find_outliers(batch.dataset())
+        if earlier is not None and earlier.n_labeled >= MIN_ROWS:
+            rows = self.inputs(Rows(batch.X))
+            # A column of a rare category has a tiny spread. Only a batch of some size can tell.
+            is_far |= beyond_moments(rows, earlier, by_column=len(batch) < MIN_ROWS)
+        if not is_far.any():
+            return self._summed(batch)
+        sound = self._summed(batch.take(np.flatnonzero(~is_far)))
+        return replace(sound, aside=batch.take(np.flatnonzero(is_far)))
+
+    def _summed(self, batch: Batch) -> Summary:
+        """Summarise all rows of a batch."""
         if not batch.sample_weight.any():
             return Summary()
         moments = None
@@ -171,7 +194,24 @@ class Summarizer:
         for part in parts:
             moments = merge_moments(moments, part.moments)
         samples = [part.sample for part in parts if part.sample is not None]
-        return Summary(moments, sample_of(join(samples), self.sample_size) if samples else None)
+        merged = Summary(moments, sample_of(join(samples), self.sample_size) if samples else None)
+        aside = [part.aside for part in parts if part.aside is not None]
+        return self._reviewed(merged, join(aside)) if aside else merged
+
+    def _reviewed(self, summary: Summary, aside: Batch) -> Summary:
+        """Take back the rows that ``fit`` would keep: a tail, a far class, or too many."""
+        moments = summary.moments
+        is_far = np.zeros(len(aside), bool)
+        if self.screens and self.inputs is not None and moments is not None:
+            is_far = beyond_moments(self.inputs(Rows(aside.X)), moments)
+            is_far &= np.r_[np.isin(aside.labels, moments.labels), True][aside.codes]
+            is_far &= is_far.sum() <= MAX_SHARE * (moments.n_labeled + len(aside))
+        if is_far.all():
+            return replace(summary, aside=aside)
+        merged = self.merge(summary, self._summed(aside.take(np.flatnonzero(~is_far))))
+        return (
+            self._reviewed(merged, aside.take(np.flatnonzero(is_far))) if is_far.any() else merged
+        )
 
     def add(self, summary: Summary, batch: Batch, n_inputs: int) -> Summary:
         """Add a batch; small ones wait until they outgrow the moments of ``n_inputs`` inputs."""
@@ -179,11 +219,16 @@ class Summarizer:
             return summary
         if len(batch) + sum(map(len, summary.pending)) <= max(n_inputs, MIN_FLUSH_ROWS):
             return replace(summary, pending=(*summary.pending, batch.copy()))
-        return self.merge(self.flush(summary), self.of(batch))
+        if len(batch) <= MIN_FLUSH_ROWS:  # too few to judge their outliers alone
+            return self.flush(replace(summary, pending=(*summary.pending, batch)))
+        summary = self.flush(summary)
+        return self.merge(summary, self.of(batch, summary.moments))
 
     def flush(self, summary: Summary) -> Summary:
         """Move the pending rows into the moments and the sample."""
-        return self.merge(summary, self.of(join(summary.pending))) if summary.pending else summary
+        if not summary.pending:
+            return summary
+        return self.merge(summary, self.of(join(summary.pending), summary.moments))
 
     def require_learnable(self, moments: Moments, sample: Dataset) -> None:
         """Refuse a stream without two classes, or without the sample that the settings need."""

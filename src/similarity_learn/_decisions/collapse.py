@@ -4,7 +4,6 @@ A row's margin is (d₂ - d₁) / (d₂ + d₁), with d₁ the distance to its n
 that to the nearest of another class. New rows and left-out gallery rows should have alike margins.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +11,9 @@ import numpy as np
 from scipy.stats import betabinom
 
 from .._utils.arrays import Array
-from .._utils.matches import Gallery, MatchParams, collect, most_similar, own_group
+from .._utils.matches import Barred, Gallery, MatchParams, collect, most_similar, own_group
 from .._utils.rows import Rows
-from .._utils.sampling import content_ids, shuffle
+from .._utils.sampling import shuffle
 
 SAMPLE_ROWS = 1000
 MAX_ERROR = 0.005  # a gallery that errs more on itself has not been memorised
@@ -47,7 +46,7 @@ class Collapse:
     def _own_margins(self) -> Array:
         """Those of left-out rows, ascending; none if the gallery is not free of errors."""
         rows = Rows(self.gallery.rows)
-        ids = content_ids(rows)
+        ids = self.gallery.direction_ids()
         first = np.unique(ids, return_index=True)[1]
         asked = first[np.bincount(self.classes[first])[self.classes[first]] > 1]
         if len(asked) == 0 or self.classes.max() == 0:
@@ -58,7 +57,7 @@ class Collapse:
             np.sort(margins) if np.mean(found != self.classes[asked]) <= MAX_ERROR else margins[:0]
         )
 
-    def _margins(self, rows: Rows, barred: Callable[[slice], Array] | None) -> tuple[Array, Array]:
+    def _margins(self, rows: Rows, barred: Barred | None) -> tuple[Array, Array]:
         """Return each row's margin, and the class of its nearest gallery row."""
         nearest, found = collect(most_similar(rows, self.gallery, MatchParams(1, barred)))
         classes = self.classes[found[:, 0]]

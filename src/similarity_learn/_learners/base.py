@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 
 from .._closed_form.problem import Problem, Settings, Solution
 from .._data.dataset import Dataset
-from .._data.outliers import find_outliers
+from .._data.outliers import find_outliers, warn_of_outliers
 from .._features.kernel_functions import FittedKernel
 from .._features.linear_output import LinearOutput
 from .._features.space import FixedParams, Space
@@ -35,7 +35,7 @@ from .._typing import (
 from .._utils.arrays import Array, Matrix, dense
 from .._utils.matches import Matches, MatchParams
 from .._utils.memory import blocks, require_memory
-from .._utils.reporting import progress_bars, warn
+from .._utils.reporting import progress_bars
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import check_rows, is_dask, output_dtype, require_paired
@@ -145,6 +145,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             else:
                 continues = draft._starts_warm()
                 data = draft._check_data(X, y, sample_weight, given, reset=not continues)
+                data = draft._without_outliers(data)
                 require_learnable(data, self.class_weight)
                 draft._fit(data, continues)
         return self
@@ -207,13 +208,11 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 "A precomputed kernel must be a square matrix of the training rows against "
                 f"themselves; got shape {data.rows.source.shape}."
             )
-        if self._is_precomputed():
-            return replace(data, precomputed=True)
-        return self._without_outliers(data)
+        return replace(data, precomputed=self._is_precomputed())
 
     def _without_outliers(self, data: Dataset) -> Dataset:
         """Keep a few corrupt rows from deciding the fit, unless the user asked for the paper."""
-        if self._follows_the_paper():
+        if self._follows_the_paper() or data.precomputed:
             return data
         present = np.flatnonzero(data.sample_weight)
         outliers = np.zeros(len(data), bool)
@@ -222,11 +221,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return data
         if self._has_bounded_kernel():
             return replace(data, outliers=outliers)
-        warn(
-            f"{outliers.sum()} of the rows, such as row {outliers.argmax()}, lie far beyond all "
-            "others, and are left out of the fit as outliers. If they hold sentinels such as "
-            "-9999, impute those; if they are real, compress the scale, as with a logarithm."
-        )
+        warn_of_outliers(outliers)
         return replace(data, sample_weight=data.sample_weight * ~outliers)
 
     def _follows_the_paper(self) -> bool:

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from .._closed_form.problem import Solution, components_of
 from .._data.dataset import Dataset
 from .._data.moments import require_moments_memory
-from .._data.outliers import leaves_a_line
+from .._data.outliers import leaves_a_line, warn_of_outliers
 from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
 from .._features.space import FixedParams, Space
 from .._graphs.edges import require_edge_memory
@@ -28,7 +28,7 @@ from .._typing import (
 )
 from .._utils.arrays import Array, signs, unit_rows
 from .._utils.matches import Gallery, Matches, MatchParams, most_similar
-from .._utils.reporting import warn
+from .._utils.reporting import muted, warn, warn_unused
 from .._utils.rows import Rows
 from .._validation import params as check
 from .._validation.inputs import is_dask
@@ -205,7 +205,7 @@ class ClosedFormLearner(BaseLearner):
             is_first = draft._state == "unfitted"
             data = draft._check_data(X, y, sample_weight, {}, reset=is_first)
             if is_first:
-                draft._begin_stream(lambda size: data)
+                draft._begin_stream(lambda size: draft._quietly_screened(data))
             else:
                 draft._require_same_inputs()
             summary = Summary() if is_first else draft._summary
@@ -220,6 +220,7 @@ class ClosedFormLearner(BaseLearner):
             if is_first:
                 require_moments_memory(draft._n_inputs())
             draft._summary = draft._summarizer().add(summary, batch, draft._n_inputs())
+            _warn_of_new_outliers(summary, draft._summary)
             draft._state = "pending"
             for name in (*SOLVED, "_output"):
                 vars(draft).pop(name, None)
@@ -244,12 +245,20 @@ class ClosedFormLearner(BaseLearner):
         def summarize(summarizer: Summarizer) -> Summary:
             return dask.summarize(blocks, summarizer, self.class_weight, self.unknown_label)
 
-        self._begin_stream(lambda size: summarize(Summarizer(None, size)).dataset())
+        self._begin_stream(
+            lambda size: self._quietly_screened(summarize(Summarizer(None, size)).dataset())
+        )
         require_moments_memory(self._n_inputs())
         self._summary = summarize(self._summarizer())
+        _warn_of_new_outliers(Summary(), self._summary)
         for labels in self._summary.labels():
             require_known_keys(self.class_weight, labels)
         self._solve_stream()
+
+    def _quietly_screened(self, data: Dataset) -> Dataset:
+        """Return a stream's first rows without outliers. The stream itself will warn of those."""
+        with muted():
+            return self._without_outliers(data)
 
     def _n_inputs(self) -> int:
         """Return the number of columns whose moments a stream sums."""
@@ -282,12 +291,17 @@ class ClosedFormLearner(BaseLearner):
         summary = self._summary or Summary()
         if summary.moments is not None:
             summary = self._summarizer().flush(summary)
+            _warn_of_new_outliers(self._summary or Summary(), summary)
         data = summary.dataset()
         if summary.moments is None:
+            data = self._without_outliers(data)
             require_learnable(data)
         else:
             self._summarizer().require_learnable(summary.moments, data)
             warn_if_measurements(summary.moments.labels, summary.moments.class_weights)
+            n_axes = check.blend(self.blend)[1]
+            if self._kernel is None and n_axes is not None and n_axes < self.n_features_in_:
+                warn_unused("blend['n_axes']", "a stream keeps all axes, and solves exactly")
         self._fit(data, continues=True)
         self._summary = summary
 
@@ -317,7 +331,8 @@ class ClosedFormLearner(BaseLearner):
         """Check the settings, and keep a sample only if they need one."""
         needs_rows = self._check_open_params(self._check_fixed_params()).needs_rows
         inputs = _as_given if self._kernel is None else self._kernel.transform
-        return Summarizer(inputs, SAMPLE_ROWS if needs_rows else 0)
+        screens = not (self._follows_the_paper() or self._has_bounded_kernel())
+        return Summarizer(inputs, SAMPLE_ROWS if needs_rows else 0, screens)
 
     def _summary_of_fit(self, data: Dataset, space: Space) -> Summary | None:
         """Return what ``partial_fit`` needs to continue from ``fit``, if it can."""
@@ -349,3 +364,8 @@ class ClosedFormLearner(BaseLearner):
 def _as_given(rows: Rows) -> Rows:
     """The inputs of a learner without a kernel; a function, so that Dask can pickle it."""
     return rows
+
+
+def _warn_of_new_outliers(before: Summary, after: Summary) -> None:
+    n_new = max(after.n_aside - before.n_aside, 0)
+    warn_of_outliers(np.ones(n_new, bool), "stream's rows", has_numbers=False)

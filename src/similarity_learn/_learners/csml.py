@@ -40,6 +40,7 @@ from .base import Report
 from .closed_form import ClosedFormLearner
 
 MAP_COPIES = 4  # of the components, held at the peak of a fit
+MAX_FLAT_FEATURES = 2  # the offset takes one column from a cosine, and these have none to spare
 MAX_UNSEEN_SHARE = 0.25  # of a new row's variance that may be dropped without a warning
 
 
@@ -222,6 +223,11 @@ class CSML(ClosedFormLearner):
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances
+        if data.supervision.is_continuous and space.basis.rank <= MAX_FLAT_FEATURES:
+            warn(
+                f"The rows vary in only {space.basis.rank} direction(s). A cosine then sees at "
+                "most one angle, and cannot follow a number. Use SimilarCasesRegressor."
+            )
         has_open_blend = space.fixed.auto_blend and not self._follows_the_paper()
         meets_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs
         if has_open_blend and meets_new_rows and data.rows.n_features > unseen.MAX_FEATURES:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from sklearn import get_config
 from sklearn.utils.validation import validate_data
 
-from .._data.stream import Batch, Summarizer, Summary
+from .._data.stream import MIN_FLUSH_ROWS, Batch, Summarizer, Summary
 from .._sklearn import BaseEstimator
 from .._typing import ClassWeight, Labels
 from .._utils.arrays import Array, Matrix
@@ -160,9 +161,16 @@ def summarize(
     level = [of_block(shared, *block, class_weight, unknown_label) for block in blocks]
     while len(level) > 1:
         groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
-        level = [delayed(Summarizer.merge)(shared, *group) for group in groups]
+        level = [delayed(_merge)(shared, *group) for group in groups]
     summary: Summary = level[0].compute() if level else Summary()
-    return summary
+    return summarizer.flush(summary)
+
+
+def _merge(summarizer: Summarizer, *parts: Summary) -> Summary:
+    """Merge summaries. The rows of small blocks wait until they are enough to show outliers."""
+    waiting = tuple(batch for part in parts for batch in part.pending)
+    merged = replace(summarizer.merge(*parts), pending=waiting)
+    return summarizer.flush(merged) if sum(map(len, waiting)) > MIN_FLUSH_ROWS else merged
 
 
 def _summarize_block(
@@ -179,7 +187,8 @@ def _summarize_block(
     data = make_dataset(
         check_rows(X), y, sample_weight, class_weight=class_weight, unknown_label=unknown_label
     )
-    return summarizer.of(Batch.of(data))
+    batch = Batch.of(data)
+    return summarizer.of(batch) if len(batch) > MIN_FLUSH_ROWS else Summary(pending=(batch,))
 
 
 def require_plain_output(estimator: BaseEstimator) -> None:

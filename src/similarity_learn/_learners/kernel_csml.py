@@ -254,6 +254,10 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         cv = self._check_cv(data, params, MAX_KERNEL_FOLD_ROWS)
         return Config(feature_map, kernel_csml_space(params, DataFacts(data)), cv)
 
+    def _follows_the_paper(self) -> bool:
+        """``coef_reg`` leaves only the paper's solvers to choose from."""
+        return super()._follows_the_paper() or bool(check.number("coef_reg", self.coef_reg))
+
     def _check_fixed_params(self) -> FixedParams:
         coef_reg = check.number("coef_reg", self.coef_reg)
         return replace(super()._check_fixed_params(), coef_reg=coef_reg)

@@ -13,10 +13,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer
 
+from .._adapt.moves import Moves
 from .._classifier import GeneralizedCorrelationClassifier
 from .._data.moments import Moments
 from .._data.stream import Batch, Summary
-from .._decisions.collapse import Collapse
 from .._decisions.evidence import Enrolled, InputSpace
 from .._decisions.intervals import Intervals
 from .._decisions.strangers import StandIns
@@ -34,12 +34,13 @@ from .._tables.coding import LevelCoding, NumberCoding, TableCoding
 from .._tables.machine import Machine
 from .._tables.parts import Cuts
 from .._tables.predictor import Predictor
-from .._tasks.adapter import RetrievalAdapter
+from .._tasks.adapter import Index, RetrievalAdapter
 from .._tasks.gallery import GalleryClassifier
 from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from .._tasks.verifier import PairVerifier
 from .._utils.growing import GrowingRows
 from .._utils.matches import Gallery
+from .._utils.reporting import warn
 from .values import Fields, Record
 
 FORMAT = 3
@@ -85,6 +86,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Intervals": (Intervals, _same("errors", "ratios", "covered")),
     "LevelCoding": (LevelCoding, _same("kind", "levels")),
     "Machine": (Machine, _same("ramps", "cuts", "kernels", "alphas", "offsets")),
+    "Moves": (Moves, _same("numbers", "vectors", "checksum")),
     "NumberCoding": (
         NumberCoding,
         _same("kind", "order", "knots", "ranks", "median", "mean", "spread", "flags_gaps"),
@@ -104,7 +106,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | _same("n_labeled", "resolution", "unlabeled"),
     ),
     "Objective": (EnergyParams, {"neighbors": "n_neighbors"} | _same("mu", "width", "tether")),
-    "Summary": (Summary, _same("moments", "sample", "pending")),
+    "Summary": (Summary, _same("moments", "sample", "pending", "aside")),
 }
 
 # A fitted kernel is one value in the code, and its parts are fields of the model in the format.
@@ -140,7 +142,7 @@ MODELS: dict[str, tuple[type, Names]] = {
         RetrievalAdapter,
         _COLUMNS
         | _same("components_", "mean_", "n_components_", "_maps_documents")
-        | _same("baseline_score_", "validation_score_"),
+        | _same("baseline_score_", "validation_score_", "_moves", "_lengths"),
     ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
     "GalleryClassifier": (
@@ -200,6 +202,11 @@ def _for_use_only(model: Any) -> Any:
     model = copy.copy(model)
     if isinstance(model, RetrievalAdapter):
         model.documents = None
+        if vars(model).pop("_moves", None) is not None:
+            warn(
+                "resumable=False leaves the documents out, and with them their moves. Index "
+                "documents_ before, or save with resumable=True."
+            )
     return model
 
 
@@ -223,7 +230,7 @@ def from_stored(value: Any, version: int) -> Any:
         model = _model_from(value, version)
         return FrozenEstimator(model) if value.is_frozen else model
     kind, names = RECORDS[value.name]
-    return kind(**{names[key]: from_stored(value.fields[key], version) for key in names})
+    return kind(**{names[key]: from_stored(part, version) for key, part in value.fields.items()})
 
 
 def _model_from(record: Record, version: int) -> object:
@@ -243,7 +250,9 @@ def _model_from(record: Record, version: int) -> object:
         kernel = FittedKernel(**{attribute: fields[key] for key, attribute in _KERNEL.items()})
         vars(model).update(kernel_attributes(kernel))
     if isinstance(model, GeneralizedCorrelationClassifier) and "_gallery" in fields:
-        model._collapse = Collapse(model._gallery, model._codes)
+        model._prepare()
+    if isinstance(model, RetrievalAdapter) and "components_" in fields:
+        model._index = Index()
     if isinstance(model, BaseLearner) and "components_" in fields:
         model._mark_solved()
         if model.components_.shape != (model.n_components_, len(model.mean_)):

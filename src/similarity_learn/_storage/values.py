@@ -1,6 +1,7 @@
 """The format's values: plain Python, arrays and records, to and from JSON. It knows no model."""
 
 import math
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,10 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
     def each(values: Any) -> list[Json]:
         return [encode(item, arrays, name) for item in values]
 
+    if name == "unknown_label" and isinstance(
+        value, date | timedelta | np.datetime64 | np.timedelta64
+    ):
+        return {"time": encode(_as_time(value), arrays, name)}
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) is float and not math.isfinite(value):
@@ -54,6 +59,14 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
             arrays.append(array)
             return {"array": len(arrays) - 1}
     raise _refusal(value, name)
+
+
+def _as_time(value: date | timedelta | np.datetime64 | np.timedelta64) -> Array:
+    """Return a date, a duration or NaT as an array of one time."""
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    kind = "m" if isinstance(value, timedelta | np.timedelta64) else "M"
+    return np.array([value if value == value else "NaT"], dtype=f"{kind}8[us]")
 
 
 def _encode_record(record: Record, arrays: list[Array]) -> Json:
@@ -100,6 +113,8 @@ def decode(node: Json, arrays: list[Array]) -> Any:
         return float(body)
     if kind == "array":
         return arrays[body]
+    if kind == "time":
+        return decode(body, arrays)[0]
     if kind == "record":
         name, fields = body
         return Record(name, named(fields))

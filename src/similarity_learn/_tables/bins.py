@@ -19,7 +19,9 @@ MAX_THRESHOLDS = 5
 ROWS_PER_THRESHOLD = 2000
 MIN_LEAF = 10
 LEVEL_PRIOR = 10.0  # rows at the mean outcome, which steady a rare level's own mean
-RAMP_SHARE = 0.03  # of the rows, over which the ramp at a threshold rises
+# The ramp at a threshold rises over this share of the rows, or over so many if that is fewer.
+RAMP_SHARE = 0.03
+MAX_RAMP = 100
 
 
 @dataclass(frozen=True)
@@ -71,5 +73,6 @@ def _knots(values: Array, records: Records) -> Array:
     tree = DecisionTreeRegressor(max_leaf_nodes=n_thresholds + 1, min_samples_leaf=MIN_LEAF)
     nodes = tree.set_params(random_state=0).fit(values[:, None], records.Y, records.counts).tree_
     below = (values[:, None] <= nodes.threshold[nodes.feature >= 0]).mean(axis=0)
-    shares = np.r_[0, 0.5, 1, below - RAMP_SHARE / 2, below + RAMP_SHARE / 2]
+    width = min(RAMP_SHARE, MAX_RAMP / len(values))
+    shares = np.r_[0, 0.5, 1, below - width / 2, below + width / 2]
     return np.unique(np.quantile(values, np.clip(shares, 0, 1), method="nearest"))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from .._utils.arrays import Array, reciprocal, squared_distances
+from .._utils.arrays import Array, squared_distances
 from .._utils.matches import Costs, MatchParams, collect, nearest, own_group
 
 # Cases should be alike in what is expected of them too. This is that part's spread, where the
@@ -61,9 +61,8 @@ class Cases:
         k = min(k, len(units) - int(np.bincount(units).max()))
         return self.nearest(self.points[records], MatchParams(k, own_group(units[records], units)))
 
-    def shares(self, X: Array, records: Array, columns: Array, n_columns: int) -> Array:
-        """Split ‖s ∘ (x - z)‖² among the original columns, as shares; (n, k, n_columns)."""
+    def differences(self, X: Array, records: Array, columns: Array, n_columns: int) -> Array:
+        """Split ‖s ∘ (x - z)‖² among the columns, (n, k, n_columns). Two random rows sum to 1."""
         squares = ((X * self.scale)[:, None] - self.points[records][:, :, : X.shape[1]]) ** 2
         squares[squares < 1e-20] = 0  # a date may be rounded differently in another form
-        by_column = squares @ np.eye(n_columns)[columns]
-        return np.asarray(by_column * reciprocal(by_column.sum(axis=2, keepdims=True)))
+        return np.asarray(squares @ np.eye(n_columns)[columns] / 2)

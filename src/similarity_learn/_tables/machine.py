@@ -11,7 +11,7 @@ from .._features.kernel_functions import FittedKernel, Kernel
 from .._utils.arrays import Array
 from .._utils.reporting import track
 from .._utils.rows import Rows
-from .._utils.sampling import class_sample
+from .._utils.sampling import rank_within_class
 from .bins import Ramps
 from .parts import Cuts, halve
 from .process import Gaussian, Likelihood, Probit, Solved, for_all_outputs
@@ -19,8 +19,10 @@ from .records import Records
 from .scales import SINGLE_PRECISION_ROWS, Layout, Settings, add_group_effect, learn_scales
 
 MAX_SCALE_ROWS = 2000  # from which the scales are learned; a step is cubic in them
+CLASS_ROWS = 100  # that even a rare class has among those, if it can
+N_STEPS = 12  # on a thousand rows, twice as many gained nothing
+N_LARGE_STEPS = 20
 MAX_RAMP_ROWS = 20_000
-N_STEPS = 12  # twice as many gained nothing
 N_WARM_STEPS = 6  # from the scales of half of the records
 MAX_PROBIT_CLASSES = 8  # each costs a system of its own
 
@@ -71,17 +73,18 @@ def fit_machines(
     ``seen`` is in a random order. ``start`` has each machine's x from an earlier fit, or None.
     """
     ramps = Ramps.of(records.take(seen[:MAX_RAMP_ROWS]), columns)
-    is_probit = 1 < records.Y.shape[1] <= MAX_PROBIT_CLASSES
+    is_large = len(seen) > MAX_SCALE_ROWS
+    # On many rows and classes the probit took six times as long, and was no better.
+    is_probit = 1 < records.Y.shape[1] <= (2 if is_large else MAX_PROBIT_CLASSES)
     ramped = replace(records, X=ramps(records.X))
     is_trial = len(seen) < len(records)
-    scaled = np.sort(
-        seen[class_sample(records.Y[seen].argmax(axis=1), np.arange(len(seen)), MAX_SCALE_ROWS)]
-    )
+    n_cold_steps = N_LARGE_STEPS if is_large else N_STEPS
+    scaled = _sample(records, seen)
 
     def fit(inputs: Records, of_features: Array, is_probit: bool, earlier: Array | None) -> Fitted:
         sample = inputs.take(scaled)
         layout = Layout.of(sample, of_features, n_columns)
-        n_steps = N_STEPS if earlier is None else N_WARM_STEPS
+        n_steps = n_cold_steps if earlier is None else N_WARM_STEPS
         likelihood = _likelihood(sample, is_probit)
         x, likelihood = learn_scales(sample, likelihood, layout, layout.start(earlier), n_steps)
         settings = layout.settings(x)
@@ -93,6 +96,13 @@ def fit_machines(
     plain = fit(records, columns, False, start[0])
     cut = fit(ramped, ramps.columns, is_probit, start[1])
     return [plain, cut._replace(machine=replace(cut.machine, ramps=ramps))]
+
+
+def _sample(records: Records, seen: Array) -> Array:
+    """Return the records for the scales. Evening out the classes further would distort those."""
+    places = rank_within_class(records.Y[seen].argmax(axis=1), np.arange(len(seen)))
+    is_due = places < min(CLASS_ROWS, MAX_SCALE_ROWS // records.Y.shape[1])
+    return np.sort(seen[np.argsort(~is_due, kind="stable")[:MAX_SCALE_ROWS]])
 
 
 def _likelihood(records: Records, is_probit: bool) -> Likelihood:

@@ -12,8 +12,8 @@ MAX_ROWS = 5  # that are printed
 MAX_COLUMNS = 12
 MAX_TEXT = 24
 CAVEAT = (
-    "The cases illustrate the prediction, which draws on many more rows. A percentage is that "
-    "column's share in what sets the case apart."
+    "The cases illustrate the prediction, which draws on many more rows. Two random rows have a "
+    "distance of about 1. A percentage is that column's share in the case's distance."
 )
 FAR = "This row is far from all training rows, so the prediction is a guess."
 
@@ -45,6 +45,8 @@ class Explanation:
     case_outcomes : ndarray of shape (n, k)
     case_values : dict
         From each column's name to the cases' values, (n, k).
+    apartness : ndarray of shape (n, k)
+        How far each case lies from its row, where two random training rows typically have 1.
     shares : ndarray of shape (n, k, n_columns)
         How much each column sets a case apart. They are never negative, are zero for equal values,
         and add up to one unless all are zero.
@@ -62,6 +64,7 @@ class Explanation:
     case_index: Array
     case_outcomes: Array
     case_values: dict[str, Array]
+    apartness: Array
     shares: Array
     importances: Array
 
@@ -118,7 +121,8 @@ def headline_of(explanation: Explanation, row: int) -> list[str]:
 def columns_of(explanation: Explanation, row: int) -> Array:
     """Return the numbers of the columns to show: those that count, or that set a case apart."""
     interest = explanation.importances + explanation.shares[row].mean(axis=0)
-    return np.argsort(-interest, kind="stable")[:MAX_COLUMNS]
+    shown = np.argsort(-interest, kind="stable")[:MAX_COLUMNS]
+    return shown[np.argsort(-explanation.importances[shown], kind="stable")]
 
 
 def table_of(explanation: Explanation, row: int) -> list[list[str]]:
@@ -126,6 +130,7 @@ def table_of(explanation: Explanation, row: int) -> list[list[str]]:
     cells = [
         ["", "new", *(f"case {text_of(label)}" for label in explanation.case_index[row])],
         ["outcome", "", *map(text_of, explanation.case_outcomes[row])],
+        ["distance", "", *(f"{distance:.2f}" for distance in explanation.apartness[row])],
     ]
     names = list(explanation.values)
     for column in columns_of(explanation, row):

@@ -16,11 +16,11 @@ from .._tables.coding import TableCoding
 from .._tables.predictor import Outcome, Predictor, fit_predictor
 from .._tables.records import Records, as_counts, merge_copies
 from .._typing import Labels, MatrixLike, RandomStateLike
-from .._utils.arrays import Array
+from .._utils.arrays import Array, reciprocal
 from .._utils.matches import MatchParams
 from .._utils.memory import require_memory
 from .._utils.sampling import shuffle
-from .._utils.values import kind_of, plain_values
+from .._utils.values import declared_order, kind_of, plain_values
 from .._validation import params as check
 from .._validation.inputs import check_weights
 from .._validation.labels import encode_labels, group_codes
@@ -204,6 +204,9 @@ class _SimilarCases(BaseEstimator, ABC):
         places = self._nearest(self._cases.place(encoded, self._predictor(encoded)), n_neighbors)[1]
         require_memory(3 * places.size * encoded.shape[1], "The explanation", "Pass fewer rows.")
         names = list(getattr(self, "feature_names_in_", [column.name for column in table]))
+        columns = self._coding.columns
+        differences = self._cases.differences(encoded, self._records[places], columns, len(names))
+        totals = differences.sum(axis=2)
         return Explanation(
             index=index_of(X, len(encoded)),
             prediction=prediction,
@@ -215,9 +218,8 @@ class _SimilarCases(BaseEstimator, ABC):
             case_index=self._index[places],
             case_outcomes=self._outcomes[places],
             case_values={n: values[places] for n, values in zip(names, self._values, strict=True)},
-            shares=self._cases.shares(
-                encoded, self._records[places], self._coding.columns, len(names)
-            ),
+            shares=differences * reciprocal(totals)[:, :, None],
+            apartness=np.sqrt(totals),
             importances=self.feature_importances_.copy(),
         )
 
@@ -379,7 +381,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
     _intervals: Intervals
 
     def _check_outcomes(self, y: Labels, weights: Array) -> Array:
-        numbers = check_numbers(y, "y")
+        numbers = check_numbers(y if declared_order(y) is None else np.asarray(y), "y")
         if kind_of(np.asarray(y).ravel(), "y") in ("date", "duration"):
             raise ValueError("y holds dates or durations. Convert it to a number, such as days.")
         if numbers.shape != (len(weights), 1):

@@ -6,7 +6,7 @@ single precision. Where two matches are then closer than its rounding, they are 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.extmath import row_norms
@@ -15,35 +15,52 @@ from .arrays import EPS, Array, Matrix, inner, is_sparse, reciprocal, squared_di
 from .memory import blocks
 from .reporting import track
 from .rows import Rows
+from .sampling import content_ids
 
 # Up to this many neighbours, repeated passes of argmin beat a partition.
 FEW_NEIGHBORS = 24
+SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 LONG_RANKING = 100
 NEAR_COSINE = 0.9999  # above this, the distance √(2 - 2ρ) needs more digits than float32 has
 SAFE_LENGTH = 1e15  # of a row whose squares neither overflow nor vanish in float32
 
 # A block of queries, their values (block, k) and their gallery rows (block, k), best first
 Matches = Iterator[tuple[slice, Array, Array]]
+# From a block of queries to the gallery rows that they must not find: a mask (block, n_gallery), or
+# its entries' rows and columns
+Barred = Callable[[slice], Array | tuple[Array, Array]]
+MASK_SHARE = 0.02  # of a block's entries, from which a mask bars them faster than a list does
 
 
 class MatchParams(NamedTuple):
     """What to find for each query."""
 
     k: int
-    # From a block of queries to a mask (block, n_gallery) of the rows that they must not find.
-    # If fewer than k are left, the rest have an infinite cost.
-    barred: Callable[[slice], Array] | None = None
+    barred: Barred | None = None  # if fewer than k rows are left, the rest have an infinite cost
     # A mean over long rankings does not notice two close rows changing places. Then only a
     # ranking that rounding has blurred throughout is computed again.
     settles_each_rank: bool = True
 
 
-def own_group(groups: Array, gallery_groups: Array) -> Callable[[slice], Array]:
+def own_group(groups: Array, gallery_groups: Array) -> Barred:
     """Bar each query from the gallery rows of its group."""
-    return lambda block: np.asarray(groups[block, None] == gallery_groups)
+    members = np.flatnonzero(gallery_groups >= groups.min(initial=0))
+    members = members[np.argsort(gallery_groups[members], kind="stable")]
+    starts, ends = (np.searchsorted(gallery_groups[members], groups, side) for side in SIDES)
+    small = np.min_scalar_type(-1 - max(groups.max(initial=0), gallery_groups.max()))
+    narrow, gallery_narrow = groups.astype(small), gallery_groups.astype(small)
+
+    def barred(block: slice) -> Array | tuple[Array, Array]:
+        sizes = ends[block] - starts[block]
+        if sizes.mean() > MASK_SHARE * len(gallery_groups):
+            return np.asarray(narrow[block, None] == gallery_narrow)
+        rows = np.repeat(np.arange(len(sizes)), sizes)
+        return rows, members[np.arange(len(rows)) + (ends[block] - np.cumsum(sizes))[rows]]
+
+    return barred
 
 
-def own_row(n_rows: int) -> Callable[[slice], Array]:
+def own_row(n_rows: int) -> Barred:
     """Bar query i from gallery row i, which is itself."""
     numbers = np.arange(n_rows, dtype=np.int32)
     return own_group(numbers, numbers)
@@ -66,8 +83,11 @@ def nearest(costs: Costs, search: MatchParams) -> Matches:
     k = search.k
     for block in track(blocks(costs.n_queries, costs.row_bytes, at_least=256), "neighbours"):
         tile = costs.of_block(block)
-        if search.barred is not None:
-            np.putmask(tile, search.barred(block), np.inf)
+        barred = None if search.barred is None else search.barred(block)
+        if isinstance(barred, tuple):
+            tile[barred] = np.inf
+        elif barred is not None:
+            np.putmask(tile, barred, np.inf)
         rows, found = smallest(tile, min(k + bool(costs.tie), tile.shape[1]))
         close = np.flatnonzero(_may_be_misranked(found, costs, search))
         rows = rows[:, :k]
@@ -180,6 +200,10 @@ class Gallery:
             rows = unit_rows(rows.astype(np.float64))
             lengths = row_norms(rows)
         return cls(rows, reciprocal(lengths))
+
+    def direction_ids(self) -> Array:
+        """Return a number for each row, which the rows of the same direction share."""
+        return content_ids(Rows(unit_rows(self.rows).astype(np.float32)))
 
 
 def most_similar(queries: Rows, gallery: Gallery, search: MatchParams) -> Matches:

@@ -20,8 +20,8 @@ class Relevance(Protocol):
     def gains(self, queries: slice, rows: Array) -> Array:
         """Return the gains of the rows (block, k) that some queries found."""
 
-    def best_gains(self, k: int) -> Array:
-        """Return the gains (n_queries, k) of perfect rankings."""
+    def best_discounted_gain(self, k: int) -> Array:
+        """Return that of each query's perfect top k, (n_queries,)."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class SameClass:
     def gains(self, queries: slice, rows: Array) -> Array:
         return np.asarray(self.gallery_classes[rows] == self.query_classes[queries, None])
 
-    def best_gains(self, k: int) -> Array:
-        return np.arange(k) < self.counts[:, None]
+    def best_discounted_gain(self, k: int) -> Array:
+        depths = np.minimum(self.counts, k)
+        return np.asarray(np.r_[0, np.cumsum(_discounts(np.arange(depths.max())))][depths])
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ class GainMatrix:
         picked = self.matrix[np.repeat(numbers, rows.shape[1]), rows.ravel()]
         return dense(picked).reshape(rows.shape)
 
-    def best_gains(self, k: int) -> Array:
+    def best_discounted_gain(self, k: int) -> Array:
         judged = self.matrix.tocoo()
         places = rank_within_class(judged.row, -judged.data)
-        best = np.zeros((judged.shape[0], k))
-        best[judged.row[places < k], places[places < k]] = judged.data[places < k]
-        return best
+        return np.bincount(
+            judged.row, judged.data * _discounts(places) * (places < k), judged.shape[0]
+        )
 
     def strongest(self, k: int) -> Sparse:
         """Return the matrix with only each query's k highest gains."""
@@ -72,9 +73,9 @@ class GainMatrix:
 # Each measure takes the gains (n, k) of what was found and returns (n,).
 
 
-def precision(gains: Array) -> Array:
-    """Return the share of the rows found that are relevant."""
-    return np.asarray((gains > 0).mean(axis=1))
+def n_hits(gains: Array) -> Array:
+    """Return how many of the rows found are relevant."""
+    return np.asarray(np.count_nonzero(gains, axis=1))
 
 
 def hit(gains: Array) -> Array:
@@ -89,7 +90,11 @@ def reciprocal_rank(gains: Array) -> Array:
 
 def discounted_gain(gains: Array) -> Array:
     """Return Σ gain / log₂(1 + place), with the gains as given, as trec_eval does."""
-    return np.asarray(gains @ (1 / np.log2(2 + np.arange(gains.shape[1]))))
+    return np.asarray(gains @ _discounts(np.arange(gains.shape[1])))
+
+
+def _discounts(places: Array) -> Array:
+    return np.asarray(1 / np.log2(2 + places))
 
 
 def summed_precision(gains: Array) -> Array:

@@ -26,6 +26,14 @@ def missing(values: Array) -> Array:
     return np.isnan(values) if values.dtype.kind in "fMm" else np.zeros(len(values), bool)
 
 
+def with_gaps(values: object) -> Array:
+    """Return an array of objects, with None where a masked array is masked."""
+    objects = np.array(values, dtype=object)
+    if isinstance(values, np.ma.MaskedArray):
+        objects[np.ma.getmaskarray(values)] = None
+    return objects
+
+
 def kind_of(values: Array, name: str) -> str:
     """Return one of KINDS, or "empty". Numbers among text are text."""
     types = set(map(type, values)) if values.dtype == object else {values.dtype.type}

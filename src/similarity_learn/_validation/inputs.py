@@ -17,6 +17,9 @@ from .._utils.optional import require
 from .._utils.rows import Rows
 from .._utils.values import kind_of, missing
 
+# A weight below this share of the largest is lost in every sum, and its reciprocal may overflow.
+LEAST_WEIGHT = 1e-30
+
 
 def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = False) -> Matrix:
     """Return X as an array or a canonical CSR array, without converting or copying its numbers."""
@@ -191,6 +194,7 @@ def check_weights(weights: ArrayLike | None, count: int, name: str = "sample_wei
     """Return ``count`` weights that are finite and not negative; ones for None."""
     if weights is None:
         return np.ones(count)
+    refuse_masked(weights, name)
     if np.isscalar(weights):
         weights = np.full(count, weights)
     checked: Array = check_array(weights, ensure_2d=False, dtype=np.float64, input_name=name)
@@ -198,4 +202,10 @@ def check_weights(weights: ArrayLike | None, count: int, name: str = "sample_wei
         raise ValueError(f"{name} has shape {checked.shape}; give {count} weights, one for each.")
     if (checked < 0).any():
         raise ValueError(f"Negative values in {name}. Use weights of zero or more.")
-    return checked
+    return np.where(checked < LEAST_WEIGHT * checked.max(), 0, checked)
+
+
+def refuse_masked(values: object, name: str) -> None:
+    """Refuse masked entries, whose hidden values NumPy would otherwise use."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them, or drop their rows or pairs.")

@@ -10,7 +10,7 @@ from .._supervision.base import UNKNOWN
 from .._typing import ClassWeight, Labels
 from .._utils.arrays import Array, is_sparse
 from .._utils.reporting import warn
-from .._utils.values import missing
+from .._utils.values import missing, with_gaps
 from .inputs import check_weights
 
 SEVERAL_LABELS = (
@@ -46,7 +46,7 @@ def label_array(y: Labels) -> Array:
     """Return y as a vector in which no label has become a string, or been rounded to a float."""
     _require_one_label_each(y)
     if isinstance(y, np.ma.MaskedArray) and y.mask.any():
-        y = np.where(y.mask, None, y.data.astype(object))  # type: ignore[call-overload]
+        y = with_gaps(y)
     array: Array = column_or_1d(y, warn=True)
     if array.dtype.kind == "T":  # NumPy's strings of any length, which may be missing
         array = array.astype(object)

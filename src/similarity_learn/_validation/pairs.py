@@ -10,7 +10,7 @@ from .._supervision.pairs import PairGraphs, symmetric_graph
 from .._typing import Labels
 from .._utils.arrays import Array
 from .._utils.sampling import weighted_ranks
-from .inputs import check_weights
+from .inputs import check_weights, refuse_masked
 from .targets import check_numbers
 
 
@@ -25,6 +25,7 @@ def _check_indices(
     listed: ArrayLike, kind: str, size: int, n_rows: int, example: str, cure: str
 ) -> Array:
     """Return the row numbers (m, size) of pairs or triplets."""
+    refuse_masked(listed, f"{kind}s")
     checked = np.asarray(listed)
     if checked.dtype == object:  # as a frame of nullable integers becomes
         checked = np.array(checked.tolist())
@@ -44,8 +45,9 @@ def _check_indices(
     return checked.astype(np.intp, copy=False)
 
 
-def check_triplets(triplets: ArrayLike, n_rows: int) -> Triplets:
+def check_triplets(triplets: ArrayLike, sample_weight: Array) -> Triplets:
     """Check rows (anchor, nearer, farther). One that is listed twice counts twice."""
+    n_rows = len(sample_weight)
     example = "One triplet is [[anchor, nearer, farther]], such as [[0, 1, 2]]."
     cure = "split the triplets yourself, and pass all of X with each part."
     listed = _check_indices(triplets, "triplet", 3, n_rows, example, cure)
@@ -56,6 +58,7 @@ def check_triplets(triplets: ArrayLike, n_rows: int) -> Triplets:
             f"{len(repeats) - 1} more. Anchor, nearer and farther must be three different rows: "
             "drop these triplets."
         )
+    listed = listed[sample_weight[listed].all(axis=1)]
     ones = np.ones(len(listed))
     return Triplets.of_list(listed, ones, ones, n_rows)
 
@@ -76,13 +79,25 @@ def check_graded_pairs(
         raise ValueError("pair_scores contains NaN or infinity. Drop the pairs without a score.")
     weights = check_weights(weights, len(listed), "pair_weight")
     keep = (weights > 0) & (listed[:, 0] != listed[:, 1]) & sample_weight[listed].all(axis=1)
-    weights = weights[keep] / (weights[keep].mean() if keep.any() else 1)
+    weights = _shared(listed[keep], weights[keep], n_rows)
     ranks = weighted_ranks(grades[keep, 0], weights)
-    return GradedPairs.of_list(listed[keep], weights, ranks, n_rows)
+    # An edge has one grade: the mean rank of its listings.
+    edges, edge_of = np.unique(listed[keep], axis=0, return_inverse=True)
+    totals = np.bincount(edge_of.ravel(), weights)
+    means = np.round(np.bincount(edge_of.ravel(), weights * ranks) / totals, 12)
+    return GradedPairs.of_list(edges, totals, means, n_rows)
+
+
+def _shared(pairs: Array, weights: Array, n_rows: int) -> Array:
+    """Let the listings of each sorted pair share one edge."""
+    keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
+    _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.asarray(weights / listings[edge] / (weights.mean() if len(weights) else 1))
 
 
 def check_pair_labels(labels: Labels, n_pairs: int) -> Array:
     """Return whether each pair is similar."""
+    refuse_masked(labels, "pair_labels")
     checked = column_or_1d(labels, warn=True)
     if len(checked) != n_pairs:
         raise ValueError(f"There are {n_pairs} pairs and {len(checked)} labels; give one for each.")
@@ -96,41 +111,50 @@ def check_pair_labels(labels: Labels, n_pairs: int) -> Array:
 
 
 def check_pairs(
-    pairs: ArrayLike, labels: ArrayLike | None, weights: ArrayLike | None, n_rows: int
+    pairs: ArrayLike, labels: ArrayLike | None, weights: ArrayLike | None, sample_weight: Array
 ) -> PairGraphs:
     """Make one edge of each pair. Its listings, repeated or contradictory, share it equally."""
+    n_rows = len(sample_weight)
     pairs = np.sort(check_pair_indices(pairs, n_rows), axis=1)
     same = np.ones(len(pairs), bool) if labels is None else check_pair_labels(labels, len(pairs))
     weights = check_weights(weights, len(pairs), "pair_weight")
-    keep = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
+    keep = (weights > 0) & (pairs[:, 0] != pairs[:, 1]) & sample_weight[pairs].all(axis=1)
     pairs = pairs[keep]
     same = same[keep]
-    weights = weights[keep]
-    keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
-    _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
-    weights = weights / listings[edge] / (weights.mean() if len(weights) else 1)
+    weights = _shared(pairs, weights[keep], n_rows)
     similar = symmetric_graph(pairs[same], weights[same], n_rows)
     return PairGraphs.of(similar, symmetric_graph(pairs[~same], weights[~same], n_rows))
 
 
-def check_graphs(graphs: object, n_rows: int) -> PairGraphs:
-    """Symmetrise two given graphs, and drop their diagonals."""
+def check_graphs(graphs: object, sample_weight: Array) -> PairGraphs:
+    """Symmetrise two given graphs, and drop their diagonals and the rows without weight."""
+    n_rows = len(sample_weight)
     if not isinstance(graphs, tuple | list) or len(graphs) != 2:
         raise ValueError("graphs must be a pair (intrinsic, penalty); the second may be None.")
     checked = []
     for graph in graphs:
         matrix = sparse.csr_array((n_rows, n_rows)) if graph is None else graph
-        matrix = check_array(matrix, accept_sparse="csr", dtype=np.float64, input_name="graphs")
+        matrix = check_array(matrix, accept_sparse="csr", input_name="graphs")
         if matrix.shape != (n_rows, n_rows) or matrix.min() < 0:
             raise ValueError(
                 f"Each graph must have shape ({n_rows}, {n_rows}), a row and a column for each "
                 f"row of X, and no negative weight; got shape {matrix.shape}."
             )
         matrix = sparse.csr_array(matrix, copy=True)
-        upper = sparse.triu(matrix.maximum(matrix.T), k=1, format="csr")
-        checked.append(upper + upper.T)
-    weights = np.concatenate([graph.data for graph in checked])
-    return PairGraphs.of(*(graph / (weights.mean() if len(weights) else 1) for graph in checked))
+        matrix = matrix.maximum(matrix.T)
+        sources = np.repeat(np.arange(n_rows, dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+        is_absent = sample_weight == 0
+        matrix.data[
+            (sources == matrix.indices) | is_absent[sources] | is_absent[matrix.indices]
+        ] = 0
+        del sources
+        matrix.eliminate_zeros()
+        checked.append(matrix.astype(np.float64))
+    total = sum(graph.data.sum() for graph in checked)
+    mean = total / sum(graph.nnz for graph in checked) if total else 1
+    for graph in checked:
+        graph.data /= mean
+    return PairGraphs.of(*checked)
 
 
 def check_vector_pairs(X: ArrayLike) -> Array:

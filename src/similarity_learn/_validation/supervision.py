@@ -70,11 +70,11 @@ def make_dataset(
     elif pairs is not None and pair_scores is not None:
         supervision = check_graded_pairs(pairs, pair_scores, pair_weight, weights)
     elif pairs is not None:
-        supervision = check_pairs(pairs, pair_labels, pair_weight, n_rows)
+        supervision = check_pairs(pairs, pair_labels, pair_weight, weights)
     elif triplets is not None:
-        supervision = check_triplets(triplets, n_rows)
+        supervision = check_triplets(triplets, weights)
     else:
-        supervision = check_graphs(graphs, n_rows)
+        supervision = check_graphs(graphs, weights)
     return Dataset(Rows(X), supervision, weights, _check_groups(groups, n_rows))
 
 

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 from .._tables.columns import Column
 from .._typing import MatrixLike
 from .._utils.arrays import Array
-from .._utils.values import declared_order
+from .._utils.values import declared_order, with_gaps
 from .inputs import check_names, check_width, column_names, refuse_lazy
 
 
@@ -46,10 +46,8 @@ def _check_names(
 
 def _as_array(X: MatrixLike) -> Array:
     """Return a two-dimensional array in which no number has turned into text."""
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), None, X.data.astype(object))  # type: ignore[call-overload]
-    elif isinstance(X, list | tuple):
-        X = np.array(X, dtype=object)
+    if isinstance(X, np.ma.MaskedArray | list | tuple):
+        X = with_gaps(X)
     array: Array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return array.astype(object) if array.dtype.kind == "T" else array
 

@@ -1,52 +1,81 @@
-"""Checks of continuous targets."""
+"""Checks of continuous targets and of grades, of which only the order counts."""
 
 from collections.abc import Hashable
-from datetime import datetime
 
 import numpy as np
 
 from .._supervision.targets import ContinuousTargets
 from .._utils.arrays import Array, dense
-from .._utils.values import missing
+from .._utils.values import as_numbers, declared_order, kind_of, missing, with_gaps
+from .inputs import column_names
 
 
-def check_numbers(values: object, name: str) -> Array:
-    """Return floats (n, n_columns), with NaN where a value is missing. Times count as numbers."""
+def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> Array:
+    """Return floats (n, n_columns), with NaN where a value is missing or is ``unknown_label``.
+
+    Dates and durations count in days, and an ordered category by its declared order.
+    """
+    if names := column_names(values):
+        parts = [check_numbers(values[each], name, unknown_label) for each in names]  # type: ignore[index]
+        return np.hstack(parts)
     array = dense(values)
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}. Give it one or two dimensions.")
-    is_missing = missing(array.ravel()).reshape(array.shape)
+    if array.dtype.kind in "UT" and not isinstance(values, np.ma.MaskedArray):
+        array = with_gaps(values)  # NumPy turns a list of numbers and one text into text
+    flat = array.ravel()
+    is_gap = missing(flat)
     if isinstance(values, np.ma.MaskedArray):
-        is_missing |= np.ma.getmaskarray(values)
-    present = array[~is_missing]
-    is_text = array.dtype == object and any(isinstance(value, str) for value in present)
-    numbers = np.full(array.shape, np.nan)
-    try:
-        if is_text or array.dtype.kind in "USTc":
-            raise TypeError(f"it holds {type(present[0]).__name__}")
-        if array.dtype == object:
-            present = np.array([v.timestamp() if isinstance(v, datetime) else v for v in present])
-        numbers[~is_missing] = present.astype(np.float64)
-    except (TypeError, ValueError) as error:
+        is_gap |= np.ma.getmaskarray(values).ravel()
+    order = declared_order(values)
+    is_literal = order is not None or (isinstance(unknown_label, str) and flat.dtype == object)
+    if is_literal and not _is_gap(unknown_label):
+        is_gap[~is_gap] = flat[~is_gap].astype(object) == unknown_label
+    numbers = np.full(len(flat), np.nan)
+    if order is not None:
+        places = {level: place for place, level in enumerate(order)}
+        numbers[~is_gap] = [places[level] for level in flat[~is_gap]]
+        return numbers.reshape(len(array), -1)
+    kind = kind_of(flat[~is_gap], name)
+    if kind == "text":
         raise ValueError(
-            f"{name} must hold real numbers ({error}). Convert it first; ordered categories can "
-            "become 0, 1, 2 and so on."
-        ) from error
+            f"{name} must hold real numbers, and holds text. Convert it first, to numbers, dates "
+            "or an ordered category."
+        )
+    numbers[~is_gap] = as_numbers(flat[~is_gap])
+    if kind != "empty" and not is_literal and not _is_gap(unknown_label):
+        marker = _placeholder(unknown_label, kind, name)
+        if flat.dtype.kind == "f":  # -999.9 is another number in single precision
+            with np.errstate(over="ignore"):
+                marker = float(np.array(marker).astype(flat.dtype))
+        numbers[numbers == marker] = np.nan
     return numbers.reshape(len(array), -1)
+
+
+def _is_gap(label: Hashable) -> bool:
+    return bool(missing(np.fromiter([label], object))[0])
+
+
+def _placeholder(unknown_label: Hashable, kind: str, name: str) -> float:
+    """Return the number for an ``unknown_label``, which must be of the values' kind."""
+    marker = np.fromiter([unknown_label], object)
+    if kind_of(marker, "unknown_label") != kind:
+        raise ValueError(
+            f"{name} holds {kind}s, and unknown_label={unknown_label!r} is none. Give the "
+            "placeholder as it is in y, or NaN for gaps."
+        )
+    return float(as_numbers(marker)[0])
 
 
 def check_targets(y: object, sample_weight: Array, unknown_label: Hashable) -> ContinuousTargets:
     """Check one target or several. A row is unknown if any of its targets is ``unknown_label``."""
-    values = check_numbers(y, "A continuous target y")
+    values = check_numbers(y, "A continuous target y", unknown_label)
     if len(values) != len(sample_weight):
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {len(sample_weight)} rows and y has "
             f"{len(values)}. Give each row its target."
         )
-    is_unknown = np.zeros(len(values), bool)
-    if unknown_label is not None:
-        marker = check_numbers([unknown_label], "With a continuous target, unknown_label")
-        is_unknown = np.any(np.isnan(values) if np.isnan(marker) else values == marker, axis=1)
+    is_unknown = np.isnan(values).any(axis=1) & (unknown_label is not None)
     if not np.isfinite(values[~is_unknown]).all():
         raise ValueError(
             "Input y contains NaN, infinity or missing targets. Drop those rows, or declare "

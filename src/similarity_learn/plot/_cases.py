@@ -43,7 +43,7 @@ class CasesDisplay:
         row = check.integer("row", self.row, least=0)
         if row >= len(told):
             raise ValueError(f"row={row} is beyond the explanation's {len(told)} rows. Lower it.")
-        cases, outcomes, *lines = table_of(told, row)
+        cases, outcomes, distances, *lines = table_of(told, row)
         shares = told.shares[row][:, columns_of(told, row)].T
         self.ax_ = axes_for(ax, size=(3.5 + 1.4 * shares.shape[1], 1.6 + 0.35 * len(lines)))
         self.figure_ = self.ax_.figure
@@ -53,9 +53,8 @@ class CasesDisplay:
         for i, line in enumerate(lines):
             for j, text in enumerate(line[2:]):
                 self.ax_.text(j, i, text, ha="center", va="center", **look)
-        heads = [
-            f"{case}\noutcome {was}" for case, was in zip(cases[2:], outcomes[2:], strict=True)
-        ]
+        columns = list(zip(cases, outcomes, distances, strict=True))[2:]
+        heads = [f"{case}\noutcome {was}\ndistance {apart}" for case, was, apart in columns]
         self.ax_.set_xticks(range(len(heads)), heads, **look)
         self.ax_.set_yticks(range(len(lines)), [f"{line[0]}: {line[1]}" for line in lines], **look)
         self.ax_.set_title("\n".join(headline_of(told, row)), parse_math=False)

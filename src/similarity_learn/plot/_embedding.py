@@ -127,12 +127,12 @@ class EmbeddingDisplay:
         return self
 
     def _draw_numbers(self, points: Array, style: Mapping[str, object]) -> None:
-        values = check_numbers(self.labels, "y")[:, 0]
+        values = check_numbers(self.labels, "y", self.unknown_label)[:, 0]
         if len(values) != len(points):
             raise ValueError(
                 f"X has {len(points)} rows and y has {len(values)}. Give one for each."
             )
-        is_known = np.isfinite(values) & (values != self.unknown_label)
+        is_known = np.isfinite(values)
         drawn = self.ax_.scatter(*points[is_known].T, c=values[is_known], **styled(style, **POINTS))
         if not is_known.all():
             self.ax_.scatter(*points[~is_known].T, color="0.7", zorder=0, **POINTS)
