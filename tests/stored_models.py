@@ -69,6 +69,7 @@ MODELS = {
         .enroll(FRAME[:1] + 3, ["new"])
     ),
     "sparse_gallery": lambda: sl.GalleryClassifier("passthrough").fit(sparse.csr_array(X), NAMES),
+    "clustering": lambda: sl.IdentityClustering(sl.CSML(**START)).fit(X, 2 * y + np.arange(24) % 2),
     "encoder": lambda: make_pipeline(sl.TableEncoder(), sl.CSML(**START)).fit(TABLE, NAMES),
     "cases": lambda: sl.SimilarCasesClassifier().fit(TABLE, NAMES),
     "prices": lambda: sl.SimilarCasesRegressor().fit(TABLE, X[:, 3]),
@@ -87,6 +88,8 @@ def outputs(model):
         told = model.explain(TABLE)
         sureness = told.interval if told.probability is None else told.probability
         return {"sureness": sureness, "shares": told.shares, "cases": told.case_index}
+    if isinstance(model, sl.IdentityClustering):
+        return {"labels": model.cluster(LONG[0]), "margins": model.uncertain_merges(LONG[0])[1]}
     if isinstance(model, sl.PairVerifier):
         return {"decision": model.decision_function(PAIRS)}
     if isinstance(model, sl.RetrievalAdapter):

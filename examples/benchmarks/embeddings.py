@@ -1,18 +1,18 @@
 """Adapting frozen embeddings: to judged queries, to a few pairs, and to graded pairs."""
 
 import timeit
+from functools import partial
 
 import numpy as np
-from common import allocated, header, optional_file, row, run
+from common import allocated, header, optional_file, row, run, seconds
 from scipy import sparse
 from scipy.special import softmax
-from scipy.stats import spearmanr
+from scipy.stats import ortho_group, spearmanr
 from sklearn.preprocessing import normalize
 
 from similarity_learn import CSML, RetrievalAdapter
-from similarity_learn.retrieval import ndcg_at_k
+from similarity_learn.retrieval import ndcg_at_k, top_k
 
-NL2BASH_SHOWN = 1500  # of its documents; the others answer the test queries
 EPOCHS = (1, 3, 10, 30)
 BATCH = 32
 
@@ -47,9 +47,14 @@ def whitening(Q, D, gains):
 
 
 def infonce(both):
-    """A linear map from the identity, trained by Adam on a softmax over all documents."""
+    """A linear map from the identity, by Adam on a softmax over all or the judged documents."""
 
     def method(Q, D, gains):
+        judged = np.unique(gains.indices)
+        yield from trained(Q, D, gains)
+        yield from trained(Q, D[judged], gains[:, judged])
+
+    def trained(Q, D, gains):
         wanted = normalize(gains.toarray(), "l1").astype(np.float32)
         for rate, temperature in ((3e-4, 0.05), (1e-3, 0.05), (1e-3, 0.02), (1e-3, 0.1)):
             rng = np.random.default_rng(0)
@@ -83,10 +88,10 @@ def infonce_slope(W, Q, D, wanted, temperature, both):
     return slope + through(D, V, document_lengths, G.T @ U) if both else slope
 
 
-def ours(adapt):
+def ours(**params):
     def method(Q, D, gains):
-        adapter = RetrievalAdapter(D, adapt=adapt).fit(Q, gains)
-        yield lambda Q, D: (adapter.transform(Q), adapter.transform_documents(D))
+        adapter = RetrievalAdapter(D, **params).fit(Q, gains)
+        yield lambda Q, D: (adapter.transform(Q), adapter.documents_)
 
     return method
 
@@ -114,23 +119,68 @@ def queries(arguments):
         "Whitening": whitening,
         "InfoNCE, both sides": infonce(True),
         "InfoNCE, queries only": infonce(False),
-        "`RetrievalAdapter`": ours("both"),
-        '`RetrievalAdapter(adapt="queries")`': ours("queries"),
+        "`RetrievalAdapter`": ours(),
+        '`RetrievalAdapter(adapt="queries")`': ours(adapt="queries"),
+        "`RetrievalAdapter(move_documents=True)`": ours(move_documents=True),
     }.items():
         cells = []
-        for name, (Q, D, gains, folds) in sets.items():
-            shown = slice(NL2BASH_SHOWN if name == "nl2bash" else None)
-            scores = [
-                quality(
-                    tuned(method, Q[~test], D[shown], gains[~test][:, shown]),
-                    Q[test],
-                    D,
-                    gains[test],
-                )
-                for test in folds
-            ]
+        for Q, D, gains, folds in sets.values():
+            mappings = (tuned(method, Q[~test], D, gains[~test]) for test in folds)
+            scores = [quality(m, Q[t], D, gains[t]) for m, t in zip(mappings, folds, strict=True)]
             cells.append(np.mean(scores))
         row(title, *cells)
+
+
+def codes(arguments):
+    """Signs and int8, of the output as it is, and after one random rotation."""
+    header(
+        "nDCG@10, %",
+        "Vectors",
+        "float32",
+        "Signs",
+        "Rotated signs",
+        "… against float queries",
+        "Rotated int8",
+    )
+    for name in ("nl2bash", "cranfield"):
+        if (data := judged(name, arguments)) is None:
+            continue
+        Q, D, gains, folds = data
+        table = []
+        for test in folds:
+            adapter = RetrievalAdapter(D).fit(Q[~test], gains[~test])
+            sides = (Q[test], D), (adapter.transform(Q[test]), adapter.documents_)
+            table.append([code_scores(*map(normalize, side), gains[test]) for side in sides])
+        for title, cells in zip(("raw", "adapted"), np.mean(table, axis=0), strict=True):
+            row(name, title, *cells)
+
+
+def code_scores(Q, D, gains):
+    rotation = ortho_group.rvs(D.shape[1], random_state=0)
+    turned_queries, turned = Q @ rotation, D @ rotation
+    scale = 127 / np.abs(turned).max()
+    return [
+        100 * ndcg_at_k(queries, gains, documents)
+        for queries, documents in (
+            (Q, D),
+            (np.sign(Q), np.sign(D)),
+            (np.sign(turned_queries), np.sign(turned)),
+            (turned_queries, np.sign(turned)),
+            (np.clip(scale * turned_queries, -127, 127).round(), (scale * turned).round()),
+        )
+    ]
+
+
+def groups(arguments):
+    rng = np.random.default_rng(0)
+    D = rng.standard_normal((100_000, 384), np.float32)
+    header("100,000 × 384", "Queries", "`top_k`, ms", "With groups / without")
+    for n_groups in (2, 10_000):
+        names = rng.integers(n_groups, size=len(D))
+        for n in (1, 500):
+            options = {}, {"groups": names[:n], "gallery_groups": names}
+            plain, apart = (seconds(partial(top_k, D[:n], D, **each), 5) for each in options)
+            row(f"{n_groups:,} groups", n, 1000 * plain, apart / plain)
 
 
 def few(arguments):
@@ -184,4 +234,4 @@ def large(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (queries, few, graded, large)})
+    run(__doc__, {f.__name__: f for f in (queries, codes, groups, few, graded, large)})

@@ -13,20 +13,20 @@ from sklearn.preprocessing import OneHotEncoder
 from similarity_learn import SimilarCasesClassifier, SimilarCasesRegressor, TableEncoder
 
 
-def frames(arguments):
-    """Yield each file's name, up to 1,000 training rows, and up to 2,000 others."""
+def frames(arguments, most=1000):
+    """Yield each file's name, up to so many training rows, and up to 2,000 others."""
     paths = sorted((arguments.data / "frames").glob("*.parquet")) if arguments.data else []
     if not paths:
         sys.exit("This section needs frames/NAME.parquet under --data.")
     for path in paths:
-        X = pd.read_parquet(path).sample(frac=1, random_state=7)[:3000]
+        X = pd.read_parquet(path).sample(frac=1, random_state=7)[: most + 2000]
         y = X.pop("target").to_numpy()
         y = (
             y.astype(float)
             if path.stem.startswith("reg_")
             else np.unique(y, return_inverse=True)[1]
         )
-        size = min(1000, int(0.6 * len(X)))
+        size = min(most, int(0.6 * len(X)))
         yield path.stem.removeprefix("reg_"), X[:size], y[:size], X[size:], y[size:]
 
 
@@ -82,6 +82,36 @@ def small(arguments):
     row("Geometric mean", *np.exp(np.log(table).mean(axis=0)))
 
 
+def intervals(arguments):
+    """The peer's intervals are conformal too, from a quarter of the training rows."""
+    header("90% intervals", "Ours cover, %", "Boosting's cover, %", "Our width / boosting's")
+    for name, A, a, B, b in frames(arguments):
+        if a.dtype.kind == "f":
+            low, high = SimilarCasesRegressor().fit(A, a).predict_interval(B).T
+            cut = 3 * len(a) // 4
+            peer = make_pipeline(TableEncoder(), ensemble.HistGradientBoostingRegressor())
+            errors = np.abs(peer.fit(A[:cut], a[:cut]).predict(A[cut:]) - a[cut:])
+            radius = np.quantile(errors, 0.9, method="higher")
+            covered = (low <= b) & (b <= high), np.abs(peer.predict(B) - b) <= radius
+            row(name, *(100 * each.mean() for each in covered), np.mean(high - low) / (2 * radius))
+
+
+def large(arguments):
+    header("Squared error", "Rows", "Ours / scikit-learn's boosting")
+    for name, A, a, B, b in frames(arguments, 20_000):
+        if len(a) > 5000:
+            is_number = a.dtype.kind == "f"
+            ours = SimilarCasesRegressor() if is_number else SimilarCasesClassifier()
+            kind = (
+                ensemble.HistGradientBoostingRegressor
+                if is_number
+                else ensemble.HistGradientBoostingClassifier
+            )
+            models = ours.fit(A, a), make_pipeline(TableEncoder(), kind(random_state=0)).fit(A, a)
+            found = [m.predict(B) if is_number else m.predict_proba(B)[:, 1] for m in models]
+            row(name, f"{len(a):,}", np.mean((found[0] - b) ** 2) / np.mean((found[1] - b) ** 2))
+
+
 def generated(n_rows, is_number):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.lognormal(size=(n_rows, 12))).add_prefix("x")
@@ -102,4 +132,4 @@ def growth(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (small, growth)})
+    run(__doc__, {f.__name__: f for f in (small, intervals, large, growth)})

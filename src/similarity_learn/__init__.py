@@ -11,6 +11,7 @@ from ._learners.kernel_csml import KernelCSML
 from ._pairs import IdentityKFold, draw_pairs
 from ._storage import load, save
 from ._tasks.adapter import RetrievalAdapter
+from ._tasks.clustering import IdentityClustering
 from ._tasks.explanation import Explanation
 from ._tasks.gallery import GalleryClassifier
 from ._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
@@ -25,6 +26,7 @@ __all__ = [
     "GalleryClassifier",
     "GeneralizedCorrelationClassifier",
     "IEMMetricLearner",
+    "IdentityClustering",
     "IdentityKFold",
     "KernelCSML",
     "OneDimensionWarning",

@@ -58,6 +58,9 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     ['east']
     """
 
+    # A pipeline that routes groups to its learner need not say anything of this step.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+
     classes_: Array
     n_neighbors_: int
     _miss_rate: float  # how often a row's own class gets no vote under "auto"

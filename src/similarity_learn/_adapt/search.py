@@ -103,9 +103,11 @@ def choose(
     refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
     if gains.nnz > SEVERAL_RELEVANT * gains.shape[0]:
         refined.append(Recipe(best.blend, best.reg, *SOFT_REFINEMENT))
-    refined = [recipe._replace(judged_only=True) for recipe in refined] + refined
     costly_folds = first_folds(folds, COSTLY_QUERIES)
-    best = select([*map(Candidate, [*refined, best])], costly_folds, evaluate)[0].settings
+    steps = select([*map(Candidate, refined)], costly_folds, evaluate)[0].settings
+    # Unjudged documents as negatives can hide the steps' gain, so both kinds meet the closed form.
+    finalists = [*map(Candidate, [steps, steps._replace(judged_only=True), best])]
+    best = select(finalists, costly_folds, evaluate)[0].settings
 
     # A mined pool lacks the documents that only a new map brings near, and so flatters it.
     scores = {}

@@ -33,6 +33,8 @@ def far_rows(rows: Rows) -> Array:
 def find_outliers(data: Dataset) -> Array:
     """Return ``far_rows``, less a small class that lies far away: that is there to be learned."""
     is_far = far_rows(data.rows)
+    if not is_far.any():
+        return is_far
     slots = data.strata + 1
     sizes = np.bincount(slots)
     is_far_class = np.bincount(slots, is_far) > sizes / 2
@@ -42,17 +44,31 @@ def find_outliers(data: Dataset) -> Array:
     return np.asarray(is_far & ~is_far_class[slots])
 
 
-def beyond_moments(rows: Rows, moments: Moments, by_column: bool = True) -> Array:
-    """Do as ``far_rows`` for some rows, when only the moments of all others are left."""
-    variances = moments.variances()
+def extremes_of(rows: Rows) -> Array:
+    """Return each column's least and greatest value, (2, n_features)."""
+    ends = []
+    for block in rows.blocks():
+        X = rows.read(block, np.result_type(rows.source.dtype, np.float32))
+        ends += [dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()]
+    return np.array([np.min(ends, axis=0), np.max(ends, axis=0)], dtype=np.float64)
+
+
+def beyond_summary(rows: Rows, moments: Moments, extremes: Array | None) -> Array:
+    """Do as ``far_rows`` for some rows, from the moments and the extremes of all others."""
+    reach = USUAL_REACH * np.sqrt(moments.variances())
+    if extremes is not None:
+        reach = np.maximum(reach, np.abs(extremes - moments.mean).max(axis=0))
     is_far = np.zeros(len(rows), bool)
+    if not reach.any():
+        return is_far
+    row_reach = max(reach.max(), np.sqrt(moments.variances().sum()))
     with np.errstate(over="ignore"):
         for block in blocks(len(rows), 8 * rows.n_features):
-            squares = (dense(rows.read(block)) - moments.mean) ** 2 / (GAP * USUAL_REACH) ** 2
-            is_far[block] = squares.sum(axis=1) > variances.sum() / USUAL_REACH
-            if by_column:
-                is_far[block] |= ((squares > variances) & (variances > 0)).any(axis=1)
-    return is_far & variances.any()
+            gaps = np.abs(dense(rows.read(block)) - moments.mean) / GAP
+            is_far[block] = (row_norms(gaps) > row_reach) | ((gaps > reach) & (reach > 0)).any(
+                axis=1
+            )
+    return is_far
 
 
 def warn_of_outliers(is_outlier: Array, name: str = "rows", has_numbers: bool = True) -> None:

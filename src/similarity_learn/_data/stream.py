@@ -15,7 +15,7 @@ from .._utils.rows import Rows
 from .._utils.sampling import class_sample, lexicographic_ranks, sampled_weights
 from .dataset import Dataset
 from .moments import Moments, merge_moments, moments_of
-from .outliers import MAX_SHARE, MIN_ROWS, beyond_moments, find_outliers
+from .outliers import MAX_SHARE, MIN_ROWS, beyond_summary, extremes_of, find_outliers
 
 SAMPLE_ROWS = 3000  # as many as a fold's gallery and queries use
 MIN_FLUSH_ROWS = 256  # smaller batches wait: summing their moments one by one would be slow
@@ -111,6 +111,7 @@ class Summary:
     sample: Batch | None = None  # of the rows in the moments
     pending: tuple[Batch, ...] = ()  # rows that take less room than their moments would
     aside: Batch | None = None  # outliers so far. Later rows may show them to be a long tail.
+    extremes: Array | None = None  # (2, n_inputs), of the rows in the moments
 
     @property
     def n_aside(self) -> int:
@@ -141,16 +142,20 @@ class Summarizer:
     sample_size: int
     screens: bool = False  # whether outliers are set aside
 
-    def of(self, batch: Batch, earlier: Moments | None = None) -> Summary:
+    def of(self, batch: Batch, earlier: Summary | None = None) -> Summary:
         """Summarise one batch. Its outliers are found within it, or against ``earlier`` rows."""
         if not self.screens or self.inputs is None:
             return self._summed(batch)
         batch = batch if batch.sample_weight.all() else batch.copy()
         is_far = find_outliers(batch.dataset())
-        if earlier is not None and earlier.n_labeled >= MIN_ROWS:
-            rows = self.inputs(Rows(batch.X))
-            # A column of a rare category has a tiny spread. Only a batch of some size can tell.
-            is_far |= beyond_moments(rows, earlier, by_column=len(batch) < MIN_ROWS)
+        moments = earlier and earlier.moments
+        if (
+            earlier
+            and moments
+            and moments.n_labeled >= MIN_ROWS
+            and len(batch) <= 2 * MIN_FLUSH_ROWS
+        ):
+            is_far |= beyond_summary(self.inputs(Rows(batch.X)), moments, earlier.extremes)
         if not is_far.any():
             return self._summed(batch)
         sound = self._summed(batch.take(np.flatnonzero(~is_far)))
@@ -160,11 +165,12 @@ class Summarizer:
         """Summarise all rows of a batch."""
         if not batch.sample_weight.any():
             return Summary()
-        moments = None
+        moments = extremes = None
         if self.inputs is not None:
+            extremes = extremes_of(self.inputs(Rows(batch.X))) if self.screens else None
             moments = moments_of(self.inputs(Rows(batch.X)), batch.codes, batch.sample_weight)
             moments = replace(moments, labels=batch.labels[moments.labels])
-        return Summary(moments, sample_of(batch, self.sample_size))
+        return Summary(moments, sample_of(batch, self.sample_size), extremes=extremes)
 
     def of_fit(self, data: Dataset, summed: Dataset, moments: Moments | None) -> Summary | None:
         """Summarise the data of a fit, or return None if that would take too much room.
@@ -195,6 +201,8 @@ class Summarizer:
             moments = merge_moments(moments, part.moments)
         samples = [part.sample for part in parts if part.sample is not None]
         merged = Summary(moments, sample_of(join(samples), self.sample_size) if samples else None)
+        if ends := [part.extremes for part in parts if part.extremes is not None]:
+            merged = replace(merged, extremes=extremes_of(Rows(np.concatenate(ends))))
         aside = [part.aside for part in parts if part.aside is not None]
         return self._reviewed(merged, join(aside)) if aside else merged
 
@@ -203,7 +211,7 @@ class Summarizer:
         moments = summary.moments
         is_far = np.zeros(len(aside), bool)
         if self.screens and self.inputs is not None and moments is not None:
-            is_far = beyond_moments(self.inputs(Rows(aside.X)), moments)
+            is_far = beyond_summary(self.inputs(Rows(aside.X)), moments, summary.extremes)
             is_far &= np.r_[np.isin(aside.labels, moments.labels), True][aside.codes]
             is_far &= is_far.sum() <= MAX_SHARE * (moments.n_labeled + len(aside))
         if is_far.all():
@@ -222,13 +230,13 @@ class Summarizer:
         if len(batch) <= MIN_FLUSH_ROWS:  # too few to judge their outliers alone
             return self.flush(replace(summary, pending=(*summary.pending, batch)))
         summary = self.flush(summary)
-        return self.merge(summary, self.of(batch, summary.moments))
+        return self.merge(summary, self.of(batch, summary))
 
     def flush(self, summary: Summary) -> Summary:
         """Move the pending rows into the moments and the sample."""
         if not summary.pending:
             return summary
-        return self.merge(summary, self.of(join(summary.pending), summary.moments))
+        return self.merge(summary, self.of(join(summary.pending), summary))
 
     def require_learnable(self, moments: Moments, sample: Dataset) -> None:
         """Refuse a stream without two classes, or without the sample that the settings need."""

@@ -76,11 +76,15 @@ class SparseGraph:
     """Edges that are few enough to list: kNN and small ε graphs, and judged pairs."""
 
     matrix: Sparse
+    as_joined: bool = False  # take each edge as a unit one, and join each row to itself too
 
     def multiply(self, F: Rows, row_scale: Array) -> Products:
         """Read, for each block of rows, only the rows that it is joined to."""
-        for block in F.blocks(at_least=F.n_features):
+        edge_bytes = 64 * self.matrix.nnz / max(len(F), 1)
+        for block in blocks(len(F), max(F.row_bytes, edge_bytes), at_least=F.n_features):
             edges = self.matrix[block]
+            if self.as_joined:
+                edges = (edges != 0) + sparse.eye_array(*edges.shape, k=block.start, format="csr")
             needed, columns = np.unique(edges.indices, return_inverse=True)
             shape = (edges.shape[0], len(needed))
             compact = sparse.csr_array((edges.data, columns, edges.indptr), shape=shape)
@@ -117,7 +121,7 @@ class ComplementGraph:
         """A row's product is the sum of all rows, less itself and those joined to it."""
         n = len(F)
         total = _combine(np.ones((1, n)), np.arange(n), F, row_scale)
-        left_out = SparseGraph((self.joined != 0) + sparse.eye_array(n, format="csr"))
+        left_out = SparseGraph(self.joined, as_joined=True)
         for rows, product in left_out.multiply(F, row_scale):
             yield rows, total - product
 

@@ -223,10 +223,10 @@ class CSML(ClosedFormLearner):
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances
-        if data.supervision.is_continuous and space.basis.rank <= MAX_FLAT_FEATURES:
+        if data.supervision.is_continuous and data.rows.n_features <= MAX_FLAT_FEATURES:
             warn(
-                f"The rows vary in only {space.basis.rank} direction(s). A cosine then sees at "
-                "most one angle, and cannot follow a number. Use SimilarCasesRegressor."
+                "On one or two features a cosine sees at most one angle, and cannot follow a "
+                "number. Use SimilarCasesRegressor."
             )
         has_open_blend = space.fixed.auto_blend and not self._follows_the_paper()
         meets_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs

@@ -35,6 +35,7 @@ from .._tables.machine import Machine
 from .._tables.parts import Cuts
 from .._tables.predictor import Predictor
 from .._tasks.adapter import Index, RetrievalAdapter
+from .._tasks.clustering import IdentityClustering
 from .._tasks.gallery import GalleryClassifier
 from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
 from .._tasks.verifier import PairVerifier
@@ -106,7 +107,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | _same("n_labeled", "resolution", "unlabeled"),
     ),
     "Objective": (EnergyParams, {"neighbors": "n_neighbors"} | _same("mu", "width", "tether")),
-    "Summary": (Summary, _same("moments", "sample", "pending", "aside")),
+    "Summary": (Summary, _same("moments", "sample", "pending", "aside", "extremes")),
 }
 
 # A fitted kernel is one value in the code, and its parts are fields of the model in the format.
@@ -157,6 +158,12 @@ MODELS: dict[str, tuple[type, Names]] = {
     "SimilarCasesRegressor": (
         SimilarCasesRegressor,
         _COLUMNS | _CASES | _same("_center", "_spread", "_intervals"),
+    ),
+    "IdentityClustering": (
+        IdentityClustering,
+        _COLUMNS
+        | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_crowding", "_drift")
+        | _same("held_out_precision_", "held_out_recall_"),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

@@ -22,6 +22,8 @@ from .scorers import Scorer
 # Of the triplets' loss, against that for classes. Most are in order from the start, and a sharper
 # loss would learn from the few others alone.
 RELATIVE_SHARPNESS = 0.5
+# Of the grades' loss, against the tether. At 1 the steps fitted the noise in a few hundred grades.
+GRADED_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Judgements(PairGraphs):
     listed: Array  # (m, 2) or (m, 3) row numbers
     weight: Array  # (m,)
     grades: Array  # (m,) ranks from 0 to 1; all 1 for triplets
+    holds_out_rows = False  # a quarter of the rows would hold one pair in 16, and one triplet in 64
 
     @staticmethod
     @abstractmethod
@@ -92,8 +95,6 @@ class Judgements(PairGraphs):
 class Triplets(Judgements):
     """Rows (anchor, nearer, farther). A pair may be nearer in one and farther in another."""
 
-    holds_out_rows = False  # a quarter of the rows would hold one triplet in 64
-
     @staticmethod
     def _graphs(listed: Array, weight: Array, grades: Array, n_rows: int) -> tuple[Sparse, Sparse]:
         nearer = symmetric_graph(listed[:, [0, 1]], weight, n_rows)
@@ -151,7 +152,7 @@ class GradedPairs(Judgements):
         self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
         pairs, weight, grades = self._draw(sample_weight, 2 * MAX_LOSS_PAIRS, seed)
-        return graded_loss(pairs, grades, weight, rest)
+        return graded_loss(pairs, grades, weight, rest, GRADED_WEIGHT)
 
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int

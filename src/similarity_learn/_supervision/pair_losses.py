@@ -50,8 +50,10 @@ def as_pairs(triplets: Array) -> Array:
     return np.concatenate([triplets[:, [0, 1]], triplets[:, [0, 2]]])
 
 
-def graded_loss(pairs: Array, grades: Array, weight: Array, rest: Array) -> Objective:
-    """Return one plus the correlation of the pairs' distances with their grades."""
+def graded_loss(
+    pairs: Array, grades: Array, weight: Array, rest: Array, factor: float = 1.0
+) -> Objective:
+    """Return a factor times one plus the correlation of the pairs' distances with their grades."""
     shares = weight / weight.sum()
     grades = grades - shares @ grades
     grades /= np.sqrt(shares @ grades**2) or 1
@@ -60,7 +62,8 @@ def graded_loss(pairs: Array, grades: Array, weight: Array, rest: Array) -> Obje
         gaps = distances - shares @ distances
         spread = np.sqrt(shares @ gaps**2) or 1
         correlation = float(shares @ (gaps * grades) / spread)
-        return 1 + correlation, shares * (grades - correlation * gaps / spread) / spread
+        slopes = shares * (grades - correlation * gaps / spread) / spread
+        return factor * (1 + correlation), factor * slopes
 
     return _of_pairs(pairs, rest, loss)
 

@@ -18,6 +18,7 @@ from .._graphs.neighborhoods import (
     searches,
 )
 from .._utils.arrays import Array, Sparse
+from .._utils.memory import blocks
 from .._utils.sampling import shuffle
 from .._utils.splits import make_splits
 from .base import UNKNOWN, Supervision, close_gaps
@@ -28,6 +29,7 @@ from .scorers import Scorer
 
 MAX_PAIRS = 2000  # of each kind that a fold scores; the AUC is then good to about 0.005
 MAX_LOSS_PAIRS = 25_000  # of each kind that the refinement sees
+MAX_LISTED = 250_000  # edges of a graph that are ever listed; a graph of tags has far more
 # Fewer judged dissimilar pairs than this cannot validate, so random pairs are scored with them.
 MIN_DISSIMILAR = 12
 # With this many connected components, each of four folds can hold two out whole.
@@ -49,8 +51,7 @@ class PairGraphs(Supervision):
         return cls(strata_of(similar, dissimilar), similar, dissimilar, dissimilar.nnz // 2)
 
     def take(self, which: Array) -> Self:
-        similar = self.similar[which][:, which]
-        dissimilar = self.dissimilar[which][:, which]
+        similar, dissimilar = (_among(graph, which) for graph in (self.similar, self.dissimilar))
         return replace(self, strata=self.strata[which], similar=similar, dissimilar=dissimilar)
 
     def copy_keys(self) -> Array:
@@ -62,8 +63,8 @@ class PairGraphs(Supervision):
         n_rows = len(self.strata)
         if n_rows <= size:
             return np.arange(n_rows)
-        similar = _shuffled_edges(self.similar, seed)
-        dissimilar = _shuffled_edges(self.dissimilar, seed)
+        similar = _shuffled_edges(self.similar, seed, MAX_LISTED)
+        dissimilar = _shuffled_edges(self.dissimilar, seed, MAX_LISTED)
         # The similar pairs say more, so they are drawn twice as often.
         turns = np.r_[np.arange(len(similar)), 2 * np.arange(len(dissimilar))]
         pairs = np.concatenate([similar, dissimilar])[np.argsort(turns, kind="stable")]
@@ -136,8 +137,8 @@ class PairGraphs(Supervision):
 
         Return them (n_pairs, 2), their weights times their rows', and how many are similar.
         """
-        similar = _shuffled_edges(self.similar, seed)[:limit]
-        dissimilar = _shuffled_edges(self.dissimilar, seed)[:limit]
+        similar = _shuffled_edges(self.similar, seed, limit)
+        dissimilar = _shuffled_edges(self.dissimilar, seed, limit)
         weights = [
             graph[edges[:, 0], edges[:, 1]] * sample_weight[edges].prod(axis=1)
             for graph, edges in ((self.similar, similar), (self.dissimilar, dissimilar))
@@ -153,7 +154,8 @@ class PairGraphs(Supervision):
 
     def fold_groups(self) -> Array | None:
         """Many short chains of pairs, of both kinds if possible, are held out whole."""
-        chains = connected_components(self.similar + self.dissimilar, directed=False)[1]
+        judged = self.similar + self.dissimilar if self.dissimilar.nnz else self.similar
+        chains = _components_of(judged)
         for groups in (chains, self.strata):
             sizes = np.bincount(groups[self.strata >= 0])
             if (sizes > 1).sum() >= MIN_COMPONENTS and sizes.max() < sizes.sum() / 2:
@@ -162,7 +164,7 @@ class PairGraphs(Supervision):
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
         n_rows = len(self.strata)
-        pairs, weights, n_similar = self._listed(np.ones(n_rows), n_rows**2, seed)
+        pairs, weights, n_similar = self._listed(np.ones(n_rows), MAX_LISTED, seed)
         numbers = np.arange(len(pairs))
         for split in make_splits(numbers, n_folds, seed, strata=numbers < n_similar):
             kinds = [np.split(side, [np.searchsorted(side, n_similar)]) for side in split]
@@ -181,7 +183,7 @@ def symmetric_graph(pairs: Array, weights: Array, n_rows: int) -> Sparse:
 
 def strata_of(similar: Sparse, others: Sparse) -> Array:
     """Return the connected components (n,) of a graph. A row in neither graph is UNKNOWN."""
-    components = connected_components(similar, directed=False)[1]
+    components = _components_of(similar)
     is_judged = np.diff(similar.indptr) + np.diff(others.indptr) > 0
     return close_gaps(np.where(is_judged, components, UNKNOWN))
 
@@ -192,7 +194,37 @@ def first_rows(judgements: Array, n_rows: int, size: int, seed: int) -> Array:
     return np.sort(rows[np.argsort(first)[:size]])
 
 
-def _shuffled_edges(graph: Sparse, seed: int) -> Array:
-    """Return a symmetric graph's edges as row numbers (n_edges, 2), in random order."""
-    upper = sparse.triu(graph.sorted_indices(), format="coo")
-    return np.asarray(np.column_stack([upper.row, upper.col])[shuffle(upper.nnz, seed)])
+def _components_of(graph: Sparse) -> Array:
+    """Number a symmetric graph's components by their first rows. Strong ones need no copy."""
+    labels = connected_components(graph, connection="strong")[1]
+    firsts = np.unique(labels, return_index=True)[1]
+    return np.asarray(np.argsort(np.argsort(firsts))[labels])
+
+
+def _among(graph: Sparse, which: Array) -> Sparse:
+    """Return the graph among some rows. A large one is cut block by block, to spare a copy."""
+    if np.array_equal(which, np.arange(graph.shape[0])):
+        return graph
+    if graph.nnz <= MAX_LISTED:
+        return graph[which][:, which]
+    parts = blocks(len(which), 48 * graph.nnz / graph.shape[0])
+    is_kept = np.isin(np.arange(graph.shape[0]), which)
+    counts = np.concatenate([np.diff(graph[which[part]][:, is_kept].indptr) for part in parts])
+    starts = np.r_[0, np.cumsum(counts)].astype(graph.indptr.dtype)
+    data, indices = np.empty(starts[-1]), np.empty(starts[-1], graph.indices.dtype)
+    for part in parts:
+        block = graph[which[part]][:, which]
+        place = slice(starts[part.start], starts[part.stop])
+        data[place], indices[place] = block.data, block.indices
+    return sparse.csr_array((data, indices, starts), shape=(len(which), len(which)))
+
+
+def _shuffled_edges(graph: Sparse, seed: int, limit: int) -> Array:
+    """Return up to ``limit`` of a symmetric graph's edges, (n_edges, 2), in random order."""
+    graph.sort_indices()
+    entries = np.arange(0, graph.nnz, 1 + graph.nnz // (4 * MAX_LISTED))
+    edges = np.column_stack(
+        [np.searchsorted(graph.indptr, entries, "right") - 1, graph.indices[entries]]
+    )
+    upper = edges[edges[:, 0] < edges[:, 1]]
+    return np.asarray(upper[shuffle(len(upper), seed)[:limit]])

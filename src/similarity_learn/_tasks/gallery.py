@@ -7,7 +7,7 @@ from typing import Literal, Self, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._decisions.evidence import Enrolled, Probes
@@ -42,7 +42,15 @@ from .gallery_fit import (
     probes_of,
     require_rows_for,
 )
-from .held_out import ENOUGH_ROWS, LearnerLike, Similarity, check_input, check_learner, is_fixed
+from .held_out import (
+    ENOUGH_ROWS,
+    LearnerLike,
+    Similarity,
+    check_input,
+    check_learner,
+    is_fixed,
+    takes_sparse,
+)
 
 MIN_CLASSES_FOR_A_RATE = 3  # one to stand in for strangers, and two to learn from
 STAND_INS_PER_CLASS = 20  # of an enrolled class, so that no single one decides the threshold
@@ -504,6 +512,5 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        has_tags = hasattr(self.learner, "__sklearn_tags__")
-        tags.input_tags.sparse = not has_tags or get_tags(self.learner).input_tags.sparse
+        tags.input_tags.sparse = takes_sparse(self.learner)
         return tags

@@ -21,7 +21,7 @@ from .._decisions.strangers import (
 )
 from .._features.scaling import feature_scale
 from .._typing import CVLike, MatrixLike
-from .._utils.arrays import Array, Matrix, is_sparse, stack, unit_rows
+from .._utils.arrays import Array, is_sparse
 from .._utils.growing import GrowingRows
 from .._utils.rows import Rows
 from .._utils.sampling import content_ids, number_by_content, shuffle
@@ -34,25 +34,13 @@ from .held_out import ENOUGH_ROWS, N_FOLDS, Similarity, class_splits, held_out_f
 MIN_HELD_OUT = 6  # one for each weight
 MAX_QUERIES = 2000  # of one fold, beyond which a sample serves
 MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold holds in memory
-SINGLE_PRECISION_ENTRIES = 4_000_000  # a larger gallery is searched twice as fast in float32
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
 
 
 def probes_of(similarity: Similarity, X: MatrixLike, space: InputSpace) -> Probes:
     """Map rows as a gallery compares them. The results never share memory with X."""
-    outputs = Rows(similarity.embed(X))
-    inputs = Rows(similarity.inputs(X))
-    if similarity.width is None:
-        outputs = replace(outputs, steps=(unit_rows,))
-    return Probes(_collected(outputs), _collected(replace(inputs, steps=(space.prepare,))))
-
-
-def _collected(rows: Rows) -> Matrix:
-    """Read rows block by block, in the precision that their number calls for."""
-    if is_sparse(rows.read(slice(1))):
-        return stack([rows.read(block) for block in rows.blocks()])
-    is_large = len(rows) * rows.n_features > SINGLE_PRECISION_ENTRIES
-    return rows.collect(np.float32 if is_large else np.float64)
+    inputs = Rows(similarity.inputs(X), steps=(space.prepare,))
+    return Probes(similarity.outputs(X), inputs.compact())
 
 
 def merged_weights(ids: Array, codes: Array, weights: Array) -> Array:

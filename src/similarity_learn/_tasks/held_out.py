@@ -17,13 +17,15 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from .._learners.base import BaseLearner
 from .._learners.iem import IEMMetricLearner
 from .._typing import MatrixLike
-from .._utils.arrays import Array, Matrix
+from .._utils.arrays import Array, Matrix, unit_rows
 from .._utils.reporting import muted
+from .._utils.rows import Rows
 from .._utils.splits import Split, make_splits
 from .._validation import params as check
 from .._validation.inputs import check_names, check_rows, column_names, is_dask
@@ -88,9 +90,10 @@ class Similarity:
         steps = steps_of(self.model)
         return steps[-1].width_ if steps and isinstance(steps[-1], IEMMetricLearner) else None
 
-    def embed(self, X: MatrixLike) -> Matrix:
-        """Return the model's output."""
-        return embed(steps_of(self.model), X)
+    def outputs(self, X: MatrixLike) -> Matrix:
+        """Return the model's output as a new matrix, with rows of unit length for a cosine."""
+        steps = (unit_rows,) if self.width is None else ()
+        return Rows(embed(steps_of(self.model), X), steps=steps).compact()
 
     def inputs(self, X: MatrixLike) -> Matrix:
         """Return the numbers that reach the learner; without one of ours, the output."""
@@ -102,6 +105,11 @@ class Similarity:
 def is_fixed(learner: LearnerLike) -> bool:
     """Whether a learner is used as it is. It has then seen none of our rows."""
     return isinstance(learner, str | FrozenEstimator)
+
+
+def takes_sparse(learner: LearnerLike) -> bool:
+    """Whether sparse rows may be given to the ``learner`` parameter."""
+    return not hasattr(learner, "__sklearn_tags__") or get_tags(learner).input_tags.sparse
 
 
 def check_learner(learner: LearnerLike, default: BaseLearner) -> LearnerLike:
@@ -182,7 +190,7 @@ def held_out_folds(
             yield HeldOutFold(refit(train), train, held_out)
 
 
-def class_splits(classes: Array, n_folds: int, seed: int, least: int = 1) -> list[Split]:
-    """Hold out whole classes, at least ``least`` in each fold, large and small ones alike."""
-    n_folds = min(n_folds, len(np.unique(classes)) // least)
+def class_splits(classes: Array, n_folds: int, seed: int) -> list[Split]:
+    """Hold out whole classes, large and small ones alike."""
+    n_folds = min(n_folds, len(np.unique(classes)))
     return make_splits(classes, n_folds, seed, strata=np.bincount(classes)[classes])

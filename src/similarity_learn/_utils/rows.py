@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import Array, Matrix, is_sparse, scale_columns
+from .arrays import Array, Matrix, is_sparse, scale_columns, stack
 from .memory import MIB, blocks, working_bytes
 
 CACHE_BYTES = 256 * MIB
+SINGLE_PRECISION_ENTRIES = 4_000_000  # more are searched twice as fast in float32
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ class Rows:
         for block in self.blocks(at_least=256):
             result[block] = self.read(block)
         return result
+
+    def compact(self) -> Matrix:
+        """Read rows that are to be searched into a new matrix; a large one in float32."""
+        if is_sparse(self.read(slice(1))):
+            return stack([self.read(block) for block in self.blocks()])
+        is_large = len(self) * self.n_features > SINGLE_PRECISION_ENTRIES
+        return self.collect(np.float32 if is_large else np.float64)
 
     def cached(self) -> Rows:
         """Compute dense rows once if they are small, for work that reads them many times."""
