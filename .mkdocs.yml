@@ -8,16 +8,19 @@ markdown_extensions:
 extra_javascript:
   - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.min.js
 nav:
-  - Which learner: index.md
-  - Guide:
+  - Start: index.md
+  - Jobs:
       - Recognise: recognize.md
-      - Similar cases in a table: tables.md
-      - Classify and cluster: classify.md
-      - Explain what was learned: explain.md
-      - Numbers, triplets and grades: supervision.md
-      - Semantic search: search.md
-      - Verify and retrieve: pairs.md
+      - Similar cases: tables.md
+      - Search: search.md
+      - Verify: pairs.md
+      - Group: group.md
+  - Learners:
+      - Use a learner: classify.md
       - Kernels and pictures: kernels.md
+      - Numbers, triplets and grades: supervision.md
+      - Explain what was learned: explain.md
+  - Operation:
       - Large data: scale.md
       - Stored models: storage.md
       - From metric-learn or NCA: migrating.md

@@ -14,6 +14,7 @@ from sklearn.preprocessing import Normalizer
 from support import assert_close, blobs
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier
+from similarity_learn.retrieval import map_at_r
 
 X, y = blobs(sizes=(30, 25, 35), spread=0.5)
 QUERIES = blobs(seed=1)[0]
@@ -56,3 +57,27 @@ def test_clustering_by_the_correlation_finds_classes_that_noise_hides():
     linkage = AgglomerativeClustering(3, metric="precomputed", linkage="average")
     found = linkage.fit_predict(learner.distance(rows[1::2]))
     assert adjusted_rand_score(classes[1::2], found) > 0.9
+
+
+def test_pairs_across_sites_keep_the_learner_from_learning_the_site():
+    def drawn(agreement, seed):
+        rng = np.random.RandomState(seed)
+        labels = np.arange(400) % 2
+        site = np.where(rng.rand(400) < agreement, labels, 1 - labels)
+        return (
+            rng.randn(400, 6)
+            + np.outer(labels, [2, 0, 0, 0, 0, 0])
+            + np.outer(site, [0, 9, 9, 0, 0, 0]),
+            labels,
+            site,
+        )
+
+    (rows, labels, site), (new, truth, _) = drawn(0.95, 0), drawn(0.5, 1)
+    pairs = np.random.RandomState(2).randint(400, size=(20_000, 2))
+    same_class, same_site = (np.equal(*values[pairs.T]) for values in (labels, site))
+    telling = same_class != same_site
+    across = CSML().fit(rows, pairs=pairs[telling], pair_labels=same_class[telling])
+    assert (
+        map_at_r(new, truth, learner=across)
+        > map_at_r(new, truth, learner=CSML().fit(rows, labels)) + 0.1
+    )

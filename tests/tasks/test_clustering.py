@@ -1,6 +1,5 @@
 """``IdentityClustering``: what it groups, what it promises, and what it refuses."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

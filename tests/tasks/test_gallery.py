@@ -17,6 +17,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import compute_sample_weight
 from support import assert_close, blobs, people
 
 from similarity_learn import CSML, GalleryClassifier, IEMMetricLearner, KernelCSML, load, save
@@ -247,3 +248,13 @@ def test_a_gallery_with_a_pipeline_is_saved_and_goes_on_growing():
         each.enroll(-frame[:9], [7] * 9)
     assert loaded.threshold_ == model.threshold_
     assert_array_equal(loaded.predict_proba(frame), model.predict_proba(frame))
+
+
+def test_balanced_weights_let_a_small_class_be_recognised():
+    rows, labels = make_classification(2400, 8, weights=[0.93], class_sep=0.7, random_state=0)
+    weights = compute_sample_weight("balanced", labels[:600])
+    small = rows[600:][labels[600:] == 1]
+    plain, balanced = (
+        GalleryClassifier(QUICK).fit(rows[:600], labels[:600], w) for w in (None, weights)
+    )
+    assert balanced.predict(small).mean() > plain.predict(small).mean() + 0.2

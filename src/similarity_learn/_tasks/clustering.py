@@ -169,8 +169,8 @@ class IdentityClustering(BaseEstimator):
         self.n_neighbors_ = max(options, key=lambda k: options[k][0].f1.max())
         tradeoff, self._crowding = options[self.n_neighbors_]
         best = tradeoff.best(precision)
-        if precision is not None and tradeoff.recall[best] == 0:
-            reached = tradeoff.precision[tradeoff.recall > 0].max()
+        reached = tradeoff.precision[tradeoff.recall > 0].max()
+        if precision is not None and reached < precision:
             raise ValueError(
                 f"No cut reaches precision={precision:g} on the held-out identities. Ask for at "
                 f"most {np.floor(100 * reached) / 100:g}, or add rows."
