@@ -48,6 +48,7 @@ def test_every_form_gives_one_matrix(qrels, listing):
         (([("q1", "a", np.nan)], *IDS), "grade of query 'q1'"),
         (({"q1": ["a"]}, *IDS), "fromkeys"),
         ((ROWS, set(IDS[0]), IDS[1]), "rows' order"),
+        (({}, *IDS), "no judgement"),
         (("qrels.tsv", *IDS), "read_csv"),
     ],
 )

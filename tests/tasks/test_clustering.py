@@ -172,3 +172,17 @@ def test_a_frames_columns_are_checked():
 )
 def test_the_conventions_that_need_no_identities(check):
     getattr(estimator_checks, check)("IdentityClustering", IdentityClustering())
+
+
+@pytest.mark.parametrize("k", [3, 30])
+def test_a_handful_of_rows_is_not_judged_by_its_own_crowding(k, monkeypatch):
+    monkeypatch.setattr(clustering, "NEIGHBOR_COUNTS", (k,))
+    model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
+    strangers = NEW[np.unique(TRUTH, return_index=True)[1][:10]]
+    assert model.cluster(strangers).tolist() == list(range(10))
+    assert not model.cluster(NEW[np.bincount(TRUTH).argmax() == TRUTH]).any()
+
+
+def test_it_warns_if_no_cut_is_of_any_use():
+    with pytest.warns(UserWarning, match="one cluster of all rows"):
+        IdentityClustering("passthrough").fit(X, np.arange(len(y)) % 4)

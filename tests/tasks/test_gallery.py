@@ -121,6 +121,8 @@ def test_a_pipeline_takes_text_and_weights():
     learner = make_pipeline(TfidfVectorizer(), CSML(**START))
     model = GalleryClassifier(learner).fit(texts, ["fruit", "car"] * 30, np.arange(60) % 3)
     assert model.predict(["a ripe fig", "an old van"]).tolist() == ["fruit", "car"]
+    with pytest.raises(ValueError, match="holds texts"):
+        GalleryClassifier().fit(texts, ["fruit", "car"] * 30)
     with pytest.raises(TypeError, match=r"PCA\.fit takes no sample_weight"):
         GalleryClassifier(PCA(3)).fit(X, y, np.ones(len(y)))
 

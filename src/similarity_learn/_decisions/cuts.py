@@ -32,7 +32,7 @@ class Tradeoff(NamedTuple):
             merits = self.f1 / NEAR_BEST >= self.f1.max()
         else:
             recall = self.recall * (self.precision >= precision)
-            merits = recall == recall.max()
+            merits = (recall == recall.max()) & (self.precision >= precision)
         places = np.flatnonzero(merits)
         return int(places[len(places) // 2])
 

@@ -163,7 +163,7 @@ MODELS: dict[str, tuple[type, Names]] = {
         IdentityClustering,
         _COLUMNS
         | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_crowding", "_drift")
-        | _same("held_out_precision_", "held_out_recall_"),
+        | _same("held_out_precision_", "held_out_recall_", "_least_rows", "_plain_threshold"),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from .._decisions.cuts import Tradeoff, corrected, tradeoff_of
+from .._decisions.cuts import NEAR_BEST, Tradeoff, corrected, tradeoff_of
 from .._decisions.linkage import Merges, Points, as_points, average_linkage, components
 from .._learners.csml import CSML
 from .._learners.drafts import draft_of, snapshot_of
@@ -31,8 +31,8 @@ from .held_out import (
     takes_sparse,
 )
 
-# Over which a row's crowding may be measured. Of equals the earlier wins: the fewer the neighbours,
-# the sooner two lone rows look like a pair. 0 takes the similarity as it is.
+# Over which a row's crowding may be measured. Of near equals the earlier wins: the fewer the
+# neighbours, the sooner two lone rows look like a pair. 0 takes the similarity as it is.
 NEIGHBOR_COUNTS = (0, 100, 30, 10, 3)
 ROWS_PER_NEIGHBOR = 6  # in a fold; with fewer, the crowding says nothing of a larger collection
 # The best cut depends on a collection's size, so the held-out ones are as large as they can be:
@@ -40,6 +40,7 @@ ROWS_PER_NEIGHBOR = 6  # in a fold; with fewer, the crowding says nothing of a l
 N_DRAWS = 2
 ENOUGH_ROWS = 3000
 MAX_FOLD_ROWS = 4000
+FEW_ROWS = 50  # in a new collection, whose crowding then says little
 N_PIECES = 3  # into which a fold is cut, to see how the best cut follows the crowding
 MIN_IDENTITIES = 4  # with two or more rows: two to learn from, and two to hold out
 
@@ -83,7 +84,7 @@ class IdentityClustering(BaseEstimator):
         The held-out ``"precision"`` and ``"recall"`` at each ``"threshold"``.
     threshold_ : float
         Clusters merge while their mean similarity, less their crowding, is above this. ``cluster``
-        adjusts it to how crowded the new collection is.
+        adjusts it to how crowded the new collection is. A handful of rows has a cut of its own.
     n_neighbors_ : int
         A row's crowding is its mean similarity to so many nearest rows. With 0 it has none.
     n_features_in_ : int
@@ -110,6 +111,8 @@ class IdentityClustering(BaseEstimator):
     n_neighbors_: int
     _crowding: float  # the mean of the held-out collections
     _drift: float  # how far the best cut falls as that rises
+    _least_rows: int  # a smaller collection is cut by the similarity alone, at this threshold
+    _plain_threshold: float
 
     def __init__(
         self,
@@ -164,9 +167,11 @@ class IdentityClustering(BaseEstimator):
 
     def _choose_cut(self, collections: list[tuple[Points, Array]], precision: float | None) -> None:
         """Choose the crowding's neighbours by F1, and then the cut."""
-        most = max(min(len(points) for points, _ in collections) // ROWS_PER_NEIGHBOR, 3)
+        fold_rows = min(len(points) for points, _ in collections)
+        most = max(fold_rows // ROWS_PER_NEIGHBOR, 3)
         options = {k: _measured(collections, k) for k in NEIGHBOR_COUNTS if k <= most}
-        self.n_neighbors_ = max(options, key=lambda k: options[k][0].f1.max())
+        scores = {k: tradeoff.f1.max() for k, (tradeoff, _) in options.items()}
+        self.n_neighbors_ = next(k for k in scores if scores[k] >= NEAR_BEST * max(scores.values()))
         tradeoff, self._crowding = options[self.n_neighbors_]
         best = tradeoff.best(precision)
         reached = tradeoff.precision[tradeoff.recall > 0].max()
@@ -179,6 +184,15 @@ class IdentityClustering(BaseEstimator):
         self.held_out_precision_ = float(tradeoff.precision[best])
         self.held_out_recall_ = float(tradeoff.recall[best])
         self.tradeoff_ = dict(zip(("threshold", "precision", "recall"), tradeoff, strict=True))
+
+        if tradeoff.f1.max() * NEAR_BEST <= tradeoff.f1[-1]:
+            warn(
+                "On held-out identities no cut does better than one cluster of all rows. Add "
+                "identities, and give a learner of your own unseen_classes=True."
+            )
+        plain = (options.get(0) or _measured(collections, 0))[0]
+        self._plain_threshold = float(plain.cuts[plain.best(precision)])
+        self._least_rows = max(ROWS_PER_NEIGHBOR * self.n_neighbors_, min(fold_rows, FEW_ROWS))
 
         pieces = [
             (points.take(which), truth[which])
@@ -279,10 +293,12 @@ class IdentityClustering(BaseEstimator):
 
         firsts = np.unique(ids, return_index=True)[1]
         distinct = _points(similarity, X).take(order[firsts])  # copies do not make a row crowded
-        crowding = distinct.crowding(self.n_neighbors_)
+        is_small = len(distinct) < self._least_rows
+        crowding = distinct.crowding(0 if is_small else self.n_neighbors_)
         points = corrected(distinct, crowding)
         points = points if len(firsts) == len(ids) else points.take(ids)
         cut = self.threshold_ - self._drift * (float(crowding.mean()) - self._crowding)
+        cut = self._plain_threshold if is_small else cut
         return _Clustered(order, points, start, average_linkage(points, cut, start, apart), cut)
 
     def __sklearn_tags__(self) -> Tags:

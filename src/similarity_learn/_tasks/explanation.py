@@ -12,8 +12,9 @@ MAX_ROWS = 5  # that are printed
 MAX_COLUMNS = 12
 MAX_TEXT = 24
 CAVEAT = (
-    "The cases illustrate the prediction, which draws on many more rows. Two random rows have a "
-    "distance of about 1. A percentage is that column's share in the case's distance."
+    "The cases illustrate the prediction, which draws on many more rows. They are chosen by their "
+    "distance and by their own predictions. Two random rows have a distance of about 1. A "
+    "percentage is that column's share in the case's distance."
 )
 FAR = "This row is far from all training rows, so the prediction is a guess."
 
@@ -106,7 +107,9 @@ def _html_line(tag: str, cells: list[str]) -> str:
 
 def headline_of(explanation: Explanation, row: int) -> list[str]:
     """Return the prediction for one row in words, and any warning."""
-    line = f"Row {text_of(explanation.index[row])}: {text_of(explanation.prediction[row])}"
+    line = (
+        f"Row {text_of(explanation.index[row])}: predicted {text_of(explanation.prediction[row])}"
+    )
     if explanation.probability is not None:
         probability = explanation.probability[row]
         line += ", with probability " + (f"{probability:.0%}" if probability < 0.99 else "over 99%")

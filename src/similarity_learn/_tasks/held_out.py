@@ -10,7 +10,7 @@ The learner is used through its public methods alone.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 from sklearn import config_context
@@ -133,6 +133,12 @@ def check_input(
     """Check X for the estimator that wraps a learner. A pipeline may take text or raw frames."""
     steps = steps_of(learner)
     if not steps or isinstance(steps[0], BaseLearner):
+        is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+        if is_flat and isinstance(next(iter(cast(Array, X)), None), str):
+            raise ValueError(
+                "X holds texts. Embed them first, or set learner to a pipeline that starts with a "
+                "vectorizer, such as make_pipeline(TfidfVectorizer(), CSML())."
+            )
         rows = check_rows(X, owner, reset=fits)
         return X if column_names(X) and not is_dask(X) else rows
     if fits:

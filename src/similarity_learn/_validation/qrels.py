@@ -45,6 +45,8 @@ def judgements(qrels: Qrels, query_ids: Labels, document_ids: Labels) -> Sparse:
     [[0.0, 0.0], [0.0, 2.0]]
     """
     queries, documents, grades = _three_columns(qrels)
+    if not grades:
+        raise ValueError(f"qrels holds no judgement. Pass {FORMS}.")
     query_places = _places(query_ids, "query_ids")
     document_places = _places(document_ids, "document_ids")
     rows = _found(queries, query_places, "query")
