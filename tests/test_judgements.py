@@ -145,3 +145,9 @@ def test_a_whole_ranking_is_scored_in_blocks():
     rows, labels = blobs(sizes=(700, 700), width=3)
     with config_context(working_memory=0.25):
         assert largest_allocation(lambda: ndcg_at_k(rows, labels, k=1399)) < 2 * 1400**2
+
+
+def test_hashed_ids_of_two_integer_types_still_match():
+    groups = 2**60 + np.arange(len(y)) % 5
+    found = top_k(X, X, k=30, groups=groups.astype(np.uint64), gallery_groups=groups)[1]
+    assert (groups[found] != groups[:, None]).all()

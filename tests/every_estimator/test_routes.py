@@ -167,6 +167,7 @@ TARGETS = {
     ),
     "the last date": (DATES.dt.date.mask(IS_GAP, date.max), date.max),
     "single precision": (np.where(IS_GAP, -999.9, DAYS).astype(np.float32), -999.9),
+    "periods": (DATES.mask(IS_GAP).dt.to_period("D"), np.nan),
     "masked": (np.ma.masked_array(DAYS, IS_GAP), np.nan),
     "a word": (pd.Series(DAYS, dtype=object).mask(IS_GAP, "?"), "?"),
     "ordered": (RANKED.mask(IS_GAP), np.nan),
@@ -180,9 +181,8 @@ def test_targets_as_people_hold_them_give_the_clean_answer_also_after_a_file(for
     model = clone(FIXED).set_params(target_type="continuous", unknown_label=np.nan)
     clean = model.fit(X[:90], np.where(IS_GAP, np.nan, DAYS)).M_
     assert_close(model.set_params(unknown_label=unknown_label).fit(X[:90], target).M_, clean)
-    if unknown_label is not pd.NA:
-        save(model, file := io.BytesIO())
-        assert_close(load(io.BytesIO(file.getvalue())).fit(X[:90], target).M_, clean)
+    save(model, file := io.BytesIO())
+    assert_close(load(io.BytesIO(file.getvalue())).fit(X[:90], target).M_, clean)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def test_many_rows_get_a_small_ridge():
     X = np.c_[shared, shared[:, 0] + 0.02 * (y + 0.15 * rng.randn(600))]
     assert held_out_error(model := CSML(), X, y) < 0.05
     assert model.chosen_params_["reg"] < 0.003
+    assert set(best_of_stage(model, "scaling", "reg")) == {0.03, 0.002}
 
 
 @pytest.mark.parametrize(("n_rows", "n_folds"), [(4000, 1), (12_000, 2), (50_000, 4)])

@@ -52,6 +52,8 @@ FORMS = {
     ),
     "a zone": lambda t: t.assign(joined=t.joined.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     "dates": lambda t: t.assign(joined=t.joined.dt.date),
+    "periods": lambda t: t.assign(joined=t.joined.dt.to_period("D")),
+    "gaps as text": lambda t: t.assign(age=list(map(str, t.age))),
     "decimals": lambda t: t.assign(spend=[Decimal(str(value)) for value in t.spend]),
     "typed as text": lambda t: t.astype({"spend": str, "joined": str}),
     "spaces": lambda t: t.assign(plan=t.plan.mask(t.index % 2 == 0, " " + t.plan)),
@@ -96,6 +98,7 @@ def test_a_new_level_has_no_indicator():
         (lambda t: t.assign(spend="1,200"), "'spend'.*'1,200'"),
         (lambda t: t.assign(spend=np.inf), "'spend' contains infinity"),
         (lambda t: t.assign(plan=[[1, 2]] * len(t)), "'plan' holds lists"),
+        (lambda t: pl.from_pandas(t).with_columns(plan=np.ones((len(t), 2))), "'plan' holds lists"),
         (lambda t: pl.from_pandas(t).lazy(), "collect"),
     ],
 )

@@ -186,3 +186,10 @@ def test_a_handful_of_rows_is_not_judged_by_its_own_crowding(k, monkeypatch):
 def test_it_warns_if_no_cut_is_of_any_use():
     with pytest.warns(UserWarning, match="one cluster of all rows"):
         IdentityClustering("passthrough").fit(X, np.arange(len(y)) % 4)
+
+
+def test_an_identity_far_larger_than_any_in_fit_stays_whole(monkeypatch):
+    monkeypatch.setattr(clustering, "NEIGHBOR_COUNTS", (10,))
+    popular = NEW[0] + 0.4 * np.random.RandomState(0).randn(80, 24)
+    found = IdentityClustering(QUICK).fit(X, y).cluster(np.r_[popular, NEW])
+    assert np.bincount(found[:80]).max() > 75

@@ -260,3 +260,26 @@ def test_balanced_weights_let_a_small_class_be_recognised():
         GalleryClassifier(QUICK).fit(rows[:600], labels[:600], w) for w in (None, weights)
     )
     assert balanced.predict(small).mean() > plain.predict(small).mean() + 0.2
+
+
+@pytest.mark.parametrize("who", ["a visitor", "known people under new names"])
+def test_enrolling_and_then_removing_restores_the_threshold(who):
+    model = GalleryClassifier(QUICK, false_accept_rate=0.1).fit(*of_people(0, 30, True))
+    before = model.threshold_
+    if who == "a visitor":
+        for _ in range(20):
+            model.enroll(PHOTOS[PERSON == 99], [99] * 6).remove(99)
+    else:
+        rows, names = of_people(0, 10, False)
+        assert model.enroll(rows, names + 100).threshold_ > before
+        model.remove(range(10))
+    assert model.threshold_ == pytest.approx(before)
+
+
+def test_weights_reach_only_a_learner_that_is_fitted():
+    weighted = GalleryClassifier(
+        clone(QUICK).set_params(class_weight={0: 2}), false_accept_rate=0.2
+    )
+    assert weighted.fit(X, y).held_out_accuracy_ > 0.8
+    frozen = make_pipeline(PCA(), FrozenEstimator(clone(QUICK).fit(X + 0.1, y)))
+    assert GalleryClassifier(frozen).fit(X, y, 1 + y).held_out_accuracy_ > 0.8

@@ -172,3 +172,17 @@ def test_a_model_keeps_its_own_copy_and_survives_a_file(model):
 def test_a_long_fit_shows_progress(capsys):
     SimilarCasesRegressor(verbose=True).fit(TABLE[:40], PRICE[:40])
     assert "scales" in capsys.readouterr().err
+
+
+def test_copies_under_a_running_number_do_not_vouch_for_each_other():
+    rng = np.random.RandomState(0)
+    twice = np.repeat(np.arange(60), 2)
+    table = pd.DataFrame(rng.randn(60, 3)[twice]).add_prefix("x").assign(id=np.arange(120))
+    assert SimilarCasesRegressor().fit(table, rng.randn(60)[twice]).held_out_score_ < 0.1
+    timeline = pd.DataFrame({"day": np.arange(120), "odd": np.arange(120) % 2})
+    assert SimilarCasesClassifier().fit(timeline, timeline.day > 70).held_out_score_ > 0.95
+
+
+def test_one_very_heavy_row_does_not_decide_the_intervals():
+    fitted = SimilarCasesRegressor().fit(TABLE, PRICE, np.r_[1e4, 1e4, np.ones(298)])
+    assert coverage_of(fitted, NEW, NEW_PRICE) == pytest.approx(0.9, abs=0.06)

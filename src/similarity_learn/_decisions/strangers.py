@@ -33,6 +33,7 @@ class StandIns:
     scores: Array
     gallery_sizes: Array  # how many rows it was compared with
     classes: Array  # a number that the rows of one class share
+    matches: Array  # the code of its best class, for an enrolled row; otherwise -1
 
     def take(self, which: Array | slice) -> StandIns:
         """Select some."""

@@ -98,7 +98,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Enrolled": (Enrolled, _same("outputs", "inputs", "codes", "weights", "space", "width")),
     "GrowingRows": (GrowingRows, _same("settled", "recent")),
     "InputSpace": (InputSpace, _same("center", "scale", "is_sparse")),
-    "StandIns": (StandIns, _same("scores", "gallery_sizes", "classes")),
+    "StandIns": (StandIns, _same("scores", "gallery_sizes", "classes", "matches")),
     "Gallery": (Gallery, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
     "Moments": (
@@ -151,7 +151,7 @@ MODELS: dict[str, tuple[type, Names]] = {
         _COLUMNS
         | _same("learner_", "classes_", "stranger_label_", "_enrolled", "_weights", "_scoring")
         | _same("held_out_accuracy_", "_known_scores", "_known_weights", "_rate", "_stand_ins")
-        | _same("threshold_", "false_reject_rate_", "false_accept_interval_"),
+        | _same("threshold_", "false_reject_rate_", "false_accept_interval_", "_newcomers"),
     ),
     "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
@@ -163,7 +163,13 @@ MODELS: dict[str, tuple[type, Names]] = {
         IdentityClustering,
         _COLUMNS
         | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_crowding", "_drift")
-        | _same("held_out_precision_", "held_out_recall_", "_least_rows", "_plain_threshold"),
+        | _same(
+            "held_out_precision_",
+            "held_out_recall_",
+            "_least_rows",
+            "_most_crowding",
+            "_plain_threshold",
+        ),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._utils.arrays import Array, is_sparse
+from .._utils.values import missing
 from .container import DTYPES, Json
 
 Fields = dict[str, Any]  # the format's values, by the format's names
@@ -34,7 +35,9 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
     if name == "unknown_label" and isinstance(
         value, date | timedelta | np.datetime64 | np.timedelta64
     ):
-        return {"time": encode(_as_time(value), arrays, name)}
+        return {"time": encode(_as_time(value), arrays, "a time")}
+    if name == "unknown_label" and value is not None and missing(np.fromiter([value], object))[0]:
+        value = np.nan  # pandas' NA, which declares the same
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) is float and not math.isfinite(value):
@@ -83,7 +86,7 @@ def _encode_record(record: Record, arrays: list[Array]) -> Json:
 
 def _refusal(value: object, name: str) -> TypeError:
     """Return the error for a value that the format cannot hold."""
-    if name in ("labels", "_labels", "classes_"):
+    if name in ("labels", "_labels", "classes_", "_outcomes"):
         return TypeError(
             f"Cannot save class labels of the type {type(value).__name__}. Convert y to strings or "
             "numbers and fit again, or save with joblib."

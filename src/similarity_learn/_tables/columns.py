@@ -17,6 +17,8 @@ PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
 # Numbers with separators, a currency or a percent sign; and dates in any order
 LOOKS_ORDERED = re.compile(r"[-+$€£ ]*\d[\d,.' ]*[%$€£]?|\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
+GAP_WORDS = ("", "nan", "NaN", "None", "<NA>", "NaT")  # as astype(str) leaves them among numbers
+SERIAL_SPREAD = 10
 ORDERED_SHARE = 0.8  # of a text column's rows, from which it is likely mistyped
 
 
@@ -37,15 +39,25 @@ class Column:
     @classmethod
     def of(cls, name: str, values: Array, order: list[object] | None, is_category: bool) -> Column:
         """Find the kind of the values."""
+        if values.ndim > 1:
+            raise TypeError(f"Column {name!r} holds lists or records. Give each item a column.")
         kind = kind_of(values, f"Column {name!r}")
-        if order is not None and kind != "empty":
+        if order is not None and kind != "empty" and set(map(type, order)) != {bool}:
             return cls(name, values, "ordered", np.array(list(map(_spelling, order)), object))
-        is_codes = is_category and kind == "number" and not isinstance(values[0], bool | np.bool_)
+        is_codes = is_category and kind == "number"
+        is_codes = is_codes and not isinstance(values[~missing(values)][0], bool | np.bool_)
         return cls(name, values, "codes" if is_codes else kind)
 
     def take(self, rows: Array) -> Column:
         """Select rows."""
         return replace(self, values=self.values[rows])
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether it holds whole numbers that are all different and lie close, as ids do."""
+        if self.values.dtype.kind not in "iu" or len(np.unique(self.values)) < len(self.values):
+            return False
+        return bool(np.ptp(self.values.astype(np.float64)) < SERIAL_SPREAD * len(self.values))
 
     def settled(self) -> Column:
         """Return the column with the kind that ``fit`` takes it for: text may spell numbers."""
@@ -58,7 +70,8 @@ class Column:
         if not any(texts):
             return replace(self, kind="empty")
         for kind, pattern in (("number", PLAIN_NUMBER), ("date", ISO_DATE)):
-            if all(pattern.fullmatch(text) for text in texts if text):
+            spelled = [pattern.fullmatch(text) for text in texts if text not in GAP_WORDS]
+            if spelled and all(spelled):
                 return replace(self, kind=kind)
         looks_ordered = np.array([bool(LOOKS_ORDERED.fullmatch(text)) for text in texts])
         are_codes = all(text.isdigit() for text in texts if text)  # such as postcodes
@@ -104,7 +117,7 @@ class Column:
     def _parsed(self, text: str, kind: str) -> float:
         """Read a number or a date that came as text."""
         with suppress(ValueError):
-            if not text:
+            if text in GAP_WORDS:
                 return np.nan
             if kind == "number":
                 return float(text)

@@ -41,6 +41,9 @@ N_DRAWS = 2
 ENOUGH_ROWS = 3000
 MAX_FOLD_ROWS = 4000
 FEW_ROWS = 50  # in a new collection, whose crowding then says little
+# No new row counts as more crowded than this share of the held-out ones. Otherwise the rows of a
+# large identity would crowd each other, and fall apart.
+CROWDED = 0.99
 N_PIECES = 3  # into which a fold is cut, to see how the best cut follows the crowding
 MIN_IDENTITIES = 4  # with two or more rows: two to learn from, and two to hold out
 
@@ -110,6 +113,7 @@ class IdentityClustering(BaseEstimator):
     threshold_: float
     n_neighbors_: int
     _crowding: float  # the mean of the held-out collections
+    _most_crowding: float
     _drift: float  # how far the best cut falls as that rises
     _least_rows: int  # a smaller collection is cut by the similarity alone, at this threshold
     _plain_threshold: float
@@ -172,7 +176,9 @@ class IdentityClustering(BaseEstimator):
         options = {k: _measured(collections, k) for k in NEIGHBOR_COUNTS if k <= most}
         scores = {k: tradeoff.f1.max() for k, (tradeoff, _) in options.items()}
         self.n_neighbors_ = next(k for k in scores if scores[k] >= NEAR_BEST * max(scores.values()))
-        tradeoff, self._crowding = options[self.n_neighbors_]
+        tradeoff, crowdings = options[self.n_neighbors_]
+        self._crowding = float(crowdings.mean())
+        self._most_crowding = float(np.quantile(crowdings, CROWDED))
         best = tradeoff.best(precision)
         reached = tradeoff.precision[tradeoff.recall > 0].max()
         if precision is not None and reached < precision:
@@ -200,9 +206,9 @@ class IdentityClustering(BaseEstimator):
             for piece in range(N_PIECES)
             if len(which := np.flatnonzero(truth % N_PIECES == piece)) > 1
         ]
-        smaller, crowding = _measured(pieces, self.n_neighbors_)
+        smaller, crowdings = _measured(pieces, self.n_neighbors_)
         fall = smaller.cuts[smaller.best()] - tradeoff.cuts[tradeoff.best()]
-        rise = self._crowding - crowding
+        rise = self._crowding - crowdings.mean()
         self._drift = float(np.clip(fall / rise, 0, 1)) if rise > 0 else 0.0
 
     def cluster(
@@ -295,6 +301,7 @@ class IdentityClustering(BaseEstimator):
         distinct = _points(similarity, X).take(order[firsts])  # copies do not make a row crowded
         is_small = len(distinct) < self._least_rows
         crowding = distinct.crowding(0 if is_small else self.n_neighbors_)
+        crowding = crowding if is_small else np.minimum(crowding, self._most_crowding)
         points = corrected(distinct, crowding)
         points = points if len(firsts) == len(ids) else points.take(ids)
         cut = self.threshold_ - self._drift * (float(crowding.mean()) - self._crowding)
@@ -381,12 +388,12 @@ def _held_out_collections(
     return collections
 
 
-def _measured(collections: list[tuple[Points, Array]], k: int) -> tuple[Tradeoff, float]:
-    """Return what each cut gives with a crowding over k neighbours, and the mean crowding."""
+def _measured(collections: list[tuple[Points, Array]], k: int) -> tuple[Tradeoff, Array]:
+    """Return what each cut gives with a crowding over k neighbours, and those crowdings."""
     crowdings = [points.crowding(k) for points, _ in collections]
     pairs = zip(collections, crowdings, strict=True)
     tradeoff = tradeoff_of([(corrected(points, each), truth) for (points, truth), each in pairs])
-    return tradeoff, float(np.concatenate(crowdings).mean())
+    return tradeoff, np.concatenate(crowdings)
 
 
 def _links(pairs: ArrayLike | None, name: str, n_rows: int) -> Array:

@@ -131,7 +131,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     _known_scores: Array  # of the held-out rows of known classes
     _known_weights: Array
     _rate: float | None  # as it was in fit
-    _stand_ins: StandIns | None
+    _stand_ins: StandIns | None  # from fit
+    _newcomers: StandIns | None  # enrolled rows of new classes, by the gallery's codes
 
     def __init__(
         self,
@@ -217,6 +218,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         self._stand_ins, self._scoring = None, SCORINGS[0]
         if self._rate is not None:
             self._stand_ins, self._scoring = training.stand_ins(self.cv, calibration, self._rate)
+        self._newcomers = self._stand_ins and self._stand_ins.take(slice(0))
         self._known_scores = calibration.cues @ self._scoring
         self._known_weights = calibration.row_weights
         self.learner_ = training.similarity.model
@@ -260,11 +262,16 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     def _set_threshold(self) -> None:
         """Set the threshold for the gallery as it is now, and say what it costs."""
         self.threshold_ = self.false_reject_rate_ = self.false_accept_interval_ = None
-        if self._stand_ins is None or self._rate is None:
+        if self._stand_ins is None or self._newcomers is None or self._rate is None:
             return
         size = int(np.count_nonzero(self._enrolled.weights))
-        self.threshold_ = self._stand_ins.threshold(self._rate, size)
-        self.false_accept_interval_ = self._stand_ins.interval(self.threshold_, size)
+        of_fit = replace(self._stand_ins, classes=self._stand_ins.classes + len(self.classes_))
+        most = max(len(of_fit.scores), n_stand_ins(self._rate))
+        pooled = StandIns.joined([of_fit, self._newcomers])
+        if len(self._newcomers.scores):
+            pooled = pooled.latest(most, self._rate, size)
+        self.threshold_ = pooled.threshold(self._rate, size)
+        self.false_accept_interval_ = pooled.interval(self.threshold_, size)
         if len(self._known_scores):
             is_rejected = self._known_scores <= self.threshold_
             self.false_reject_rate_ = float(np.average(is_rejected, weights=self._known_weights))
@@ -306,28 +313,26 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _add_stand_ins(self, probes: Probes, codes: Array) -> None:
-        """Score rows of new classes against all other classes. They replace the oldest."""
-        if self._stand_ins is None or self._rate is None:
+        """Score rows of new classes against all other classes."""
+        if self._newcomers is None or self._rate is None:
             return
         priority = shuffle(len(codes), 0)
         rows = np.flatnonzero(rank_within_class(codes, priority) < STAND_INS_PER_CLASS)
         rows = rows[class_sample(codes[rows], priority[rows], n_stand_ins(self._rate))]
         own = codes[rows]
-        scores = self._best(probes.take(rows), hidden=own)[1]
+        matches, scores = self._best(probes.take(rows), hidden=own)
         counts = np.bincount(self._enrolled.codes, self._enrolled.weights > 0)
-        numbers = self._stand_ins.classes.max() + 1 + np.unique(own, return_inverse=True)[1]
-        added = StandIns(scores, counts.sum() - counts[own], numbers)
-        pooled = StandIns.joined([self._stand_ins, added])
-        most = max(len(self._stand_ins.scores), n_stand_ins(self._rate))
-        self._stand_ins = pooled.latest(most, self._rate, int(counts.sum()))
+        added = StandIns(scores, counts.sum() - counts[own], own, matches)
+        pooled = StandIns.joined([self._newcomers, added])
+        self._newcomers = pooled.take(slice(-n_stand_ins(self._rate), None))
 
     def remove(self, labels: Labels | Hashable) -> Self:
         """Take classes out of the gallery, with all their rows. They are strangers from then on.
 
         The learner is not refitted, so it still holds what it learned from rows that ``fit`` saw,
         and may hold those rows themselves: as a kernel's landmarks, or as its sample for
-        ``partial_fit``. To erase them, fit again without them. Of a row that was only enrolled, at
-        most one score without a name remains, behind the threshold.
+        ``partial_fit``. To erase them, fit again without them. Of a row that was only enrolled,
+        nothing remains.
 
         Parameters
         ----------
@@ -352,6 +357,9 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError("That would leave the gallery empty. Enrol other classes first.")
             kept = np.flatnonzero(~np.isin(draft._enrolled.codes, codes))
             draft._enrolled = draft._enrolled.take(kept)
+            if (new := draft._newcomers) is not None:  # their scores rest on the removed classes
+                is_gone = np.isin(new.classes, codes) | np.isin(new.matches, codes)
+                draft._newcomers = new.take(~is_gone)
             draft._recode(left)
             draft._set_threshold()
         return self
@@ -360,6 +368,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         """Number the gallery's rows by another list of classes."""
         places = np.searchsorted(classes, self.classes_)
         self._enrolled = replace(self._enrolled, codes=places[self._enrolled.codes])
+        if (new := self._newcomers) is not None:
+            self._newcomers = replace(new, classes=places[new.classes], matches=places[new.matches])
         self.classes_ = classes
 
     # Answers

@@ -148,7 +148,8 @@ class Training:
         require_rows_for(rate, len(classes))
 
         def under(scoring: Array) -> StandIns:
-            return StandIns(np.concatenate(cues) @ scoring, np.array(sizes), np.array(classes))
+            scores = np.concatenate(cues) @ scoring
+            return StandIns(scores, np.array(sizes), np.array(classes), np.full(len(scores), -1))
 
         def cost(scoring: Array) -> float:
             threshold = under(scoring).threshold(rate, len(np.unique(self.ids)))

@@ -7,7 +7,7 @@ A learner pulls its own training rows together, so whatever is measured on those
 The learner is used through its public methods alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, NamedTuple, Self, TypeAlias, cast
@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from .._learners.base import BaseLearner
 from .._learners.iem import IEMMetricLearner
@@ -53,6 +53,8 @@ class Similarity:
         prefix, step = _learning_step(model)
         if not has_fit_parameter(step, "groups") or getattr(step, "unseen_classes", False):
             extras.pop("groups", None)  # only our own folds keep them together then
+        if not isinstance(step, BaseLearner) and last_learner(steps_of(model)):
+            extras.clear()  # the learner is frozen, and the other steps only prepare rows
         given = {name: value for name, value in extras.items() if value is not None}
         for name in given:
             if not has_fit_parameter(step, name):
@@ -70,7 +72,7 @@ class Similarity:
         twin = clone(self.model)
         for (_, fitted), (_, step) in zip(_named(self.model), _named(twin), strict=True):
             if isinstance(fitted, BaseLearner):
-                step.set_params(**_settled(fitted, has_labels=y is not None))
+                step.set_params(**_settled(fitted, y))
         try:
             with muted():  # the fit on all rows has said what there is to say
                 return self.fit(twin, X, y, **extras)
@@ -121,6 +123,8 @@ def check_learner(learner: LearnerLike, default: BaseLearner) -> LearnerLike:
         return learner
     if not hasattr(learner, "fit") or not (steps := steps_of(learner)):
         raise TypeError(f"learner must be a transformer, None or 'passthrough'; got {learner!r}.")
+    if isinstance(learner, FrozenEstimator):
+        check_is_fitted(learner.estimator)
     for step in steps:
         if isinstance(step, BaseLearner) and getattr(step, "kernel", None) == "precomputed":
             raise TypeError("A precomputed kernel cannot compare new rows. Name a kernel.")
@@ -165,14 +169,17 @@ def _learning_step(model: BaseEstimator) -> tuple[str, BaseEstimator]:
     return ([named for named in steps if isinstance(named[1], BaseLearner)] or steps)[-1]
 
 
-def _settled(fitted: BaseLearner, has_labels: bool) -> dict[str, object]:
+def _settled(fitted: BaseLearner, y: Array | None) -> dict[str, object]:
     """Return what a learner chose, as far as a fold can follow it."""
     settled: dict[str, object] = fitted.chosen_params_ | {"n_components": fitted.n_components}
     if not isinstance(fitted.cv, Integral):  # its splits number all the rows
         settled["cv"] = None
+    if y is not None and isinstance(fitted.class_weight, Mapping):  # a fold may lack a class
+        present = set(y.tolist())
+        settled["class_weight"] = {c: w for c, w in fitted.class_weight.items() if c in present}
     # A fold has fewer classes, and so a narrower discriminant than may be asked for.
     blend = fitted.chosen_params_.get("blend")
-    if blend and not (has_labels and check.is_auto(fitted.n_components)):
+    if blend and not (y is not None and check.is_auto(fitted.n_components)):
         settled["blend"] = blend | {"whitened": max(blend["whitened"], FAINT_WHITENING)}
     return settled
 

@@ -94,12 +94,14 @@ class _SimilarCases(BaseEstimator, ABC):
             Y = draft._check_outcomes(y, weights)
             table = [column.take(rows) for column in table]
             coding = draft._coding = TableCoding.fit(table, as_counts(weights[rows]))
+            serial = np.flatnonzero([column.is_serial for column in table])
             records, draft._records = merge_copies(
                 coding.encode(table),
                 Y,
                 coding.columns,
                 weights[rows],
                 _groups(groups, n_rows, rows),
+                serial,
             )
             draft._index = plain_values(index_of(X, n_rows)[rows])
             draft._values = tuple(plain_values(column.values) for column in table)

@@ -48,15 +48,23 @@ def kind_of(values: Array, name: str) -> str:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} holds it. Split it in two.")
     types = set(map(type, present)) if values.dtype == object else types
-    kinds = {next((k for k in KINDS if issubclass(each, KINDS[k])), "text") for each in types}
+    kinds = set(map(_kind_of_type, types))
     if len(kinds) > 1 and "text" not in kinds:
         raise TypeError(f"{name} mixes {' and '.join(f'{k}s' for k in sorted(kinds))}. Use one.")
     return "text" if "text" in kinds else kinds.pop()
 
 
+def _kind_of_type(each: type) -> str:
+    if hasattr(each, "start_time"):  # a period of pandas
+        return "date"
+    return next((kind for kind, types in KINDS.items() if issubclass(each, types)), "text")
+
+
 def as_numbers(values: Array) -> Array:
     """Return floats, with NaN for gaps. Dates and durations count in days, and dates in UTC."""
     if values.dtype.kind in "Mm":
+        if np.datetime_data(values.dtype)[0] in ("Y", "M"):  # these have no fixed number of days
+            values = values.astype(f"{values.dtype.kind}8[s]")
         zero = np.datetime64(0, "D") if values.dtype.kind == "M" else np.timedelta64(0, "D")
         return np.asarray((values - zero) / np.timedelta64(1, "D"))
     if values.dtype != object:
@@ -68,6 +76,7 @@ def as_numbers(values: Array) -> Array:
 
 
 def _as_number(value: object) -> float:
+    value = getattr(value, "start_time", value)
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(as_numbers(np.array([value]))[0])
     if isinstance(value, datetime):

@@ -9,6 +9,7 @@ import numpy as np
 from .._typing import Labels
 from .._utils.arrays import Array
 from .._utils.matches import Barred, own_group
+from .._utils.values import missing
 from . import params as check
 from .labels import group_codes, label_array, label_kind, places_among
 
@@ -47,12 +48,13 @@ class SearchGroups:
                 f"gallery_groups has shape {others.shape}. Name a group for each of the "
                 f"{n_gallery} rows that are searched."
             )
-        if label_kind(names[0]) != label_kind(others[0]):
+        example = others[:1] if not missing(others[:1])[0] else others[~missing(others)][:1]
+        if len(example) and label_kind(names[0]) != label_kind(example[0]):
             raise TypeError(
                 f"groups holds values such as {names.tolist()[0]!r}, and gallery_groups such as "
-                f"{others[:1].tolist()[0]!r}, which can never be equal. Convert both to one type."
+                f"{example.tolist()[0]!r}, which can never be equal. Convert both to one type."
             )
-        if object in (names.dtype, others.dtype):
+        if names.dtype.kind == "O" or names.dtype.kind != others.dtype.kind:  # no rounding casts
             return cls(codes, places_among(others, names))
         places = np.minimum(np.searchsorted(names, others), len(names) - 1)
         return cls(codes, np.where(names[places] == others, places, -1))

@@ -16,6 +16,8 @@ def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> 
     Dates and durations count in days, and an ordered category by its declared order.
     """
     if names := column_names(values):
+        if len(set(names)) < len(names):
+            raise ValueError(f"{name} has two columns of one name, in {names}. Rename one.")
         parts = [check_numbers(values[each], name, unknown_label) for each in names]  # type: ignore[index]
         return np.hstack(parts)
     array = dense(values)
