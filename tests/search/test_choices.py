@@ -77,3 +77,14 @@ def test_a_tether_is_chosen_on_few_cases():
     X, y = blobs(sizes=(320, 320), spread=0.5)
     table = IEMMetricLearner(n_landmarks=20, tol=1).fit(X, y).search_results_
     assert (table["stage"][0], table["n_folds"][0]) == ("tether", 1)
+
+
+def test_a_wide_start_of_iem_must_earn_its_cost():
+    table = (
+        IEMMetricLearner(n_landmarks=30, max_iter=0).fit(*blobs(sizes=(40,) * 3)).search_results_
+    )
+    rows = zip(table["stage"], table["params"], table["penalty"], strict=True)
+    for blend, penalty in (
+        (params["blend"], p) for stage, params, p in rows if stage == "shortlist"
+    ):
+        assert (penalty > 0.003) == (blend["whitened"] + blend["identity"] > 0)

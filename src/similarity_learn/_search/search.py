@@ -28,11 +28,10 @@ from .space import COARSE_BLENDS, KernelChoice, SearchSpace
 # Penalties, in standard errors
 SECOND_CHOICE = 0.5  # of scaling, where the first is free of units; and of whether to refine
 RELEVANCE = 1.5  # it overfits most
-WIDTH = 0.01  # of the widest output. It only lets the narrower of equals win.
 NEAR_RIDGE = 12  # the shortlist tries the ridges within this factor of the best coarse one
 # A feature space or a refinement costs as much as a grid of blends, and gets no repeated fold.
 COSTLY_FOLDS = 4
-TETHER_CASES = 150  # each tether costs a whole descent on each fold
+TETHER_CASES = 100  # each tether costs a whole descent on each fold
 
 S = TypeVar("S", bound=Settings | Loss | None)
 
@@ -163,7 +162,8 @@ class Search:
         """Penalise settings by the share of the widest output that they return."""
         widest = max(settings.n_components or 1 for settings in grid)
         shares = [0 if each.is_narrow else (each.n_components or 1) / widest for each in grid]
-        return [Candidate(each, WIDTH * share) for each, share in zip(grid, shares, strict=True)]
+        penalty = self.space.width_penalty
+        return [Candidate(each, penalty * share) for each, share in zip(grid, shares, strict=True)]
 
     def choose_loss(self, best: Settings) -> Loss | None:
         """Refine the closed form on each fold under each loss; None leaves it as it is."""

@@ -69,6 +69,10 @@ PAIR_SKETCH_AXES = 300  # pairs give no discriminant to keep
 FEW_AXES = 100  # by which a kernel is judged where no class will be met again
 MIN_SKETCH_ROWS = 150  # on fewer, the whole space costs no more
 
+# The penalty of the widest output, in standard errors. The first only lets the narrower of equals
+# win. IEM's descent takes ten times as long on a wide start, so that must earn it.
+WIDTH = 0.01
+IEM_WIDTH = 0.75
 TETHERS = (0.1, 10.0)  # IEM's. The second all but keeps the start, which suits few, wide rows.
 
 
@@ -97,6 +101,7 @@ class SearchSpace:
     n_axes: int | None = None  # of an approximate basis; None is exact
     coarse_axes: int | None = None  # the same, while the features are judged
     keep_unseen: bool = False
+    width_penalty: float = WIDTH
     ridge_factor: float = 1.0  # from the ridge that was validated to that of the final fit
 
 
@@ -149,7 +154,9 @@ def iem_space(
         return space if init == "given" else replace(space, scalings=scalings)
     # In few columns the refinement needs the whole space to place the rows.
     space = _kernel_space(params, facts, may_sketch=params.n_components is None)
-    space = replace(space, offsets=(0.0,), widths=(None,), losses=(energy,))
+    space = replace(
+        space, offsets=(0.0,), widths=(None,), losses=(energy,), width_penalty=IEM_WIDTH
+    )
     if not params.has_open_blend:
         return space
     if params.n_components is not None and params.n_components < facts.n_classes:

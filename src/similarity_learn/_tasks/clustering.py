@@ -41,9 +41,10 @@ N_DRAWS = 2
 ENOUGH_ROWS = 3000
 MAX_FOLD_ROWS = 4000
 FEW_ROWS = 50  # in a new collection, whose crowding then says little
-# No new row counts as more crowded than this share of the held-out ones. Otherwise the rows of a
-# large identity would crowd each other, and fall apart.
-CROWDED = 0.99
+# The rows of a large identity crowd each other, and would fall apart. So crowding never parts rows
+# whose similarity alone was right this often, on at least half of the held-out pairs.
+SURE = 0.95
+CROWDED = 0.99  # but this share of the held-out rows' crowding always counts in full
 N_PIECES = 3  # into which a fold is cut, to see how the best cut follows the crowding
 MIN_IDENTITIES = 4  # with two or more rows: two to learn from, and two to hold out
 
@@ -178,7 +179,6 @@ class IdentityClustering(BaseEstimator):
         self.n_neighbors_ = next(k for k in scores if scores[k] >= NEAR_BEST * max(scores.values()))
         tradeoff, crowdings = options[self.n_neighbors_]
         self._crowding = float(crowdings.mean())
-        self._most_crowding = float(np.quantile(crowdings, CROWDED))
         best = tradeoff.best(precision)
         reached = tradeoff.precision[tradeoff.recall > 0].max()
         if precision is not None and reached < precision:
@@ -198,6 +198,9 @@ class IdentityClustering(BaseEstimator):
             )
         plain = (options.get(0) or _measured(collections, 0))[0]
         self._plain_threshold = float(plain.cuts[plain.best(precision)])
+        is_sure = (plain.precision >= max(SURE, self.held_out_precision_)) & (plain.recall > 0.5)
+        sure = plain.cuts[is_sure].min(initial=np.inf)
+        self._most_crowding = float(max(sure - self.threshold_, np.quantile(crowdings, CROWDED)))
         self._least_rows = max(ROWS_PER_NEIGHBOR * self.n_neighbors_, min(fold_rows, FEW_ROWS))
 
         pieces = [
