@@ -1,5 +1,7 @@
 """IdentityClustering: its accuracy, how its cut holds on a larger collection, and its cost."""
 
+from dataclasses import replace
+
 import numpy as np
 from common import (
     header,
@@ -73,7 +75,8 @@ def drift(arguments):
             model = IdentityClustering().fit(X[train], y[train])
             expected = 200 / (1 / model.held_out_precision_ + 1 / model.held_out_recall_)
             adjusted = pair_f1(y[~train], model.cluster(X[~train]))
-            model._drift, fitted, fixed = 0.0, model.threshold_, []
+            model._cut = replace(model._cut, drift=0.0)
+            fitted, fixed = model.threshold_, []
             for shift in (0, *np.linspace(-0.2, 0.1, 16)):
                 model.threshold_ = fitted + shift
                 fixed.append(pair_f1(y[~train], model.cluster(X[~train])))

@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import pair_confusion_matrix
 from support import assert_close, largest_allocation
 
-from similarity_learn._decisions.cuts import tradeoff_of
 from similarity_learn._decisions.linkage import Points, average_linkage, components
+from similarity_learn._decisions.tradeoff import tradeoff_of
 
 
 def drawn(seed, count=60):

@@ -1,5 +1,7 @@
 """``IdentityClustering``: what it groups, what it promises, and what it refuses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 from similarity_learn import CSML, IdentityClustering, IEMMetricLearner
-from similarity_learn._tasks import clustering
+from similarity_learn._decisions import cuts
 
 QUICK = CSML(reg=0.003, blend={"whitened": 1})
 
@@ -81,11 +83,11 @@ def test_precision_is_traded_for_recall_as_the_held_out_figures_say():
 
 
 def test_the_cut_follows_a_collection_ten_times_as_large(monkeypatch):
-    monkeypatch.setattr(clustering, "NEIGHBOR_COUNTS", (30,))
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (30,))
     model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
     rows, truth = catalogue(2000, 4)
     adjusted = adjusted_rand_score(truth, model.cluster(rows))
-    model._drift = 0.0
+    model._cut = replace(model._cut, drift=0.0)
     assert adjusted > max(adjusted_rand_score(truth, model.cluster(rows)) + 0.05, 0.8)
 
 
@@ -176,7 +178,7 @@ def test_the_conventions_that_need_no_identities(check):
 
 @pytest.mark.parametrize("k", [3, 30])
 def test_a_handful_of_rows_is_not_judged_by_its_own_crowding(k, monkeypatch):
-    monkeypatch.setattr(clustering, "NEIGHBOR_COUNTS", (k,))
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (k,))
     model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
     strangers = NEW[np.unique(TRUTH, return_index=True)[1][:10]]
     assert model.cluster(strangers).tolist() == list(range(10))
@@ -189,7 +191,7 @@ def test_it_warns_if_no_cut_is_of_any_use():
 
 
 def test_an_identity_far_larger_than_any_in_fit_stays_whole(monkeypatch):
-    monkeypatch.setattr(clustering, "NEIGHBOR_COUNTS", (10,))
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (10,))
     popular = NEW[0] + 0.4 * np.random.RandomState(0).randn(80, 24)
     found = IdentityClustering(QUICK).fit(X, y).cluster(np.r_[popular, NEW])
     assert np.bincount(found[:80]).max() > 75

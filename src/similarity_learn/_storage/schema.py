@@ -17,6 +17,7 @@ from .._adapt.moves import Moves
 from .._classifier import GeneralizedCorrelationClassifier
 from .._data.moments import Moments
 from .._data.stream import Batch, Summary
+from .._decisions.cuts import Cut
 from .._decisions.evidence import Enrolled, InputSpace
 from .._decisions.intervals import Intervals
 from .._decisions.strangers import StandIns
@@ -78,6 +79,10 @@ def _same(*names: str) -> Names:
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
     "Cases": (Cases, _same("points", "scale", "outcome_scale")),
+    "Cut": (
+        Cut,
+        _same("n_neighbors", "crowding", "drift", "most_crowding", "least_rows", "plain_threshold"),
+    ),
     "Cuts": (Cuts, _same("axes", "thresholds")),
     "FittedKernel": (
         FittedKernel,
@@ -162,14 +167,8 @@ MODELS: dict[str, tuple[type, Names]] = {
     "IdentityClustering": (
         IdentityClustering,
         _COLUMNS
-        | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_crowding", "_drift")
-        | _same(
-            "held_out_precision_",
-            "held_out_recall_",
-            "_least_rows",
-            "_most_crowding",
-            "_plain_threshold",
-        ),
+        | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_cut")
+        | _same("held_out_precision_", "held_out_recall_"),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

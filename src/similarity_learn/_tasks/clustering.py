@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from .._decisions.cuts import NEAR_BEST, Tradeoff, corrected, tradeoff_of
+from .._decisions.cuts import Cut, choose_cut
 from .._decisions.linkage import Merges, Points, as_points, average_linkage, components
 from .._learners.csml import CSML
 from .._learners.drafts import draft_of, snapshot_of
@@ -31,21 +31,11 @@ from .held_out import (
     takes_sparse,
 )
 
-# Over which a row's crowding may be measured. Of near equals the earlier wins: the fewer the
-# neighbours, the sooner two lone rows look like a pair. 0 takes the similarity as it is.
-NEIGHBOR_COUNTS = (0, 100, 30, 10, 3)
-ROWS_PER_NEIGHBOR = 6  # in a fold; with fewer, the crowding says nothing of a larger collection
 # The best cut depends on a collection's size, so the held-out ones are as large as they can be:
 # halves. They are drawn twice, unless that already gives so many rows.
 N_DRAWS = 2
 ENOUGH_ROWS = 3000
 MAX_FOLD_ROWS = 4000
-FEW_ROWS = 50  # in a new collection, whose crowding then says little
-# The rows of a large identity crowd each other, and would fall apart. So crowding never parts rows
-# whose similarity alone was right this often, on at least half of the held-out pairs.
-SURE = 0.95
-CROWDED = 0.99  # but this share of the held-out rows' crowding always counts in full
-N_PIECES = 3  # into which a fold is cut, to see how the best cut follows the crowding
 MIN_IDENTITIES = 4  # with two or more rows: two to learn from, and two to hold out
 
 
@@ -113,11 +103,7 @@ class IdentityClustering(BaseEstimator):
     tradeoff_: dict[str, Array]
     threshold_: float
     n_neighbors_: int
-    _crowding: float  # the mean of the held-out collections
-    _most_crowding: float
-    _drift: float  # how far the best cut falls as that rises
-    _least_rows: int  # a smaller collection is cut by the similarity alone, at this threshold
-    _plain_threshold: float
+    _cut: Cut
 
     def __init__(
         self,
@@ -167,52 +153,15 @@ class IdentityClustering(BaseEstimator):
             # As numbers, many small classes would look like measurements to the learner.
             similarity = Similarity.fit(learner, known, codes.astype(str))
             draft.learner_ = similarity.model
-            draft._choose_cut(_held_out_collections(similarity, known, codes, seed), precision)
+            collections = _held_out_collections(similarity, known, codes, seed)
+            draft._cut, tradeoff = choose_cut(collections, precision)
+            best = tradeoff.best(precision)
+            draft.threshold_ = float(tradeoff.cuts[best])
+            draft.n_neighbors_ = draft._cut.n_neighbors
+            draft.held_out_precision_ = float(tradeoff.precision[best])
+            draft.held_out_recall_ = float(tradeoff.recall[best])
+            draft.tradeoff_ = dict(zip(("threshold", "precision", "recall"), tradeoff, strict=True))
         return self
-
-    def _choose_cut(self, collections: list[tuple[Points, Array]], precision: float | None) -> None:
-        """Choose the crowding's neighbours by F1, and then the cut."""
-        fold_rows = min(len(points) for points, _ in collections)
-        most = max(fold_rows // ROWS_PER_NEIGHBOR, 3)
-        options = {k: _measured(collections, k) for k in NEIGHBOR_COUNTS if k <= most}
-        scores = {k: tradeoff.f1.max() for k, (tradeoff, _) in options.items()}
-        self.n_neighbors_ = next(k for k in scores if scores[k] >= NEAR_BEST * max(scores.values()))
-        tradeoff, crowdings = options[self.n_neighbors_]
-        self._crowding = float(crowdings.mean())
-        best = tradeoff.best(precision)
-        reached = tradeoff.precision[tradeoff.recall > 0].max()
-        if precision is not None and reached < precision:
-            raise ValueError(
-                f"No cut reaches precision={precision:g} on the held-out identities. Ask for at "
-                f"most {np.floor(100 * reached) / 100:g}, or add rows."
-            )
-        self.threshold_ = float(tradeoff.cuts[best])
-        self.held_out_precision_ = float(tradeoff.precision[best])
-        self.held_out_recall_ = float(tradeoff.recall[best])
-        self.tradeoff_ = dict(zip(("threshold", "precision", "recall"), tradeoff, strict=True))
-
-        if tradeoff.f1.max() * NEAR_BEST <= tradeoff.f1[-1]:
-            warn(
-                "On held-out identities no cut does better than one cluster of all rows. Add "
-                "identities, and give a learner of your own unseen_classes=True."
-            )
-        plain = (options.get(0) or _measured(collections, 0))[0]
-        self._plain_threshold = float(plain.cuts[plain.best(precision)])
-        is_sure = (plain.precision >= max(SURE, self.held_out_precision_)) & (plain.recall > 0.5)
-        sure = plain.cuts[is_sure].min(initial=np.inf)
-        self._most_crowding = float(max(sure - self.threshold_, np.quantile(crowdings, CROWDED)))
-        self._least_rows = max(ROWS_PER_NEIGHBOR * self.n_neighbors_, min(fold_rows, FEW_ROWS))
-
-        pieces = [
-            (points.take(which), truth[which])
-            for points, truth in collections
-            for piece in range(N_PIECES)
-            if len(which := np.flatnonzero(truth % N_PIECES == piece)) > 1
-        ]
-        smaller, crowdings = _measured(pieces, self.n_neighbors_)
-        fall = smaller.cuts[smaller.best()] - tradeoff.cuts[tradeoff.best()]
-        rise = self._crowding - crowdings.mean()
-        self._drift = float(np.clip(fall / rise, 0, 1)) if rise > 0 else 0.0
 
     def cluster(
         self,
@@ -302,13 +251,8 @@ class IdentityClustering(BaseEstimator):
 
         firsts = np.unique(ids, return_index=True)[1]
         distinct = _points(similarity, X).take(order[firsts])  # copies do not make a row crowded
-        is_small = len(distinct) < self._least_rows
-        crowding = distinct.crowding(0 if is_small else self.n_neighbors_)
-        crowding = crowding if is_small else np.minimum(crowding, self._most_crowding)
-        points = corrected(distinct, crowding)
+        points, cut = self._cut.applied(distinct, self.threshold_)
         points = points if len(firsts) == len(ids) else points.take(ids)
-        cut = self.threshold_ - self._drift * (float(crowding.mean()) - self._crowding)
-        cut = self._plain_threshold if is_small else cut
         return _Clustered(order, points, start, average_linkage(points, cut, start, apart), cut)
 
     def __sklearn_tags__(self) -> Tags:
@@ -389,14 +333,6 @@ def _held_out_collections(
         rows = take_rows(X, distinct[fold.held_out[kept]])
         collections.append((_points(fold.similarity, rows), truth[kept]))
     return collections
-
-
-def _measured(collections: list[tuple[Points, Array]], k: int) -> tuple[Tradeoff, Array]:
-    """Return what each cut gives with a crowding over k neighbours, and those crowdings."""
-    crowdings = [points.crowding(k) for points, _ in collections]
-    pairs = zip(collections, crowdings, strict=True)
-    tradeoff = tradeoff_of([(corrected(points, each), truth) for (points, truth), each in pairs])
-    return tradeoff, np.concatenate(crowdings)
 
 
 def _links(pairs: ArrayLike | None, name: str, n_rows: int) -> Array:
