@@ -27,7 +27,7 @@ from .._graphs.neighborhoods import NeighborCounts, Neighborhoods
 from .._supervision.losses import Objective
 from .._utils.arrays import FEW_COLUMNS, Array, Matrix, Sparse, squared_distances
 from .._utils.memory import blocks
-from .lbfgs import Descent, Rounds, StopRule, TetheredMap, descend, product
+from .lbfgs import ITERATIONS_PER_ROUND, Descent, Rounds, StopRule, TetheredMap, descend, product
 
 # The default width is the start's variance times WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS).
 # Neighbours lie closer together in few dimensions, so the potential must be narrower there.
@@ -94,7 +94,10 @@ class EnergyParams:
             damping=(1 + basis.S_e[:, None] / basis.mean_eigenvalue) ** -0.5,
         )
         rounds = self.rounds(space.data, width, space.fixed.seed)
-        descent = descend(tethered, solution.W - anchor, rounds, self.stop)
+        stop = self.stop
+        if problem.on_fold:  # the first round does most of the work, and shows if it overfits
+            stop = stop._replace(max_iter=min(stop.max_iter, ITERATIONS_PER_ROUND))
+        descent = descend(tethered, solution.W - anchor, rounds, stop)
         W = anchor + descent.departure
         return EnergySolution(
             W=W,
