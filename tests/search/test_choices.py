@@ -87,4 +87,4 @@ def test_a_wide_start_of_iem_must_earn_its_cost():
     for blend, penalty in (
         (params["blend"], p) for stage, params, p in rows if stage == "shortlist"
     ):
-        assert (penalty > 0.003) == (blend["whitened"] + blend["identity"] > 0)
+        assert (penalty > 0.001) == (blend["whitened"] + blend["identity"] > 0)

@@ -72,7 +72,7 @@ MIN_SKETCH_ROWS = 150  # on fewer, the whole space costs no more
 # The penalty of the widest output, in standard errors. The first only lets the narrower of equals
 # win. IEM's descent takes ten times as long on a wide start, so that must earn it.
 WIDTH = 0.01
-IEM_WIDTH = 0.75
+IEM_WIDTH = 0.25
 TETHERS = (0.1, 10.0)  # IEM's. The second all but keeps the start, which suits few, wide rows.
 
 
