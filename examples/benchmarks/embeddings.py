@@ -173,13 +173,13 @@ def code_scores(Q, D, gains):
 
 def groups(arguments):
     rng = np.random.default_rng(0)
-    D = rng.standard_normal((100_000, 384), np.float32)
+    D, Q = (rng.standard_normal((n, 384), np.float32) for n in (100_000, 500))
     header("100,000 × 384", "Queries", "`top_k`, ms", "With groups / without")
     for n_groups in (2, 10_000):
         names = rng.integers(n_groups, size=len(D))
         for n in (1, 500):
             options = {}, {"groups": names[:n], "gallery_groups": names}
-            plain, apart = (seconds(partial(top_k, D[:n], D, **each), 5) for each in options)
+            plain, apart = (seconds(partial(top_k, Q[:n], D, **each), 5) for each in options)
             row(f"{n_groups:,} groups", n, 1000 * plain, apart / plain)
 
 
