@@ -1,6 +1,6 @@
 """What is left to choose, as one pure function for each learner.
 
-docs/mathematics.md prints these functions as a table, and says what each rule is worth.
+docs/mathematics.md prints these functions as a table.
 """
 
 from dataclasses import dataclass, replace

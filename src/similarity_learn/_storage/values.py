@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._utils.arrays import Array, is_sparse
-from .._utils.values import missing
+from .._utils.values import is_missing
 from .container import DTYPES, Json
 
 Fields = dict[str, Any]  # the format's values, by the format's names
@@ -36,7 +36,7 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
         value, date | timedelta | np.datetime64 | np.timedelta64
     ):
         return {"time": encode(_as_time(value), arrays, "a time")}
-    if name == "unknown_label" and value is not None and missing(np.fromiter([value], object))[0]:
+    if name == "unknown_label" and value is not None and is_missing(value):
         value = np.nan  # pandas' NA, which declares the same
     if isinstance(value, np.generic):
         value = value.item()

@@ -17,7 +17,7 @@ from .._graphs.neighborhoods import (
     sampled_nearest,
     searches,
 )
-from .._utils.arrays import Array, Sparse
+from .._utils.arrays import Array, Sparse, number_by_first_row
 from .._utils.memory import blocks
 from .._utils.sampling import shuffle
 from .._utils.splits import make_splits
@@ -197,8 +197,7 @@ def first_rows(judgements: Array, n_rows: int, size: int, seed: int) -> Array:
 def _components_of(graph: Sparse) -> Array:
     """Number a symmetric graph's components by their first rows. Strong ones need no copy."""
     labels = connected_components(graph, connection="strong")[1]
-    firsts = np.unique(labels, return_index=True)[1]
-    return np.asarray(np.argsort(np.argsort(firsts))[labels])
+    return number_by_first_row(labels)
 
 
 def _among(graph: Sparse, which: Array) -> Sparse:

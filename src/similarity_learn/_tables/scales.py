@@ -16,7 +16,7 @@ from .._utils.reporting import track
 from .process import Likelihood
 from .records import Records
 
-# The precisions of the normal priors. From a third to three times these, little changes.
+# The precisions of the normal priors: weak, so that the rows decide wherever they can.
 SHAPE_PRIOR = 0.1  # on the first four values
 COLUMN_PRIOR = 0.2
 FEATURE_PRIOR = 1.0

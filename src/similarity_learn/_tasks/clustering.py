@@ -12,7 +12,7 @@ from .._learners.csml import CSML
 from .._learners.drafts import draft_of, snapshot_of
 from .._sklearn import BaseEstimator
 from .._typing import Labels, MatrixLike, RandomStateLike
-from .._utils.arrays import Array
+from .._utils.arrays import Array, number_by_first_row
 from .._utils.matches import MatchParams, own_group
 from .._utils.reporting import warn
 from .._utils.rows import Rows
@@ -188,8 +188,7 @@ class IdentityClustering(BaseEstimator):
         found = snapshot_of(self)._clustered(X, must_link, cannot_link)
         merged = components(found.start[found.merges.pairs], found.start.max() + 1)
         labels = merged[found.start][np.argsort(found.order)]
-        firsts = np.unique(labels, return_index=True)[1]
-        return np.asarray(np.argsort(np.argsort(firsts))[labels])
+        return number_by_first_row(labels)
 
     def uncertain_merges(
         self,

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from .._utils.arrays import Array
-from .._utils.values import missing
+from .._utils.values import is_missing
 
 MAX_ROWS = 5  # that are printed
 MAX_COLUMNS = 12
@@ -150,7 +150,7 @@ def table_of(explanation: Explanation, row: int) -> list[list[str]]:
 
 def text_of(value: object) -> str:
     """Return a value as one short line, without any character that would steer a terminal."""
-    if missing(np.fromiter([value], object))[0]:
+    if is_missing(value):
         return "-"
     if isinstance(value, float | np.floating):
         return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"

@@ -156,3 +156,9 @@ def signs(components: Array) -> Array:
     peak = np.maximum(components.max(axis=1), -components.min(axis=1))[:, None] * (1 - 1e-7)
     largest = ((components >= peak) | (components <= -peak)).argmax(axis=1)
     return np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
+
+
+def number_by_first_row(labels: Array) -> Array:
+    """Renumber labels 0, 1, ... in the order in which they first appear. None may be unused."""
+    firsts = np.unique(labels, return_index=True)[1]
+    return np.asarray(np.argsort(np.argsort(firsts))[labels])

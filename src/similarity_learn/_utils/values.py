@@ -26,6 +26,11 @@ def missing(values: Array) -> Array:
     return np.isnan(values) if values.dtype.kind in "fMm" else np.zeros(len(values), bool)
 
 
+def is_missing(value: object) -> bool:
+    """Return whether one value, of any type, is None, NaN, NaT or NA."""
+    return bool(missing(np.fromiter([value], object))[0])
+
+
 def with_gaps(values: object) -> Array:
     """Return an array of objects, with None where a masked array is masked."""
     objects = np.array(values, dtype=object)

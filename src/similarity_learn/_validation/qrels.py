@@ -100,10 +100,7 @@ def _three_columns(qrels: Qrels) -> list[list[Hashable]]:
 
 def _places(ids: Labels, name: str) -> dict[Hashable, int]:
     """Return each id's row."""
-    if (
-        isinstance(ids, str | set | frozenset)
-        or np.ndim(np.empty(getattr(ids, "shape", 0), bool)) != 1
-    ):
+    if isinstance(ids, str | set | frozenset) or len(getattr(ids, "shape", (0,))) != 1:
         raise TypeError(f"{name} must list one id for each row, in the rows' order. Pass a list.")
     listed = _listed(ids)
     if missing(np.fromiter(listed, object)).any():

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._supervision.targets import ContinuousTargets
 from .._utils.arrays import Array, dense
-from .._utils.values import as_numbers, declared_order, kind_of, missing, with_gaps
+from .._utils.values import as_numbers, declared_order, is_missing, kind_of, missing, with_gaps
 from .inputs import column_names
 
 
@@ -31,7 +31,7 @@ def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> 
         is_gap |= np.ma.getmaskarray(values).ravel()
     order = declared_order(values)
     is_literal = order is not None or (isinstance(unknown_label, str) and flat.dtype == object)
-    if is_literal and not _is_gap(unknown_label):
+    if is_literal and not is_missing(unknown_label):
         is_gap[~is_gap] = flat[~is_gap].astype(object) == unknown_label
     numbers = np.full(len(flat), np.nan)
     if order is not None:
@@ -45,17 +45,13 @@ def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> 
             "or an ordered category."
         )
     numbers[~is_gap] = as_numbers(flat[~is_gap])
-    if kind != "empty" and not is_literal and not _is_gap(unknown_label):
+    if kind != "empty" and not is_literal and not is_missing(unknown_label):
         marker = _placeholder(unknown_label, kind, name)
         if flat.dtype.kind == "f":  # -999.9 is another number in single precision
             with np.errstate(over="ignore"):
                 marker = float(np.array(marker).astype(flat.dtype))
         numbers[numbers == marker] = np.nan
     return numbers.reshape(len(array), -1)
-
-
-def _is_gap(label: Hashable) -> bool:
-    return bool(missing(np.fromiter([label], object))[0])
 
 
 def _placeholder(unknown_label: Hashable, kind: str, name: str) -> float:
