@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md that a program can check."""
 
 import ast
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,47 +9,71 @@ import pytest
 import similarity_learn
 
 ROOT = Path(similarity_learn.__file__).parent
-# Each may import only itself and those before it.
-LAYERS = [
-    "_utils",
-    "_graphs",
-    "_supervision",
-    "_data",
-    "_features",
-    "_closed_form",
-    "_refine",
-    "_search",
-    "_adapt",
-    "_decisions",
-    "_tables",
-    "_explain",
-    "_typing",
-    "_sklearn",
-    "_validation",
-    "_learners",
-    "_pairs",
-    "_encoder",
-    "_classifier",
-    "_wrappers",
-    "_tasks",
-    "retrieval",
-    "plot",
-    "_storage",
-    "__init__",
+JOBS = ["_gallery", "_clustering", "_pairs", "_tables", "retrieval"]
+# A part may import itself and the parts of earlier levels. Parts of one level ignore each other.
+LEVELS = [
+    ["_shared"],
+    ["_encoders", "_learners.solve.graphs"],
+    ["_learners.solve.supervision"],
+    ["_learners.solve.data"],
+    ["_learners.solve.features"],
+    ["_learners.solve.closed_form"],
+    ["_learners.solve.refine"],
+    ["_learners.solve.search"],
+    ["_learners.solve", "_learners.checks"],
+    ["_learners"],
+    ["_neighbors"],
+    ["_shared.wrapping"],
+    JOBS,
+    ["plot", "_storage"],
+    ["__init__"],
 ]
+LEVEL_OF = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.rglob("*.py")
+}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    below = LAYERS[: LAYERS.index(layer)]
-    for path in [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/*.py")]:
-        depth = len(path.relative_to(ROOT).parts)
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == depth:
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                assert all(name.split(".")[0] in below for name in names), (path.name, names)
+def part_of(module):
+    """Return the innermost part that holds a module. One that is in no part is an error."""
+    return max((part for part in LEVEL_OF if f"{module}.".startswith(f"{part}.")), key=len)
 
 
-def test_every_module_has_a_layer():
-    found = {path.relative_to(ROOT).with_suffix("").parts[0] for path in ROOT.rglob("*.py")}
-    assert found == set(LAYERS)
+def imports_of(module):
+    """Yield this library's modules that a module imports."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
+        if not isinstance(node, ast.ImportFrom):
+            continue
+        assert node.level == 0, f"{module} has a relative import"
+        package, _, source = node.module.partition(".")
+        if package == "similarity_learn":
+            for alias in node.names:
+                submodule = f"{source}.{alias.name}".lstrip(".")
+                yield submodule if submodule in MODULES or not source else source
+
+
+@pytest.mark.parametrize("part", LEVEL_OF)
+def test_imports_run_one_way_and_no_job_imports_another(part):
+    for module in MODULES:
+        if part_of(module) == part:
+            for other in map(part_of, imports_of(module)):
+                assert other == part or LEVEL_OF[other] < LEVEL_OF[part], (module, other)
+
+
+def test_shared_holds_only_what_two_folders_use():
+    importers = defaultdict(set)
+    for module in MODULES:
+        for imported in imports_of(module):
+            importers[imported].add(module)
+
+    def folders_using(module):
+        """Those that import it, directly or through another shared module."""
+        folders = set()
+        for importer in importers[module]:
+            folder = importer.split(".")[0]
+            folders |= folders_using(importer) if folder == "_shared" else {folder}
+        return folders - {"_storage"}  # which names a record of every folder
+
+    for module in MODULES:
+        if module.startswith("_shared.") and not module.endswith("__init__"):
+            assert len(folders_using(module)) > 1, module

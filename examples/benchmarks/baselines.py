@@ -7,12 +7,16 @@ Each takes rows already reduced by PCA, and returns a matrix with d columns.
 import numpy as np
 from scipy.optimize import minimize
 
-from similarity_learn._closed_form.eigensolvers import ratio_trace
-from similarity_learn._closed_form.scatter import Symmetric, laplacian_scatter, quadratic_form
-from similarity_learn._graphs.edges import Distances
-from similarity_learn._graphs.graphs import GraphRule, degrees
-from similarity_learn._supervision.classes import ClassLabels
-from similarity_learn._utils.rows import Rows
+from similarity_learn._learners.solve.closed_form.eigensolvers import ratio_trace
+from similarity_learn._learners.solve.closed_form.scatter import (
+    Symmetric,
+    laplacian_scatter,
+    quadratic_form,
+)
+from similarity_learn._learners.solve.graphs.edges import Distances
+from similarity_learn._learners.solve.graphs.graphs import GraphRule, degrees
+from similarity_learn._learners.solve.supervision.classes import ClassLabels
+from similarity_learn._shared.rows import Rows
 
 LOCAL = (GraphRule("knn", 5), GraphRule("knn", 20))
 

@@ -1,21 +1,22 @@
 """Learn how to compare things, with scikit-learn's interface."""
 
-from . import plot, retrieval
-from ._classifier import GeneralizedCorrelationClassifier
-from ._encoder import TableEncoder
-from ._learners.base import BaseLearner
-from ._learners.closed_form import OneDimensionWarning
-from ._learners.csml import CSML
-from ._learners.iem import IEMMetricLearner
-from ._learners.kernel_csml import KernelCSML
-from ._pairs import IdentityKFold, draw_pairs
-from ._storage import load, save
-from ._tasks.adapter import RetrievalAdapter
-from ._tasks.clustering import IdentityClustering
-from ._tasks.explanation import Explanation
-from ._tasks.gallery import GalleryClassifier
-from ._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
-from ._tasks.verifier import PairVerifier
+from similarity_learn import plot, retrieval
+from similarity_learn._clustering.estimator import IdentityClustering
+from similarity_learn._encoders.table import TableEncoder
+from similarity_learn._gallery.classifier import GalleryClassifier
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._learners.closed_form import OneDimensionWarning
+from similarity_learn._learners.csml import CSML
+from similarity_learn._learners.iem import IEMMetricLearner
+from similarity_learn._learners.kernel_csml import KernelCSML
+from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassifier
+from similarity_learn._pairs.drawing import draw_pairs
+from similarity_learn._pairs.splitting import IdentityKFold
+from similarity_learn._pairs.verifier import PairVerifier
+from similarity_learn._storage import load, save
+from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
+from similarity_learn._tables.explanation import Explanation
+from similarity_learn.retrieval._adapter import RetrievalAdapter
 
 __version__ = "0.1.0"
 

@@ -11,18 +11,40 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.utils import Tags
 
-from .._closed_form.problem import Problem, Settings, Solution
-from .._data.dataset import Dataset
-from .._data.outliers import find_outliers, warn_of_outliers
-from .._features.kernel_functions import FittedKernel
-from .._features.linear_output import LinearOutput
-from .._features.space import FixedParams, Space
-from .._refine.lbfgs import Loss
-from .._search.facts import Params
-from .._search.folds import CVConfig
-from .._search.search import Config, Stages, search
-from .._sklearn import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from .._typing import (
+from similarity_learn._learners import dask
+from similarity_learn._learners.checks.params import (
+    check_blend,
+    check_standardize,
+)
+from similarity_learn._learners.checks.supervision import (
+    check_cv_config,
+    make_dataset,
+    require_learnable,
+)
+from similarity_learn._learners.solve.closed_form.problem import Problem, Settings, Solution
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.outliers import find_outliers, warn_of_outliers
+from similarity_learn._learners.solve.features.kernel_functions import FittedKernel
+from similarity_learn._learners.solve.features.linear_output import LinearOutput
+from similarity_learn._learners.solve.features.space import FixedParams, Space
+from similarity_learn._learners.solve.refine.lbfgs import Loss
+from similarity_learn._learners.solve.search.facts import Params
+from similarity_learn._learners.solve.search.folds import CVConfig
+from similarity_learn._learners.solve.search.search import Config, Stages, search
+from similarity_learn._shared.arrays import Array, Matrix, dense
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_rows, is_dask, output_dtype, require_paired
+from similarity_learn._shared.drafts import draft_of, snapshot_of
+from similarity_learn._shared.memory import blocks, require_memory
+from similarity_learn._shared.nearest import Matches, MatchParams
+from similarity_learn._shared.reporting import progress_bars
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sklearn_bases import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from similarity_learn._shared.types import (
     Auto,
     BlendLike,
     ClassWeight,
@@ -32,16 +54,6 @@ from .._typing import (
     StandardizeLike,
     TargetType,
 )
-from .._utils.arrays import Array, Matrix, dense
-from .._utils.matches import Matches, MatchParams
-from .._utils.memory import blocks, require_memory
-from .._utils.reporting import progress_bars
-from .._utils.rows import Rows
-from .._validation import params as check
-from .._validation.inputs import check_rows, is_dask, output_dtype, require_paired
-from .._validation.supervision import check_cv_config, make_dataset, require_learnable
-from . import dask
-from .drafts import draft_of, snapshot_of
 
 Report = tuple[dict[str, Any], dict[str, list[Any]]]  # chosen_params_ and search_results_
 # Compares embedded rows A and B: each with each, or row by row if the flag is set
@@ -238,7 +250,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _check_open_params(self, fixed: FixedParams) -> Params:
         """Parse the parameters that may be "auto" and that all learners have."""
-        blend, n_axes, keep_unseen = check.blend(self.blend)
+        blend, n_axes, keep_unseen = check_blend(self.blend)
         return Params(
             fixed,
             reg=check.number("reg", self.reg, also=["auto"]),
@@ -246,7 +258,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             blend=blend,
             n_axes=n_axes,
             keep_unseen=keep_unseen,
-            standardize=check.standardize(self.standardize),
+            standardize=check_standardize(self.standardize),
             unseen_classes=check.flag("unseen_classes", self.unseen_classes),
         )
 

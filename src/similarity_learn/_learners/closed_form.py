@@ -8,15 +8,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from .._closed_form.problem import Solution, components_of
-from .._data.dataset import Dataset
-from .._data.moments import require_moments_memory
-from .._data.outliers import leaves_a_line, warn_of_outliers
-from .._data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
-from .._features.space import FixedParams, Space
-from .._graphs.edges import require_edge_memory
-from .._search.facts import Params
-from .._typing import (
+from similarity_learn._learners import dask
+from similarity_learn._learners.base import BaseLearner, Report
+from similarity_learn._learners.checks.params import (
+    check_blend,
+    check_graph_rules,
+    check_pca_limit,
+)
+from similarity_learn._learners.checks.supervision import require_learnable
+from similarity_learn._learners.descriptors import CannotStream, if_streamable, solved_on_access
+from similarity_learn._learners.solve.closed_form.problem import Solution, components_of
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.moments import require_moments_memory
+from similarity_learn._learners.solve.data.outliers import leaves_a_line, warn_of_outliers
+from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
+from similarity_learn._learners.solve.features.space import FixedParams, Space
+from similarity_learn._learners.solve.graphs.edges import require_edge_memory
+from similarity_learn._learners.solve.search.facts import Params
+from similarity_learn._shared.arrays import Array, signs, unit_rows
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import is_dask
+from similarity_learn._shared.checks.labels import (
+    require_known_keys,
+    require_same_kind,
+    warn_if_measurements,
+)
+from similarity_learn._shared.drafts import draft_of, writing
+from similarity_learn._shared.nearest import Gallery, Matches, MatchParams, most_similar
+from similarity_learn._shared.reporting import muted, warn, warn_unused
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import (
     Auto,
     EdgeWeights,
     ForEachGraph,
@@ -26,18 +47,6 @@ from .._typing import (
     RandomStateLike,
     Solver,
 )
-from .._utils.arrays import Array, signs, unit_rows
-from .._utils.matches import Gallery, Matches, MatchParams, most_similar
-from .._utils.reporting import muted, warn, warn_unused
-from .._utils.rows import Rows
-from .._validation import params as check
-from .._validation.inputs import is_dask
-from .._validation.labels import require_known_keys, require_same_kind, warn_if_measurements
-from .._validation.supervision import require_learnable
-from . import dask
-from .base import BaseLearner, Report
-from .descriptors import CannotStream, if_streamable, solved_on_access
-from .drafts import draft_of, writing
 
 PAPER_SOLVERS = ("orthogonal", "ratio_trace")
 SOLVED = (
@@ -88,9 +97,9 @@ class ClosedFormLearner(BaseLearner):
     def _check_fixed_params(self) -> FixedParams:
         """Parse the parameters that are never searched."""
         return FixedParams(
-            check.graph_rules(self.graph, self.n_neighbors, self.radius, self.weights, self.width),
+            check_graph_rules(self.graph, self.n_neighbors, self.radius, self.weights, self.width),
             center=check.flag("center", self.center),
-            pca_components=check.pca_limit(self.pca_components),
+            pca_components=check_pca_limit(self.pca_components),
             seed=check.seed(self.random_state),
             auto_components=check.is_auto(self.n_components),
             auto_blend=check.is_auto(self.blend),
@@ -299,7 +308,7 @@ class ClosedFormLearner(BaseLearner):
         else:
             self._summarizer().require_learnable(summary.moments, data)
             warn_if_measurements(summary.moments.labels, summary.moments.class_weights)
-            n_axes = check.blend(self.blend)[1]
+            n_axes = check_blend(self.blend)[1]
             if self._kernel is None and n_axes is not None and n_axes < self.n_features_in_:
                 warn_unused("blend['n_axes']", "a stream keeps all axes, and solves exactly")
         self._fit(data, continues=True)

@@ -5,18 +5,26 @@ from collections.abc import Hashable
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from .._closed_form.problem import Solution
-from .._data.dataset import Dataset
-from .._data.marginals import Marginals
-from .._explain import correlation_shares, linear_importances
-from .._features import unseen
-from .._features.linear import LinearMap
-from .._features.space import Space
-from .._search.facts import DataFacts
-from .._search.folds import linear_fold_rows
-from .._search.search import Config
-from .._search.space import csml_space
-from .._typing import (
+from similarity_learn._learners.base import Report
+from similarity_learn._learners.closed_form import ClosedFormLearner
+from similarity_learn._learners.importances import correlation_shares, linear_importances
+from similarity_learn._learners.solve.closed_form.problem import Solution
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.marginals import Marginals
+from similarity_learn._learners.solve.features import unseen
+from similarity_learn._learners.solve.features.linear import LinearMap
+from similarity_learn._learners.solve.features.space import Space
+from similarity_learn._learners.solve.search.facts import DataFacts
+from similarity_learn._learners.solve.search.folds import linear_fold_rows
+from similarity_learn._learners.solve.search.search import Config
+from similarity_learn._learners.solve.search.space import csml_space
+from similarity_learn._shared.arrays import Array, dense
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_rows, output_dtype, require_paired
+from similarity_learn._shared.memory import blocks, require_memory
+from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import (
     Auto,
     BlendLike,
     ClassWeight,
@@ -30,14 +38,6 @@ from .._typing import (
     StandardizeLike,
     TargetType,
 )
-from .._utils.arrays import Array, dense
-from .._utils.memory import blocks, require_memory
-from .._utils.reporting import warn
-from .._utils.rows import Rows
-from .._validation import params as check
-from .._validation.inputs import check_rows, output_dtype, require_paired
-from .base import Report
-from .closed_form import ClosedFormLearner
 
 MAP_COPIES = 4  # of the components, held at the peak of a fit
 MAX_FLAT_FEATURES = 2  # the offset takes one column from a cosine, and these have none to spare

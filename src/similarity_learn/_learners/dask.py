@@ -9,14 +9,14 @@ import numpy as np
 from sklearn import get_config
 from sklearn.utils.validation import validate_data
 
-from .._data.stream import MIN_FLUSH_ROWS, Batch, Summarizer, Summary
-from .._sklearn import BaseEstimator
-from .._typing import ClassWeight, Labels
-from .._utils.arrays import Array, Matrix
-from .._utils.optional import require
-from .._validation.inputs import check_rows, is_dask, output_dtype
-from .._validation.labels import label_array
-from .._validation.supervision import make_dataset
+from similarity_learn._learners.checks.supervision import make_dataset
+from similarity_learn._learners.solve.data.stream import MIN_FLUSH_ROWS, Batch, Summarizer, Summary
+from similarity_learn._shared.arrays import Array, Matrix
+from similarity_learn._shared.checks.inputs import check_rows, is_dask, output_dtype
+from similarity_learn._shared.checks.labels import label_array
+from similarity_learn._shared.optional import require
+from similarity_learn._shared.sklearn_bases import BaseEstimator
+from similarity_learn._shared.types import ClassWeight, Labels
 
 FAN_IN = 4  # summaries that one task merges
 # The tasks of a data frame that reorder its rows. Dask plans them anew for each selection of

@@ -9,20 +9,40 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from .._closed_form.problem import Problem, Settings, Solution
-from .._data.dataset import Dataset
-from .._features.space import FixedParams, Space
-from .._graphs.neighborhoods import NeighborCounts
-from .._refine import starts
-from .._refine.energy import EnergyParams, EnergySolution, potential
-from .._refine.forces import Gallery, gallery_of, information_forces, training_energies
-from .._refine.lbfgs import Descent, Loss, StopRule
-from .._search.facts import DataFacts, Params
-from .._search.folds import MAX_KERNEL_FOLD_ROWS
-from .._search.search import Config
-from .._search.space import TETHERS, iem_space
-from .._supervision.base import UNKNOWN
-from .._typing import (
+from similarity_learn._learners.base import Report
+from similarity_learn._learners.checks.params import (
+    check_for_each_graph,
+)
+from similarity_learn._learners.kernel_learner import (
+    SQUARE_MATRICES,
+    KernelLearner,
+    kernel_attributes,
+)
+from similarity_learn._learners.solve.closed_form.problem import Problem, Settings, Solution
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.features.space import FixedParams, Space
+from similarity_learn._learners.solve.graphs.neighborhoods import NeighborCounts
+from similarity_learn._learners.solve.refine import starts
+from similarity_learn._learners.solve.refine.energy import EnergyParams, EnergySolution, potential
+from similarity_learn._learners.solve.refine.forces import (
+    Gallery,
+    gallery_of,
+    information_forces,
+    training_energies,
+)
+from similarity_learn._learners.solve.refine.lbfgs import Descent, Loss, StopRule
+from similarity_learn._learners.solve.search.facts import DataFacts, Params
+from similarity_learn._learners.solve.search.folds import MAX_KERNEL_FOLD_ROWS
+from similarity_learn._learners.solve.search.search import Config
+from similarity_learn._learners.solve.search.space import TETHERS, iem_space
+from similarity_learn._shared.arrays import Array, euclidean_squares, signs
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.labels import UNKNOWN, encode_labels
+from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.nearest import Matches, MatchParams, closest
+from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import (
     Auto,
     BlendLike,
     ClassWeight,
@@ -34,15 +54,6 @@ from .._typing import (
     RandomStateLike,
     StandardizeLike,
 )
-from .._utils.arrays import Array, euclidean_squares, signs
-from .._utils.matches import Matches, MatchParams, closest
-from .._utils.memory import require_memory
-from .._utils.reporting import warn
-from .._utils.rows import Rows
-from .._validation import params as check
-from .._validation.labels import encode_labels
-from .base import Report
-from .kernel_learner import SQUARE_MATRICES, KernelLearner, kernel_attributes
 
 AUTO_LANDMARKS = 2000  # fewer than KernelCSML's: every iteration multiplies by all of them
 NAMED_STARTS = {
@@ -415,7 +426,7 @@ class IEMMetricLearner(KernelLearner):
 def _check_neighbors(value: object, data: Dataset) -> NeighborCounts | None:
     """Parse ``n_neighbors``; None stands for "all"."""
     if isinstance(value, tuple | list | np.ndarray):
-        similar, dissimilar = check.for_each_graph("n_neighbors", value)
+        similar, dissimilar = check_for_each_graph("n_neighbors", value)
         return check.integer("n_neighbors", similar), check.integer("n_neighbors", dissimilar)
     total = check.integer("n_neighbors", value, also=["all"])
     if total is None and not data.supervision.judges_all_pairs:

@@ -3,16 +3,21 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
-from .._closed_form.problem import Solution
-from .._data.dataset import Dataset
-from .._data.stream import SAMPLE_ROWS
-from .._features.kernel import KernelMap
-from .._features.space import FixedParams, Space
-from .._search.facts import DataFacts
-from .._search.folds import MAX_KERNEL_FOLD_ROWS
-from .._search.search import Config, Search
-from .._search.space import kernel_csml_space
-from .._typing import (
+from similarity_learn._learners.base import Report
+from similarity_learn._learners.checks.supervision import require_learnable
+from similarity_learn._learners.closed_form import ClosedFormLearner
+from similarity_learn._learners.kernel_learner import KernelLearner, kernel_attributes
+from similarity_learn._learners.solve.closed_form.problem import Solution
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS
+from similarity_learn._learners.solve.features.kernel import KernelMap
+from similarity_learn._learners.solve.features.space import FixedParams, Space
+from similarity_learn._learners.solve.search.facts import DataFacts
+from similarity_learn._learners.solve.search.folds import MAX_KERNEL_FOLD_ROWS
+from similarity_learn._learners.solve.search.search import Config, Search
+from similarity_learn._learners.solve.search.space import kernel_csml_space
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.types import (
     Auto,
     BlendLike,
     ClassWeight,
@@ -28,11 +33,6 @@ from .._typing import (
     StandardizeLike,
     TargetType,
 )
-from .._validation import params as check
-from .._validation.supervision import require_learnable
-from .base import Report
-from .closed_form import ClosedFormLearner
-from .kernel_learner import KernelLearner, kernel_attributes
 
 AUTO_LANDMARKS = 3000  # whose eigendecomposition takes a few seconds
 

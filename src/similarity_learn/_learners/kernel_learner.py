@@ -5,11 +5,15 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from .._closed_form.problem import Settings
-from .._data.dataset import Dataset
-from .._explain import probed_importances
-from .._features.kernel import KernelMap
-from .._features.kernel_functions import (
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._learners.checks.params import (
+    check_standardize,
+)
+from similarity_learn._learners.importances import probed_importances
+from similarity_learn._learners.solve.closed_form.problem import Settings
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.features.kernel import KernelMap
+from similarity_learn._learners.solve.features.kernel_functions import (
     BOUNDED,
     NAMES,
     PARAMETERS,
@@ -17,16 +21,15 @@ from .._features.kernel_functions import (
     FittedKernel,
     Kernel,
 )
-from .._refine.lbfgs import Loss
-from .._search.facts import Params
-from .._typing import Auto, KernelLike, LandmarkCount, MatrixLike
-from .._utils.arrays import Array, Matrix, same_rows
-from .._utils.memory import require_memory
-from .._utils.reporting import warn_unused
-from .._utils.rows import Rows
-from .._validation import params as check
-from .._validation.inputs import check_rows, column_names
-from .base import BaseLearner
+from similarity_learn._learners.solve.refine.lbfgs import Loss
+from similarity_learn._learners.solve.search.facts import Params
+from similarity_learn._shared.arrays import Array, Matrix, same_rows
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_rows, column_names
+from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.reporting import warn_unused
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import Auto, KernelLike, LandmarkCount, MatrixLike
 
 # A sharp kernel and a smooth one. The first cares less about gamma, so the earlier stages use it.
 AUTO_KERNELS = (Kernel("exponential"), Kernel("rbf"))
@@ -101,7 +104,7 @@ class KernelLearner(BaseLearner):
                 raise ValueError(f"kernel_params[{key!r}] must be a number; got {params[key]!r}.")
         if name not in ("auto", *WITH_GAMMA) and not check.is_auto(self.gamma):
             warn_unused("gamma", f"kernel={name!r} takes none")
-        if name == "precomputed" and check.standardize(self.standardize):
+        if name == "precomputed" and check_standardize(self.standardize):
             raise ValueError("A precomputed kernel has no features to standardize. Unset that.")
         return AUTO_KERNELS if name == "auto" else (Kernel(name, dict(params)),)
 

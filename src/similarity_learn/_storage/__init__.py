@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from .._sklearn import BaseEstimator
-from .._utils.arrays import Array
-from .._validation import params as check
-from . import container, schema, values
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.sklearn_bases import BaseEstimator
+from similarity_learn._storage import container, schema, values
 
 
 def save(model: BaseEstimator | Pipeline, path: container.File, resumable: bool = True) -> None:

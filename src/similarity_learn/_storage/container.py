@@ -18,8 +18,8 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from .._utils.arrays import Array
-from .._utils.memory import MIB, require_memory
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.memory import MIB, require_memory
 
 Json: TypeAlias = Any  # what the json module reads and writes
 File: TypeAlias = str | os.PathLike[str] | BinaryIO

@@ -13,37 +13,37 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer
 
-from .._adapt.moves import Moves
-from .._classifier import GeneralizedCorrelationClassifier
-from .._data.moments import Moments
-from .._data.stream import Batch, Summary
-from .._decisions.cuts import Cut
-from .._decisions.evidence import Enrolled, InputSpace
-from .._decisions.intervals import Intervals
-from .._decisions.strangers import StandIns
-from .._encoder import TableEncoder
-from .._features.kernel_functions import FittedKernel, Kernel
-from .._learners.base import BaseLearner
-from .._learners.csml import CSML
-from .._learners.iem import IEMMetricLearner
-from .._learners.kernel_csml import KernelCSML
-from .._learners.kernel_learner import kernel_attributes
-from .._refine.energy import EnergyParams
-from .._tables.bins import Ramps
-from .._tables.cases import Cases
-from .._tables.coding import LevelCoding, NumberCoding, TableCoding
-from .._tables.machine import Machine
-from .._tables.parts import Cuts
-from .._tables.predictor import Predictor
-from .._tasks.adapter import Index, RetrievalAdapter
-from .._tasks.clustering import IdentityClustering
-from .._tasks.gallery import GalleryClassifier
-from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
-from .._tasks.verifier import PairVerifier
-from .._utils.growing import GrowingRows
-from .._utils.matches import Gallery
-from .._utils.reporting import warn
-from .values import Fields, Record
+from similarity_learn._clustering.cuts import Cut
+from similarity_learn._clustering.estimator import IdentityClustering
+from similarity_learn._encoders.column_coding import LevelCoding, NumberCoding, TableCoding
+from similarity_learn._encoders.table import TableEncoder
+from similarity_learn._gallery.classifier import GalleryClassifier
+from similarity_learn._gallery.evidence import Enrolled, InputSpace
+from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._gallery.strangers import StandIns
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._learners.csml import CSML
+from similarity_learn._learners.iem import IEMMetricLearner
+from similarity_learn._learners.kernel_csml import KernelCSML
+from similarity_learn._learners.kernel_learner import kernel_attributes
+from similarity_learn._learners.solve.data.moments import Moments
+from similarity_learn._learners.solve.data.stream import Batch, Summary
+from similarity_learn._learners.solve.features.kernel_functions import FittedKernel, Kernel
+from similarity_learn._learners.solve.refine.energy import EnergyParams
+from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassifier
+from similarity_learn._pairs.verifier import PairVerifier
+from similarity_learn._shared.nearest import Gallery
+from similarity_learn._shared.reporting import warn
+from similarity_learn._storage.values import Fields, Record
+from similarity_learn._tables.bins import Ramps
+from similarity_learn._tables.cases import Cases
+from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
+from similarity_learn._tables.intervals import Intervals
+from similarity_learn._tables.machine import Machine
+from similarity_learn._tables.parts import Cuts
+from similarity_learn._tables.predictor import Predictor
+from similarity_learn.retrieval._adapter import Index, RetrievalAdapter
+from similarity_learn.retrieval._moves import Moves
 
 FORMAT = 3
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._utils.arrays import Array, is_sparse
-from .._utils.values import is_missing
-from .container import DTYPES, Json
+from similarity_learn._shared.arrays import Array, is_sparse
+from similarity_learn._shared.values import is_missing
+from similarity_learn._storage.container import DTYPES, Json
 
 Fields = dict[str, Any]  # the format's values, by the format's names
 

@@ -1,1 +1,1 @@
-"""From raw tables to similar cases: the coding of columns, and the kernel that weighs them."""
+"""Prediction from the similar cases in a raw table."""

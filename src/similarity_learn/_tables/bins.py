@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from .._utils.arrays import Array, descending_eigh, signs
-from .records import Records
+from similarity_learn._shared.arrays import Array, descending_eigh, signs
+from similarity_learn._tables.records import Records
 
 # A number is cut where the outcome changes most. More rows can place more thresholds.
 N_THRESHOLDS = 2

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from .._utils.arrays import Array, squared_distances
-from .._utils.matches import Costs, MatchParams, collect, nearest, own_group
+from similarity_learn._shared.arrays import Array, squared_distances
+from similarity_learn._shared.nearest import Costs, MatchParams, collect, nearest, own_group
 
 # Cases should be alike in what is expected of them too. This is that part's spread, where the
 # columns have a spread of one.

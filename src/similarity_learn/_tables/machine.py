@@ -7,16 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._features.kernel_functions import FittedKernel, Kernel
-from .._utils.arrays import Array
-from .._utils.reporting import track
-from .._utils.rows import Rows
-from .._utils.sampling import rank_within_class
-from .bins import Ramps
-from .parts import Cuts, halve
-from .process import Gaussian, Likelihood, Probit, Solved, for_all_outputs
-from .records import Records
-from .scales import SINGLE_PRECISION_ROWS, Layout, Settings, add_group_effect, learn_scales
+from similarity_learn._learners.solve.features.kernel_functions import FittedKernel, Kernel
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.reporting import track
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import rank_within_class
+from similarity_learn._tables.bins import Ramps
+from similarity_learn._tables.parts import Cuts, halve
+from similarity_learn._tables.process import Gaussian, Likelihood, Probit, Solved, for_all_outputs
+from similarity_learn._tables.records import Records
+from similarity_learn._tables.scales import (
+    SINGLE_PRECISION_ROWS,
+    Layout,
+    Settings,
+    add_group_effect,
+    learn_scales,
+)
 
 MAX_SCALE_ROWS = 2000  # from which the scales are learned; a step is cubic in them
 CLASS_ROWS = 100  # that even a rare class has among those, if it can

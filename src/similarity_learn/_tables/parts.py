@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._utils.arrays import Array, descending_eigh
+from similarity_learn._shared.arrays import Array, descending_eigh
 
 MAX_PART = 2000
 OVERLAP = 0.5  # a part also learns from so many rows beyond its cuts, as a share of its own

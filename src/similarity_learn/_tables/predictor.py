@@ -12,12 +12,12 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from .._decisions.calibration import fit_weights
-from .._utils.arrays import Array
-from .._utils.sampling import shuffle
-from .._utils.splits import make_splits
-from .machine import Fitted, Machine, fit_machines
-from .records import Records
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.sampling import shuffle
+from similarity_learn._shared.softmax import fit_weights
+from similarity_learn._shared.splits import make_splits
+from similarity_learn._tables.machine import Fitted, Machine, fit_machines
+from similarity_learn._tables.records import Records
 
 MAX_CHECKED_ROWS = 4000  # beyond these, most records are new to the scales anyway
 ENOUGH_CHECKED = 400

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs
 from scipy.special import log_ndtr, ndtri
 
-from .._utils.arrays import Array
-from .records import Records
+from similarity_learn._shared.arrays import Array
+from similarity_learn._tables.records import Records
 
 LEAST_NOISE = 1e-4  # of the kernel's amplitude, which keeps A positive definite
 MOST_NOISE = 1e8  # a record this faint says nothing, and more would overflow

@@ -6,9 +6,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from .._utils.arrays import Array
-from .._utils.rows import Rows
-from .._utils.sampling import content_ids
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import content_ids
 
 # Equal rows are usually copies, which must be held out together. But where the columns have so few
 # values that this many of the others would equal a row by chance, new rows will equal it too.

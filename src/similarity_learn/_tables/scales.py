@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.extmath import row_norms
 
-from .._utils.arrays import Array, squared_distances
-from .._utils.reporting import track
-from .process import Likelihood
-from .records import Records
+from similarity_learn._shared.arrays import Array, squared_distances
+from similarity_learn._shared.reporting import track
+from similarity_learn._tables.process import Likelihood
+from similarity_learn._tables.records import Records
 
 # The precisions of the normal priors: weak, so that the rows decide wherever they can.
 SHAPE_PRIOR = 0.1  # on the first four values

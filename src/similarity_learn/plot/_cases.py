@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from .._tasks.explanation import Explanation, columns_of, headline_of, table_of
-from .._tasks.similar_cases import SimilarCasesClassifier, SimilarCasesRegressor
-from .._typing import MatrixLike
-from .._validation import params as check
-from ._common import axes_for, styled
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
+from similarity_learn._tables.explanation import Explanation, columns_of, headline_of, table_of
+from similarity_learn.plot._common import axes_for, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._learners.base import BaseLearner
-from .._utils.arrays import Array
-from .._utils.optional import require
-from .._wrappers import last_learner, steps_of
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.optional import require
+from similarity_learn._shared.wrapping.steps import last_learner, steps_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

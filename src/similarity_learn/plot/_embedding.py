@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from .._learners.base import BaseLearner
-from .._typing import Labels, MatrixLike, RandomStateLike, TargetType
-from .._utils.arrays import Array
-from .._utils.rows import Rows
-from .._utils.sampling import content_ids
-from .._utils.splits import Split, make_splits
-from .._validation import params as check
-from .._validation.inputs import check_rows, count_rows, take_rows
-from .._validation.labels import encode_labels, group_codes
-from .._validation.targets import check_numbers
-from .._wrappers import apply_steps, last_learner, steps_of
-from ._common import axes_for, series_style, styled
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_rows, count_rows, take_rows
+from similarity_learn._shared.checks.labels import encode_labels, group_codes
+from similarity_learn._shared.checks.targets import check_numbers
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import content_ids
+from similarity_learn._shared.splits import Split, make_splits
+from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike, TargetType
+from similarity_learn._shared.wrapping.steps import apply_steps, last_learner, steps_of
+from similarity_learn.plot._common import axes_for, series_style, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._validation import params as check
-from ._common import axes_for, learner_in, series_style, styled
+from similarity_learn._shared.checks import params as check
+from similarity_learn.plot._common import axes_for, learner_in, series_style, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

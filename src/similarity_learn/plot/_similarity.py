@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._learners.base import BaseLearner
-from .._pairs import draw_pairs
-from .._tasks.verifier import PairVerifier
-from .._typing import Labels, MatrixLike
-from .._utils.arrays import Array, pair_products, unit_rows
-from .._utils.rows import Rows
-from .._validation.labels import encode_labels
-from .._validation.pairs import check_pair_labels, check_vector_pairs
-from .._wrappers import apply_steps, embed, last_learner, steps_of
-from ._common import COLORS, axes_for, styled
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._pairs.drawing import draw_pairs
+from similarity_learn._pairs.vectors import check_vector_pairs
+from similarity_learn._pairs.verifier import PairVerifier
+from similarity_learn._shared.arrays import Array, pair_products, unit_rows
+from similarity_learn._shared.checks.labels import encode_labels
+from similarity_learn._shared.checks.pairs import check_pair_labels
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
+from similarity_learn.plot._common import COLORS, axes_for, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

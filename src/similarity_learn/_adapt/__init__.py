@@ -1,1 +1,0 @@
-"""Adapting embeddings to judged queries: the task, its loss and its search."""

@@ -1,0 +1,1 @@
+"""Grouping rows by identity."""

@@ -1,0 +1,136 @@
+"""Average linkage without an n × n matrix, for similarities of the form xᵢ · xⱼ - bᵢ - bⱼ.
+
+Their mean between two clusters has the same form, in the clusters' mean x and mean b. And a merged
+cluster is never more similar to a third than its parts were. So all pairs that are each other's
+nearest can merge at once, and only those whose nearest has merged must search again.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.utils.extmath import row_norms
+
+from similarity_learn._shared.arrays import Array, Matrix, indicator, inner, scale_rows
+from similarity_learn._shared.nearest import Barred, Costs, MatchParams, collect, nearest, own_row
+
+
+class Merges(NamedTuple):
+    """Clusters that were joined, most similar first. Each is named by one of its rows."""
+
+    pairs: Array  # (n_merges, 2)
+    heights: Array  # their mean similarity
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows, or clusters of them, whose similarity is xᵢ · xⱼ - bᵢ - bⱼ."""
+
+    x: Matrix
+    b: Array
+
+    def __len__(self) -> int:
+        return len(self.b)
+
+    def take(self, which: Array) -> "Points":
+        """Select some."""
+        return Points(self.x[which], self.b[which])
+
+    def nearest(self, queries: Array, search: MatchParams) -> tuple[Array, Array]:
+        """Return the similarities and the numbers, (n_queries, k), of some points' nearest."""
+        b = self.b.astype(self.x.dtype)
+
+        def of_block(block: slice) -> Array:
+            costs = inner(self.x[queries[block]], self.x)
+            return np.asarray(np.subtract(b, costs, out=costs))
+
+        costs, found = collect(nearest(Costs(len(queries), 2 * b.nbytes, of_block), search))
+        return -costs - self.b[queries, None], found
+
+    def crowding(self, k: int) -> Array:
+        """Return each point's mean similarity to its k nearest others."""
+        if len(self) == 1 or k == 0:
+            return np.zeros(len(self))
+        search = MatchParams(min(k, len(self) - 1), own_row(len(self)))
+        return np.asarray(self.nearest(np.arange(len(self)), search)[0].mean(axis=1))
+
+    def means(self, clusters: Array, sizes: Array) -> "Points":
+        """Return each cluster's weighted mean. A point of cluster -1 is dropped."""
+        members = indicator(clusters, sizes, clusters.max() + 1)
+        members = sparse.csr_array(scale_rows(members, 1 / members.sum(axis=1)))
+        return Points(members.astype(self.x.dtype) @ self.x, members @ self.b)
+
+
+def as_points(outputs: Matrix, is_euclidean: bool) -> Points:
+    """Take unit rows by their cosine, and others by minus half of their squared distance."""
+    return Points(outputs, is_euclidean * row_norms(outputs, squared=True).astype(np.float64) / 2)
+
+
+def components(pairs: Array, n_rows: int) -> Array:
+    """Number the sets of rows that pairs connect, by their first rows."""
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n_rows, n_rows))
+    return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
+
+
+def average_linkage(
+    points: Points, cut: float, start: Array | None = None, apart: Array | None = None
+) -> Merges:
+    """Merge clusters while their mean similarity is above the cut.
+
+    ``start`` numbers clusters that the rows form already. No cluster takes both rows of a pair in
+    ``apart``.
+    """
+    clusters = np.arange(len(points)) if start is None else start
+    apart = np.empty((0, 2), np.intp) if apart is None else clusters[apart]
+    names = np.unique(clusters, return_index=True)[1]
+    sizes = np.bincount(clusters).astype(np.float64)
+    active = points.means(clusters, np.ones(len(points)))
+    partner = np.full(len(active), -1)
+    height = np.zeros(len(active))
+    ceiling = np.full(len(active), np.inf)
+    pairs, heights = [np.empty((0, 2), np.intp)], [np.empty(0)]
+    while len(active) > 1:
+        asked = np.flatnonzero(partner < 0)
+        found = active.nearest(asked, MatchParams(1, _barred(asked, apart, len(active))))
+        height[asked], partner[asked] = (part[:, 0] for part in found)
+        is_alive = height > cut
+        if not is_alive.any():
+            break
+        numbers = np.arange(len(active))
+        first = np.flatnonzero((partner[partner] == numbers) & (numbers < partner) & is_alive)
+        if len(first) == 0:  # rounding has made a ring of nearly equal pairs
+            first = height.argmax(keepdims=True)
+        second = partner[first]
+        pairs.append(np.column_stack([names[first], names[second]]))
+        # No merge lies above an earlier one of its parts, whatever the rounding.
+        ceiling[first] = np.minimum(height[first], np.minimum(ceiling[first], ceiling[second]))
+        heights.append(ceiling[first])
+
+        # Whatever is beyond the cut from all others stays so, and retires.
+        is_alive[second] = False
+        renumbered = np.where(is_alive, np.cumsum(is_alive) - 1, -1)
+        unchanged = renumbered.copy()
+        unchanged[first] = -1
+        renumbered[second] = renumbered[first]
+        active = active.means(renumbered, sizes)
+        sizes[first] += sizes[second]
+        partner = unchanged[partner][is_alive]
+        names, sizes = names[is_alive], sizes[is_alive]
+        height, ceiling = height[is_alive], ceiling[is_alive]
+        apart = renumbered[apart[(renumbered[apart] >= 0).all(axis=1)]]
+    order = np.argsort(-np.concatenate(heights), kind="stable")
+    return Merges(np.concatenate(pairs)[order], np.concatenate(heights)[order])
+
+
+def _barred(asked: Array, apart: Array, n_clusters: int) -> Barred:
+    """Bar some clusters from themselves, and from those that they must stay apart from."""
+    ends = np.r_[apart, apart[:, ::-1], np.c_[asked, asked]]
+    graph = sparse.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(n_clusters,) * 2)
+
+    def barred(block: slice) -> tuple[Array, Array]:
+        rows, columns = graph[asked[block]].nonzero()
+        return rows, columns
+
+    return barred

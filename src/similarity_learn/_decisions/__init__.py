@@ -1,1 +1,0 @@
-"""From similarities to probabilities, thresholds and groups. Nothing here knows a learner."""

@@ -1,0 +1,1 @@
+"""Encoders, which turn raw data into the numbers that a learner takes."""

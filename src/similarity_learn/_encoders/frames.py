@@ -1,0 +1,69 @@
+"""Checks of raw tables: frames of pandas, polars or pyarrow, and plain arrays."""
+
+from collections import Counter
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+
+from similarity_learn._encoders.columns import Column
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks.inputs import (
+    check_names,
+    check_width,
+    column_names,
+    refuse_lazy,
+)
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.values import declared_order, with_gaps
+
+
+def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Column]:
+    """Return the columns of X. With ``reset``, record their names; otherwise compare them."""
+    refuse_lazy(X)
+    names = column_names(X)
+    if names is not None and (doubled := [n for n, count in Counter(names).items() if count > 1]):
+        raise ValueError(f"X has two columns named {doubled[0]!r}. Drop or rename one.")
+    _check_names(X, names, estimator, reset)
+    if names is None:
+        array = _as_array(X)
+        table = [Column.of(f"x{j}", values, None, False) for j, values in enumerate(array.T)]
+    else:
+        check_array(np.empty(np.shape(X), bool), input_name="X")  # that it is not empty
+        table = [_column(str(name), X[name]) for name in names]  # type: ignore[index, call-overload]
+    check_width(len(table), estimator, reset)
+    return table
+
+
+def _check_names(
+    X: object, names: list[object] | None, estimator: BaseEstimator, reset: bool
+) -> None:
+    """scikit-learn's check does not say which column is out of order."""
+    try:
+        check_names(X, estimator, reset)
+    except ValueError as error:
+        pairs = zip(names or [], getattr(estimator, "feature_names_in_", []), strict=False)
+        moved = next(
+            (f"Column {new!r} stands where {old!r} stood. " for new, old in pairs if new != old), ""
+        )
+        raise ValueError(f"{error}{moved}Pass X[model.feature_names_in_].") from None
+
+
+def _as_array(X: MatrixLike) -> Array:
+    """Return a two-dimensional array in which no number has turned into text."""
+    if isinstance(X, np.ma.MaskedArray | list | tuple):
+        X = with_gaps(X)
+    array: Array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def _column(name: str, series: object) -> Column:
+    """Read one column of a frame."""
+    dtype = str(getattr(series, "dtype", getattr(series, "type", "")))
+    is_category = dtype.startswith(("category", "dictionary"))
+    return Column.of(name, np.asarray(series), declared_order(series), is_category)
+
+
+def index_of(X: object, n_rows: int) -> Array:
+    """Return a copy of the index of a pandas frame, or else the row numbers."""
+    return np.array(X.index) if hasattr(X, "iloc") and hasattr(X, "index") else np.arange(n_rows)

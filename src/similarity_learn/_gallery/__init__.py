@@ -1,0 +1,1 @@
+"""Recognition: which known class is this row, or is it none of them?"""

@@ -1,0 +1,1 @@
+"""The numerical core of the learners: from rows and supervision to a linear map."""

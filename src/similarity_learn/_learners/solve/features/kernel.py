@@ -1,0 +1,226 @@
+"""The feature space of a kernel: exact over all rows, or through landmarks (Nyström).
+
+With K = UΛUᵀ, the rows of UΛ^½ are features in which kernel CSML (Chen et al., section 5) is
+linear CSML. So nothing after this module knows of kernels.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.marginals import Marginals
+from similarity_learn._learners.solve.data.moments import Moments, moments_of
+from similarity_learn._learners.solve.features.kernel_functions import FittedKernel, Kernel
+from similarity_learn._learners.solve.features.pca import (
+    NoVarianceError,
+    basis_from_gram,
+    basis_from_moments,
+    positive_eigenpairs,
+    rounding_noise,
+)
+from similarity_learn._learners.solve.features.relevance import stretch_by_relevance
+from similarity_learn._learners.solve.features.scaling import Standardize, feature_scale
+from similarity_learn._learners.solve.features.sketch import sketch_from_gram, sketch_from_moments
+from similarity_learn._learners.solve.features.space import FeatureParams, FixedParams, Space
+from similarity_learn._shared.arrays import EPS, Array
+from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import proportional_sample, shuffle
+
+GAMMA_SAMPLE_ROWS = 500  # on which the mean distance is estimated
+# Whitening by fainter eigenvalues of the landmarks' kernel would only amplify rounding.
+LANDMARK_CUT = 1e-11
+
+
+def mean_base_value(data: Dataset, seed: int, kernel: Kernel, standardize: Standardize) -> float:
+    """Return the mean size of a kernel's base values, such as distances: the unit of 1 / gamma."""
+    data = data.deduplicate().without_outliers()
+    scale = feature_scale(Marginals.of(data), standardize) if standardize else None
+    sample = data.take(shuffle(len(data), seed)[:GAMMA_SAMPLE_ROWS])
+    base = kernel.base(sample.rows, scale)(sample.rows.read())
+    shares = sample.sample_weight / sample.sample_weight.sum()
+    return float(shares @ np.abs(base) @ shares) or 1.0
+
+
+@dataclass(frozen=True)
+class KernelMap:
+    """Kernel PCA over landmarks, which are drawn from the training rows unless they are given."""
+
+    fixed: FixedParams
+    n_landmarks: int
+    n_landmarks_param: int | str
+    given: Rows | None = None
+    fitted: FittedKernel | None = None  # of an earlier fit, which this one continues
+    # By the rows and their scaling: the factors after each round of relevance so far
+    _scales: dict[tuple[int, Standardize], tuple[Dataset, list[Array | None]]] = field(
+        default_factory=dict, compare=False
+    )
+
+    def _scale(self, distinct: Dataset, features: FeatureParams) -> Array | None:
+        """Return the factors for the features, or None to leave them as given."""
+        if self.fitted is not None:
+            return self.fitted.feature_scale
+        if not features.standardize and not features.relevance:
+            return None
+        clean = distinct.without_outliers()
+        key = (id(distinct), features.standardize)
+        if key not in self._scales:  # it holds on to the rows, so that their id is not reused
+            first = feature_scale(Marginals.of(clean), features.standardize)
+            self._scales[key] = (distinct, [first])
+        scales = self._scales[key][1]
+        while len(scales) <= features.relevance:
+            latest = np.ones(clean.rows.n_features) if scales[-1] is None else scales[-1]
+            scales.append(stretch_by_relevance(clean, latest, self.fixed.seed))
+        return scales[features.relevance]
+
+    def fit_kernel(self, data: Dataset, features: FeatureParams) -> FittedKernel:
+        """Scale the features and pick the landmarks."""
+        distinct = data.deduplicate()
+        return self._fitted_kernel(self._landmarks(distinct), distinct, features)
+
+    def fit(self, data: Dataset, features: FeatureParams) -> Space:
+        if self.fitted is None and self._is_exact(data.deduplicate()):
+            space = self._fit_exact(data, features)
+        else:
+            space = self._fit_landmarks(data, features)
+        if space.basis.indefinite:
+            warn(
+                "The kernel is indefinite: it has negative eigenvalues, and only its positive part "
+                "is used. A positive definite kernel, such as 'rbf', avoids this.",
+            )
+        return space
+
+    def _fit_exact(self, data: Dataset, features: FeatureParams) -> Space:
+        """Solve over the distinct rows. The model's landmarks are the rows as given."""
+        distinct = data.deduplicate()
+        kernel = self._fitted_kernel(data.without_zero_weights().rows, distinct, features)
+        K = self._fitted_kernel(distinct.rows, distinct, features).transform(distinct.rows)
+        space = self._exact_space(distinct, kernel.feature_scale, K.collect(), features)
+        return replace(space, kernel=kernel, exact_over=data)
+
+    def _fit_landmarks(self, data: Dataset, features: FeatureParams) -> Space:
+        """Solve over the kernel's landmarks."""
+        kernel = self.fitted or self.fit_kernel(data, features)
+        moments = data.stream_moments
+        data = data.deduplicate() if moments is None else data
+        landmarks = kernel.landmark_rows
+        if data.precomputed:
+            landmarks = Rows(data.rows.source, kernel.landmark_indices)
+        values = kernel.transform(data.rows)
+        gram = kernel.transform(landmarks)
+        space = self._landmark_space(data, kernel.feature_scale, values, gram, features, moments)
+        return replace(space, kernel=kernel, landmark_gram=gram)
+
+    def fit_fold(
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+    ) -> Iterator[tuple[FeatureParams, Space, Array]]:
+        if not candidates:
+            return
+        exact = self.n_landmarks >= len(train)  # given landmarks too would span all the rows
+        landmarks = train.rows if exact else self._landmarks(train)
+        # A gallery is made of training rows, whose coordinates come with their space.
+        in_train = X_val.find_in(train.rows)
+        is_new = in_train < 0
+        row_sets = [train.rows, X_val.take(np.flatnonzero(is_new))] + [landmarks] * (not exact)
+        for shared, group in groupby(candidates, lambda features: features._replace(gamma=None)):
+            assert shared.kernel is not None
+            scale = self._scale(train, shared)
+            base = shared.kernel.base(landmarks, scale)
+            bases = [rows.mapped(base, len(landmarks)).collect() for rows in row_sets]
+            for features in group:
+                K = [shared.kernel.values(values, features.gamma) for values in bases]
+                with suppress(NoVarianceError):
+                    if exact:
+                        space = self._exact_space(train, scale, K[0], features)
+                        space = replace(space, exact_over=train)
+                    else:
+                        space = self._landmark_space(train, scale, Rows(K[0]), Rows(K[2]), features)
+                    F_val = space.coordinates()[in_train]
+                    F_val[is_new] = space.basis.project(Rows(K[1]))
+                    yield features, space, F_val
+
+    def _is_exact(self, distinct: Dataset) -> bool:
+        """Whether every row is a landmark."""
+        return self.given is None and self.n_landmarks >= len(distinct)
+
+    def _landmarks(self, distinct: Dataset) -> Rows:
+        """Return the given landmarks, or a draw in proportion to the classes."""
+        if self.given is not None:
+            return self.given
+        priority = shuffle(len(distinct), self.fixed.seed)
+        return distinct.rows.take(proportional_sample(distinct.strata, priority, self.n_landmarks))
+
+    def _fitted_kernel(
+        self, landmarks: Rows, distinct: Dataset, features: FeatureParams
+    ) -> FittedKernel:
+        """Copy the landmarks out of the caller's array."""
+        assert features.kernel is not None
+        return FittedKernel(
+            features.kernel,
+            landmarks=None if distinct.precomputed else landmarks.raw().copy(),
+            landmark_indices=landmarks.positions if self.given is None else None,
+            feature_scale=self._scale(distinct, features),
+            gamma=features.gamma,
+            standardize=features.standardize,
+            relevance=features.relevance,
+            n_landmarks_param=self.n_landmarks_param,
+        )
+
+    def _exact_space(
+        self, data: Dataset, scale: Array | None, K: Array, features: FeatureParams
+    ) -> Space:
+        """Run kernel PCA on the rows' own kernel matrix (n, n)."""
+        fixed = self.fixed
+        if features.n_axes is not None:
+            basis, coordinates = sketch_from_gram(K, data, features.n_axes, fixed.seed)
+        else:
+            basis, coordinates = basis_from_gram(
+                _symmetric(K), data.sample_weight, fixed.center, _resolution(data)
+            )
+        return Space.from_coordinates(data, fixed, scale, basis, coordinates)
+
+    def _landmark_space(
+        self,
+        data: Dataset,
+        scale: Array | None,
+        values: Rows,
+        gram: Rows,
+        features: FeatureParams,
+        moments: Moments | None = None,
+    ) -> Space:
+        """Run PCA on values @ gram^-½: kernel values (n, m), and the landmarks' own (m, m)."""
+        fixed = self.fixed
+        K = _symmetric(gram.collect())
+        moments = moments or moments_of(values, data.strata, data.sample_weight)
+        if features.n_axes is not None:
+            has_classes = data.supervision.judges_all_pairs
+            basis = sketch_from_moments(moments, K, has_classes, features.n_axes, fixed.seed)
+            return Space.from_moments(data, fixed, scale, basis, values, moments)
+        noise = rounding_noise(K, _resolution(data)) + LANDMARK_CUT * np.abs(K).sum(axis=1).max()
+        lengths, whitening, indefinite = positive_eigenpairs(K, noise)
+        whitening = whitening / np.sqrt(lengths)
+        del K
+        basis = replace(basis_from_moments(moments, fixed.center, whitening), indefinite=indefinite)
+        return Space.from_moments(data, fixed, scale, basis, values, moments)
+
+
+def _resolution(data: Dataset) -> float:
+    """Return the precision of the kernel values: ours, or that of a precomputed kernel."""
+    if data.precomputed and data.rows.source.dtype.kind == "f":
+        return max(float(np.finfo(data.rows.source.dtype).eps), EPS)
+    return EPS
+
+
+def _symmetric(K: Array) -> Array:
+    """Return K (n, n), after checking on one vector that it is symmetric."""
+    vector = np.cos(np.arange(len(K)))  # any fixed vector without structure
+    if np.abs(K @ vector - vector @ K).max() > 1e-4 * np.abs(K).max() * np.sqrt(len(K)):
+        raise ValueError(
+            "The kernel matrix is not symmetric. Its rows and columns must be the same training "
+            "rows in the same order; to repair a similarity, use (K + K.T) / 2."
+        )
+    return K

@@ -1,0 +1,199 @@
+"""A feature space: the training rows in a PCA basis, and the way back to ``components_``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.moments import Moments
+from similarity_learn._learners.solve.features.kernel_functions import (
+    OF_A_DISTANCE,
+    FittedKernel,
+    Kernel,
+)
+from similarity_learn._learners.solve.features.pca import Basis
+from similarity_learn._learners.solve.features.scaling import Standardize
+from similarity_learn._learners.solve.graphs.graphs import GLOBAL_BINARY, GraphRules
+from similarity_learn._shared.arrays import Array, dense, reciprocal
+from similarity_learn._shared.rows import Rows
+
+
+@dataclass(frozen=True)
+class FixedParams:
+    """The parameters that are never searched."""
+
+    rules: GraphRules = GLOBAL_BINARY
+    center: bool = True
+    pca_components: float | None = None
+    coef_reg: float = 0.0
+    seed: int = 0
+    auto_components: bool = False  # n_components was left open, so the rank may cut it
+    auto_blend: bool = False  # the blend was left open, so one that is too narrow may be widened
+
+    @property
+    def has_default_rules(self) -> bool:
+        """Whether the graphs are global and binary, and so need no distances."""
+        return self.rules == GLOBAL_BINARY
+
+    def has_default_graph(self, data: Dataset) -> bool:
+        """Whether class sums stand for the graphs, which are then never built."""
+        return self.has_default_rules and data.supervision.judges_all_pairs
+
+    def allows_sketch(self, kernel: Kernel) -> bool:
+        """Whether the kernel is positive definite, and the settings are those a sketch assumes."""
+        is_plain = self.has_default_rules and self.center and not self.pca_components
+        return is_plain and kernel.name in OF_A_DISTANCE
+
+
+class FeatureParams(NamedTuple):
+    """The searched parameters that decide the feature space."""
+
+    standardize: Standardize = False
+    relevance: int = 0
+    kernel: Kernel | None = None
+    gamma: float | None = None
+    n_axes: int | None = None  # of an approximate basis; None is the whole space
+    keep_unseen: bool = False  # the directions in which no training row varies; not for a kernel
+
+    def as_blend_keys(self) -> dict[str, int]:
+        """Return the entries of the user's ``blend`` that concern the basis."""
+        keys = {} if self.n_axes is None else {"n_axes": self.n_axes}
+        return keys | ({"keep_unseen": True} if self.keep_unseen else {})
+
+
+class FeatureMap(Protocol):
+    """A way to make features: the rows as given, or a kernel's."""
+
+    def fit(self, data: Dataset, features: FeatureParams) -> Space:
+        """Fit the space of the final model."""
+
+    def fit_fold(
+        self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
+    ) -> Iterator[tuple[FeatureParams, Space, Array]]:
+        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it.
+
+        With ``keep_unseen``, further columns hold what the space leaves out of those rows.
+        """
+
+
+@dataclass(frozen=True)
+class Space:
+    """Training rows in a PCA basis of their inputs.
+
+    Their coordinates (n, rank) are ``centered @ axes``. A basis that came from a Gram matrix
+    gives them outright, and has neither ``axes`` nor ``moments``.
+    """
+
+    data: Dataset  # all the rows, or the sample of a stream
+    fixed: FixedParams
+    feature_scale: Array | None
+    basis: Basis
+    centered: Rows
+    axes: Array | None = None
+    moments: Moments | None = None  # of the inputs of all rows
+    kernel: FittedKernel | None = None
+    landmark_gram: Rows | None = None  # the landmarks' own kernel values, unless the fit is exact
+    # In an exact kernel fit: the rows as the user gave them, all of which become landmarks
+    exact_over: Dataset | None = None
+
+    @classmethod
+    def from_moments(
+        cls,
+        data: Dataset,
+        fixed: FixedParams,
+        feature_scale: Array | None,
+        basis: Basis,
+        inputs: Rows,
+        moments: Moments,
+    ) -> Space:
+        """Build the space around inputs that are read, and projected, only when needed."""
+        basis = basis.capped(fixed.pca_components)
+        centered = inputs.mapped(lambda block: dense(block) - basis.mean, inputs.n_features)
+        return cls(data, fixed, feature_scale, basis, centered, basis.axes, moments)
+
+    @classmethod
+    def from_coordinates(
+        cls,
+        data: Dataset,
+        fixed: FixedParams,
+        feature_scale: Array | None,
+        basis: Basis,
+        coordinates: Array,
+    ) -> Space:
+        """Build the space around the rows' coordinates (n, rank)."""
+        basis = basis.capped(fixed.pca_components)
+        return cls(data, fixed, feature_scale, basis, Rows(coordinates[:, : basis.rank]))
+
+    def coordinates(self, dtype: type = np.float64) -> Array:
+        """Return the coordinates (n, rank) of the rows of ``data``."""
+        axes = self.axes
+        if axes is None:
+            return self.centered.collect(dtype)
+        return self.centered.mapped(lambda F: F @ axes, axes.shape[1]).collect(dtype)
+
+    def embed(self, W: Array) -> Array:
+        """Return the rows of ``data`` under the directions W (rank, d), (n, d)."""
+        directions = W if self.axes is None else self.axes @ W
+        return self.centered.mapped(lambda F: F @ directions, W.shape[1]).collect()
+
+    def sample(self, size: int) -> Space:
+        """Return the same space around at most ``size`` of its distinct rows."""
+        data = self.data.deduplicate()
+        centered = self.centered
+        if not self.data.is_deduplicated:  # then it is a lazy view of the same source
+            centered = replace(centered, index=data.rows.index)
+        chosen = data.supervision.sample(size, self.fixed.seed)
+        chosen = chosen[np.argsort(data.strata[chosen], kind="stable")]
+        return replace(self, data=data.take(chosen), centered=centered.take(chosen))
+
+    def zero_point(self, W: Array, offset: Array) -> Array:
+        """Return the inputs that coordinates @ W + offset maps to zero: a model's ``mean_``."""
+        if not offset.any():
+            return self.mean
+        # The shortest step in the basis that adds the offset. Columns are evened out for accuracy.
+        lengths = np.linalg.norm(W, axis=0)
+        unit = W / lengths
+        step = unit @ np.linalg.solve(unit.T @ unit, offset / lengths)
+        if self.exact_over is not None:
+            return np.asarray(self.mean - (self.centered.read() @ step)[self.exact_over.inverse])
+        direction = self.basis.directions(step[:, None])[:, 0]
+        if self.landmark_gram is not None:
+            return np.asarray(self.mean - self.landmark_gram.collect() @ direction)
+        if self.feature_scale is not None:
+            direction = direction * reciprocal(self.feature_scale) ** 2
+        return np.asarray(self.mean - direction)
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the inputs that a fitted model's ``transform`` computes."""
+        if self.exact_over is None:
+            return self.basis.mean
+        return np.asarray(self.basis.mean[self.exact_over.inverse])
+
+    def over_model_inputs(self, components: Array) -> Array:
+        """Restate components (d, n_inputs) over the inputs that a fitted model computes.
+
+        Those differ in an exact kernel fit, where the copies of a row share its coefficient.
+        """
+        if self.exact_over is None:
+            return np.ascontiguousarray(components)
+        inverse = self.exact_over.inverse
+        sample_weight = self.exact_over.without_zero_weights().sample_weight
+        shares = sample_weight / np.bincount(inverse, sample_weight)[inverse]
+        return np.asarray(components.take(inverse, axis=1) * shares)
+
+    def directions_of(self, components: Array) -> Array:
+        """Return the W (rank, d) that maps the training rows as a kernel model's components do."""
+        if self.moments is not None:
+            products = self.basis.axes.T @ (self.moments.scatter @ components.T)
+        else:
+            assert self.kernel is not None
+            mean = self.mean
+            values = self.kernel.transform(self.data.rows)
+            Y = values.mapped(lambda F: (F - mean) @ components.T, len(components)).collect()
+            products = self.coordinates().T @ (self.data.sample_weight[:, None] * Y)
+        return np.asarray(products / self.basis.S_e[:, None])

@@ -1,0 +1,296 @@
+"""The information energy of an embedding (Liu et al., Eqs. 4 to 9), as a loss to descend.
+
+Each row i has similar and dissimilar neighbours j, and IEM maximises
+
+    Σ_i Σ_j c_ij G(y_i - y_j),    G(y) = exp(-‖y‖² / width)
+
+where ``width`` is the paper's 2σ², and c_ij is the weights of both rows times
+
+    (1 - μ) α_i for a similar neighbour,    -μ (1 - α_i) for a dissimilar one.
+
+α_i (Eq. 7) is large where few of row i's neighbours share its class. The loss is minus the sum,
+over its range Σ |c_ij|, in which the paper's factors 1 / N cancel.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from similarity_learn._learners.solve.closed_form.problem import Problem, Solution
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.graphs.edges import edge_squares
+from similarity_learn._learners.solve.graphs.neighborhoods import NeighborCounts, Neighborhoods
+from similarity_learn._learners.solve.refine.lbfgs import (
+    ITERATIONS_PER_ROUND,
+    Descent,
+    Rounds,
+    StopRule,
+    TetheredMap,
+    descend,
+    product,
+)
+from similarity_learn._learners.solve.supervision.losses import Objective
+from similarity_learn._shared.arrays import FEW_COLUMNS, Array, Matrix, Sparse, squared_distances
+from similarity_learn._shared.memory import blocks
+
+# The default width is the start's variance times WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS).
+# Neighbours lie closer together in few dimensions, so the potential must be narrower there.
+WIDTH_SHARE = 0.75
+WIDTH_DIMENSIONS = 4
+# The edges of past rounds are thinned to this many, or to this many rounds' worth if that is more.
+REMEMBERED_EDGES = 2_000_000
+REMEMBERED_ROUNDS = 4
+SINGLE_PRECISION_ENTRIES = 2_000_000  # of the coordinates; beyond, their products take the time
+NO_STEPS = StopRule(max_iter=0, tol=0.0)
+MAX_EXPONENT = 200  # keeps the potentials of far rows clear of slow, subnormal numbers
+
+
+def potential(squared: Array, width: float) -> Array:
+    """Return G for squared distances."""
+    with np.errstate(over="ignore", under="ignore"):
+        return np.asarray(np.exp(squared / -width))
+
+
+def class_alpha(own: Array, other_squares: Array, total: Array | float) -> Array:
+    """Eq. 7, from J_c for the row's own class, Σ J_p² over the others, and k_total + 1."""
+    return np.asarray((1 - own / total) ** 2 + other_squares / total**2)
+
+
+def pull_and_push(alpha: Array, mu: float) -> tuple[Array, Array]:
+    """Eq. 9: the coefficients, each (n,), of a row's similar and its dissimilar energy."""
+    return (1 - mu) * alpha, mu * (1 - alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnergySolution(Solution):
+    """IEM's solution, with the record of how it was reached."""
+
+    start: Array  # the W that the refinement was given
+    energy: "EnergyParams"  # with its width
+    embedding: Array  # (n, d), of the training rows
+    descent: Descent
+
+
+@dataclass(frozen=True)
+class EnergyParams:
+    """IEM's loss."""
+
+    n_neighbors: NeighborCounts | None  # None makes every row a neighbour
+    mu: float
+    width: float | None  # None suits it to the start
+    tether: float  # on ‖W - start‖² * (the features' variance) / (width * n)
+    stop: StopRule = NO_STEPS
+
+    def refine(self, problem: Problem, solution: Solution) -> EnergySolution:
+        """Move all of W (rank, d) to maximise the energy."""
+        space = problem.space
+        basis = space.basis
+        anchor = solution.W if solution.anchor is None else solution.anchor
+        d = anchor.shape[1]
+        width = self.width or basis.variance(anchor) * WIDTH_SHARE * d / (d + WIDTH_DIMENSIONS)
+        large = len(space.data) * basis.rank > SINGLE_PRECISION_ENTRIES
+        F = space.coordinates(np.float32 if large else np.float64)
+        tethered = TetheredMap(
+            F,
+            product(F, anchor),
+            self.tether,
+            unit=np.sqrt(width * len(F) * basis.weight / basis.S_e.sum()),
+            damping=(1 + basis.S_e[:, None] / basis.mean_eigenvalue) ** -0.5,
+        )
+        rounds = self.rounds(space.data, width, space.fixed.seed)
+        stop = self.stop
+        if problem.on_fold:  # the first round does most of the work, and shows if it overfits
+            stop = stop._replace(max_iter=min(stop.max_iter, ITERATIONS_PER_ROUND))
+        descent = descend(tethered, solution.W - anchor, rounds, stop)
+        W = anchor + descent.departure
+        return EnergySolution(
+            W=W,
+            offset=solution.offset,
+            eigenvalues=solution.eigenvalues,
+            settings=solution.settings,
+            start=solution.W,
+            energy=replace(self, width=width),
+            embedding=(F @ W.astype(F.dtype)).astype(np.float64),
+            descent=descent,
+        )
+
+    def rounds(self, data: Dataset, width: float, seed: int) -> Rounds:
+        """A few neighbours are found anew each round. With all rows there is one fixed loss."""
+        if self.n_neighbors is not None:
+            return NeighborhoodAverage(data, self.n_neighbors, self.mu, width, seed)
+        loss = partial(mutual_information_loss, data=data, mu=self.mu, width=width)
+        return lambda Y: (loss, loss)
+
+    def as_params(self) -> dict[str, object]:
+        return {"tether": self.tether}
+
+
+# A few neighbours for each row
+
+
+def local_alpha(
+    neighborhoods: Neighborhoods,
+    sample_weight: Array,
+    gallery_classes: Array,
+    gallery_weight: Array,
+) -> Array:
+    """Eq. 7 over each row's neighbours and the row itself, (n,), clipped to the paper's range."""
+    source, target, similar, _ = neighborhoods
+    n = len(sample_weight)
+    classes = gallery_classes[target]
+    neighbor_weight = gallery_weight[target]
+    own = sample_weight + np.bincount(source, neighbor_weight * similar, n)
+    shape = (n, classes.max(initial=0) + 2)
+    others = sparse.csr_array((neighbor_weight * ~similar, (source, classes + 1)), shape=shape)
+    alpha = class_alpha(own, (others * others).sum(axis=1), own + others.sum(axis=1))
+    return np.minimum(alpha, 1)
+
+
+def edge_coefficients(neighborhoods: Neighborhoods, data: Dataset, mu: float) -> Array:
+    """Return c_ij / Σ |c_ij| for each edge between training rows, (n_edges,)."""
+    source, target, similar, edge_weight = neighborhoods
+    w = data.sample_weight
+    pull, push = pull_and_push(local_alpha(neighborhoods, w, data.strata, w), mu)
+    c = np.where(similar, pull[source], -push[source]) * (edge_weight * w[target])
+    extent = w[source] @ np.abs(c) or 1
+    return np.asarray(w[source] / extent * c)
+
+
+class NeighborhoodAverage:
+    """The rounds of IEM: each descends the mean loss of all the neighbourhoods found so far.
+
+    Using only the latest ones oscillates: a row that escapes its three impostors lands among
+    three others.
+    """
+
+    def __init__(
+        self, data: Dataset, n_neighbors: NeighborCounts, mu: float, width: float, seed: int
+    ) -> None:
+        self.data = data
+        self.n_neighbors = n_neighbors
+        self.mu = mu
+        self.width = width
+        self.seed = seed
+        self.n_rounds = 0
+        self.total = sparse.csr_array((len(data), len(data)))  # Σ c_ij over the rounds, for i < j
+
+    def __call__(self, Y: Array) -> tuple[Objective, Objective]:
+        """Find the neighbours in Y (n, d). Return their own loss, and the mean so far."""
+        seed = (self.seed + self.n_rounds) % 2**32
+        found = self.data.supervision.neighborhoods(Y, self.n_neighbors, seed)
+        ends = np.minimum(found.source, found.target), np.maximum(found.source, found.target)
+        c = edge_coefficients(found, self.data, self.mu)
+        latest = sparse.csr_array((c, ends), shape=self.total.shape)
+        self.total = self.total + latest
+        self.n_rounds += 1
+        thin(self.total, max(REMEMBERED_EDGES, REMEMBERED_ROUNDS * latest.nnz), seed)
+        return self._loss(latest), self._loss(self.total / self.n_rounds)
+
+    def _loss(self, c: Sparse) -> Objective:
+        """Return minus the energy of the edges c (n, n)."""
+        edges = c.tocoo()
+        source = edges.row.astype(np.intp)
+        target = edges.col.astype(np.intp)
+        return partial(edge_energy, source=source, target=target, c=-edges.data, width=self.width)
+
+
+def thin(edges: Sparse, size: int, seed: int) -> None:
+    """Drop edges at random to leave about ``size``. The rest grow, so sums stay unbiased."""
+    if edges.nnz <= size:
+        return
+    sizes = np.abs(edges.data)
+    floor = sizes.sum() / size
+    kept = floor * np.random.default_rng(seed).random(edges.nnz) < sizes
+    edges.data = kept * np.copysign(np.maximum(sizes, floor), edges.data)
+    edges.eliminate_zeros()
+
+
+def edge_energy(
+    Y: Array, source: Array, target: Array, c: Array, width: float
+) -> tuple[float, Array]:
+    """Return Σ c G(y_source - y_target) over the edges, and its gradient (n, d)."""
+    if Y.shape[1] <= FEW_COLUMNS:
+        return _edge_energy_by_column(Y, source, target, c, width)
+    n = len(Y)
+    terms = c * potential(edge_squares(Y, Y, source, target), width)
+    springs = sparse.coo_array((terms, (source, target)), shape=(n, n))
+    degrees = np.bincount(source, terms, n) + np.bincount(target, terms, n)
+    gradient = springs @ Y + springs.T @ Y - degrees[:, None] * Y
+    return float(terms.sum()), gradient * (2 / width)
+
+
+def _edge_energy_by_column(
+    Y: Array, source: Array, target: Array, c: Array, width: float
+) -> tuple[float, Array]:
+    """Do as ``edge_energy``, faster for the two or three columns of a picture."""
+    n = len(Y)
+    columns = np.ascontiguousarray(Y.T)
+    total = 0.0
+    gradient = np.zeros_like(columns)
+    for block in blocks(len(source), 512, at_least=4 * n):  # tiles that stay in the cache
+        i = source[block]
+        j = target[block]
+        gaps = [column.take(i) - column.take(j) for column in columns]
+        terms = c[block] * potential(reduce(np.add, map(np.square, gaps)), width)
+        total += float(terms.sum())
+        for slope, gap in zip(gradient, gaps, strict=True):
+            gap *= terms
+            slope += np.bincount(j, gap, n) - np.bincount(i, gap, n)
+    return total, gradient.T * (2 / width)
+
+
+# Every row as a neighbour, itself included: the quadratic mutual information of Theorem 3
+
+
+def _class_shares(classes: Array, gallery_classes: Array, gallery_weight: Array) -> Array:
+    """Return each class's share of the gallery. Entry 0, for rows without a class, is zero."""
+    totals = np.bincount(gallery_classes + 1, gallery_weight, classes.max() + 2)
+    totals[0] = 0
+    return np.asarray(totals / totals.sum())
+
+
+def global_alpha(classes: Array, gallery_classes: Array, gallery_weight: Array) -> Array:
+    """Eq. 17, (n,), which is Eq. 7 over the whole gallery and is not clipped."""
+    shares = _class_shares(classes, gallery_classes, gallery_weight)
+    own = shares[classes + 1]
+    return np.where(classes >= 0, class_alpha(own, shares @ shares - own**2, 1.0), 0)
+
+
+def global_potentials(
+    Y: Array, classes: Array, Z: Array, gallery_classes: Array, gallery_weight: Array, width: float
+) -> Iterator[tuple[slice, Matrix, Matrix]]:
+    """Yield blocks of Y, with their weighted G to the similar and the dissimilar rows of Z."""
+    norms = row_norms(Z, squared=True)
+    gallery_weight = gallery_weight * (gallery_classes >= 0)
+    for block in blocks(len(Y), 128 * len(Z), at_least=32):
+        squared = squared_distances(Y[block] @ Z.T, row_norms(Y[block], squared=True), norms)
+        G = potential(np.minimum(squared, MAX_EXPONENT * width), width) * gallery_weight
+        G[classes[block] < 0] = 0
+        similar = G * (classes[block, None] == gallery_classes)
+        yield block, similar, G - similar
+
+
+def mutual_information_loss(
+    Y: Array, data: Dataset, mu: float, width: float
+) -> tuple[float, Array]:
+    """Return minus the energy of all pairs over its range, and the gradient (n, d)."""
+    classes = data.strata
+    w = data.sample_weight
+    pull, push = pull_and_push(global_alpha(classes, classes, w), mu)
+    own = _class_shares(classes, classes, w)[classes + 1]
+    extent_of_row = (pull * own + np.abs(push) * (1 - own)) * w.sum()
+    extent = float(w @ extent_of_row) or 1
+    pull = pull * w / extent
+    push = push * w / extent
+    total = 0.0
+    gradient = np.zeros_like(Y)
+    for block, similar, dissimilar in global_potentials(Y, classes, Y, classes, w, width):
+        terms = push[block, None] * dissimilar - pull[block, None] * similar
+        total += float(terms.sum())
+        gradient[block] += terms @ Y - terms.sum(axis=1)[:, None] * Y[block]
+        gradient += terms.T @ Y[block] - terms.sum(axis=0)[:, None] * Y
+    return total, gradient * (2 / width)

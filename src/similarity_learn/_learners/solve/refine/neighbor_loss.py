@@ -1,0 +1,76 @@
+"""The refinement of the CSML learners: a few steps on the supervision's own neighbour loss.
+
+The closed form sees only means and scatters. These steps let it see which rows are neighbours.
+The output becomes Z + F Δ, with F the leading principal components.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from similarity_learn._learners.solve.closed_form.blend import principal_axes
+from similarity_learn._learners.solve.closed_form.problem import Problem, Solution
+from similarity_learn._learners.solve.refine.lbfgs import StopRule, TetheredMap, descend
+
+# These bound the cost, whatever the size of the data.
+MAX_ROWS = 10_000
+MAX_WIDE_ROWS = 6000  # where the output has more columns than MAX_AXES
+MAX_FOLD_ROWS = 750  # enough to show whether the steps do harm
+MAX_AXES = 200  # of F; the fainter ones mostly fit noise
+MAX_COLUMNS = 64  # of Δ
+# On more rows the passes over pairs are most of a fit. A fold's rounding matters less.
+SINGLE_PRECISION_ROWS = 800
+SINGLE_PRECISION_FOLD_ROWS = 250
+# One round. Stopping early is part of the regularisation.
+STOP = StopRule(max_iter=8, tol=np.inf, max_evaluations=12)
+# Of the softmax over distances on the unit sphere. From 12 to 34,
+# images, speech and tables gain alike.
+SHARPNESS = 15.0
+TETHER = 10.0  # on ‖Δ‖², against the loss summed over the rows
+
+
+@dataclass(frozen=True)
+class NeighborLoss:
+    """The loss of ``refine=True``."""
+
+    def refine(self, problem: Problem, solution: Solution) -> Solution:
+        """Take the steps, and turn the output to its principal axes again."""
+        space = problem.space
+        basis = space.basis
+        n_rows = MAX_WIDE_ROWS if solution.W.shape[1] > MAX_AXES else MAX_ROWS
+        sample = space.sample(MAX_FOLD_ROWS if problem.on_fold else n_rows)
+        size = np.sqrt(basis.variance(solution.W))
+        W = solution.W / size
+        offset = solution.offset / size
+        d = W.shape[1]
+        # The last column holds the offset, if there is one.
+        moves = (np.arange(d) < MAX_COLUMNS - 1) | (np.arange(d) == d - 1)
+        axes = np.eye(basis.rank, min(basis.rank, MAX_AXES))
+        axes /= np.sqrt(basis.variance(axes))
+        most = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
+        dtype = np.float32 if len(sample.data) > most else np.float64
+        Z, F = np.hsplit(sample.embed(np.hstack([W, axes])).astype(dtype), [d])
+        Z += offset
+
+        # An offset shrinks all angles by this factor, which the loss must make up for.
+        shrinkage = np.sqrt(1 + offset @ offset)
+        data = sample.data
+        Y = Z.compress(moves, axis=1)
+        rest = Z.compress(~moves, axis=1)
+        objective = data.supervision.neighbor_loss(
+            Y, rest, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
+        )
+        tether = TETHER * shrinkage**2 / len(Z)
+        tethered = TetheredMap(np.ascontiguousarray(F), Y, tether)
+        start = np.zeros((axes.shape[1], moves.sum()))
+        descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
+        W[:, moves] += axes @ descent.departure
+        if problem.on_fold:  # no turn changes a score
+            return replace(solution, W=W * size)
+
+        variances, rotation = principal_axes(basis, W * size)
+        W = size * W @ rotation
+        return replace(solution, W=W, offset=solution.offset @ rotation, eigenvalues=variances)
+
+    def as_params(self) -> dict[str, object]:
+        return {"refine": True}

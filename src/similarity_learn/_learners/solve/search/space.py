@@ -1,0 +1,275 @@
+"""What is left to choose, as one pure function for each learner.
+
+docs/mathematics.md prints these functions as a table.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+from similarity_learn._learners.solve.closed_form.blend import Blend
+from similarity_learn._learners.solve.features import unseen
+from similarity_learn._learners.solve.features.kernel_functions import (
+    OF_A_DISTANCE,
+    WITH_GAMMA,
+    Kernel,
+)
+from similarity_learn._learners.solve.features.scaling import Standardize
+from similarity_learn._learners.solve.features.sketch import SKETCH_REGS
+from similarity_learn._learners.solve.refine.energy import EnergyParams
+from similarity_learn._learners.solve.refine.lbfgs import Loss
+from similarity_learn._learners.solve.refine.neighbor_loss import NeighborLoss
+from similarity_learn._learners.solve.search.facts import DataFacts, Params
+from similarity_learn._learners.solve.search.folds import MAX_KERNEL_FOLD_ROWS, N_FOLDS
+
+T = TypeVar("T")
+
+# In every grid the first value is the choice where nothing can be validated.
+SCALINGS: tuple[Standardize, ...] = ("unit", False)
+# Pixels of digits want a ridge near 1, and faces one a hundred times smaller.
+RIDGES = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
+COARSE_RIDGES = (0.3, 0.01)
+# With so many rows for each feature even faint directions are known, and a ridge only hides them.
+MANY_ROWS_PER_FEATURE = 50
+SMALL_COARSE_RIDGES = (0.03, 0.002)
+IDENTITY = Blend(0.0, 0.0, 1.0)
+DISCRIMINANT = Blend(flat=True)
+# These tell good features from bad.
+COARSE_BLENDS = (
+    Blend(identity=1.0, flat=True),
+    DISCRIMINANT,
+    Blend(whitened=1.0, flat=True),
+    IDENTITY,
+)
+BLENDS = (
+    *COARSE_BLENDS,
+    Blend(),
+    Blend(0.0, 1.0, 0.0),
+    Blend(1.0, 1.0, 1.0),
+    Blend(1.0, 0.3, 0.3, flat=True),
+    Blend(1.0, 0.3, 3.0, flat=True),
+)
+STAND_IN = Blend(whitened=0.1)
+OFFSETS = (0.0, 0.5, 1.5)  # faces want none; classes at the centre or on one ray, the largest
+# A cosine about the centre sees only the sign of a predicted number. These make it a distance.
+CONTINUOUS_OFFSETS = (1.5, 4.0)
+MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
+
+# An approximate basis has 12 dimensions for each class, within the bounds: about as many
+# conjugate-gradient steps as a ridge solution needs to settle.
+KRYLOV_STEPS = 12
+KRYLOV_SIZES = (512, 2048)
+MAX_EXACT_SIDE = 6000  # beyond so many rows and features alike, an exact basis takes minutes
+AUTO_EXACT_SIDE = 2048  # from these on, it takes longer than the approximation
+AUTO_EXACT_SPARSE_SIDE = 1000
+
+# Multiples of one over the mean distance. The best varies over two decades between data sets, and
+# the exponential kernel cares less.
+GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
+EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
+RELEVANCE_ROUNDS = (0, 3)
+MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
+SKETCH_AXES = 200  # principal axes of a kernel that an open blend keeps beside the discriminant
+PAIR_SKETCH_AXES = 300  # pairs give no discriminant to keep
+FEW_AXES = 100  # by which a kernel is judged where no class will be met again
+MIN_SKETCH_ROWS = 150  # on fewer, the whole space costs no more
+
+# The penalty of the widest output, in standard errors. The first only lets the narrower of equals
+# win. IEM's descent takes ten times as long on a wide start, so that must earn it.
+WIDTH = 0.01
+IEM_WIDTH = 0.25
+TETHERS = (0.1, 10.0)  # IEM's. The second all but keeps the start, which suits few, wide rows.
+
+
+class KernelChoice(NamedTuple):
+    """A kernel with its gamma, or with a multiple of one over the rows' mean distance."""
+
+    kernel: Kernel | None = None
+    gamma: float | None = None
+    factor: float | None = None
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """The values to try. A setting that the user fixed has one."""
+
+    scalings: tuple[Standardize, ...]
+    solvers: tuple[str, ...]
+    ridges: tuple[float, ...]
+    coarse_ridges: tuple[float, ...]
+    blends: tuple[Blend, ...]  # none for the paper's solvers
+    offsets: tuple[float, ...]
+    widths: tuple[int | None, ...]  # None keeps all of a blend's columns
+    losses: tuple[Loss | None, ...]  # with which to refine the closed form
+    kernels: tuple[KernelChoice, ...] = (KernelChoice(),)
+    relevances: tuple[int, ...] = (0,)
+    n_axes: int | None = None  # of an approximate basis; None is exact
+    coarse_axes: int | None = None  # the same, while the features are judged
+    keep_unseen: bool = False
+    width_penalty: float = WIDTH
+    ridge_factor: float = 1.0  # from the ridge that was validated to that of the final fit
+
+
+def open_or_fixed(given: T | None, grid: tuple[T, ...]) -> tuple[T, ...]:
+    """Return the user's value alone, or else the grid."""
+    return grid if given is None else (given,)
+
+
+def csml_space(params: Params, facts: DataFacts) -> SearchSpace:
+    """Return what ``CSML`` searches."""
+    n_axes = params.n_axes or _krylov_axes(params, facts)
+    space = _closed_form_space(params, facts, may_scale=True)
+    space = replace(space, n_axes=n_axes, coarse_axes=n_axes, keep_unseen=params.keep_unseen)
+    if params.reg is None and facts.n_rows > MANY_ROWS_PER_FEATURE * facts.n_features:
+        space = replace(space, coarse_ridges=SMALL_COARSE_RIDGES)
+    if not params.has_open_blend:
+        return space
+    has_few_rows = facts.n_rows <= facts.n_features
+    if has_few_rows:  # each class then has a direction of its own, and an offset only makes hubs
+        space = replace(space, offsets=space.offsets[:1])
+    is_narrow = (params.n_components or facts.n_features) < min(facts.n_rows, facts.n_features)
+    if is_narrow or params.fixed.pca_components or not _may_keep_unseen(params, facts):
+        return space
+    if not has_few_rows:
+        return replace(space, keep_unseen=facts.has_constant_features)
+    # A few rows say little about anything, so no change comes first, and no direction is dropped.
+    blends = [IDENTITY, *(blend for blend in space.blends if blend.full_rank and blend != IDENTITY)]
+    scalings = sorted(space.scalings, key=bool)
+    return replace(space, scalings=tuple(scalings), blends=tuple(blends), keep_unseen=True)
+
+
+def kernel_csml_space(params: Params, facts: DataFacts) -> SearchSpace:
+    """Return what ``KernelCSML`` searches."""
+    space = _kernel_space(params, facts, may_sketch=(params.n_components or 0) <= SKETCH_AXES // 2)
+    if params.reg is not None:
+        return space
+    # Rows beyond the landmarks raise the unit of reg. This keeps the ridge that was validated.
+    n_validated = max(params.n_landmarks, MAX_KERNEL_FOLD_ROWS * N_FOLDS // (N_FOLDS - 1))
+    return replace(space, ridge_factor=min(1, n_validated / facts.n_rows))
+
+
+def iem_space(
+    params: Params, facts: DataFacts, energy: EnergyParams, init: str, has_open_tether: bool
+) -> SearchSpace:
+    """Return what ``IEMMetricLearner`` searches. Its start is validated whole, and then cut."""
+    if init != "discriminant":  # a plain closed form then stands in, to choose the kernel
+        scalings = _kernel_space(params, facts, may_sketch=False).scalings
+        params = replace(params, reg=RIDGES[0], blend=STAND_IN, n_axes=None)
+        space = replace(_kernel_space(params, facts, False), widths=(None,), losses=(energy,))
+        return space if init == "given" else replace(space, scalings=scalings)
+    # In few columns the refinement needs the whole space to place the rows.
+    space = _kernel_space(params, facts, may_sketch=params.n_components is None)
+    space = replace(
+        space, offsets=(0.0,), widths=(None,), losses=(energy,), width_penalty=IEM_WIDTH
+    )
+    if not params.has_open_blend:
+        return space
+    if params.n_components is not None and params.n_components < facts.n_classes:
+        # How compact the classes are predicts the result better than the narrowed start does.
+        is_compact = facts.has_labels and facts.n_classes > 2
+        return replace(space, blends=(DISCRIMINANT,), coarse_axes=None) if is_compact else space
+    if has_open_tether and facts.n_rows <= MAX_KERNEL_FOLD_ROWS:  # few rows are easily overfitted
+        return replace(space, losses=tuple(replace(energy, tether=tether) for tether in TETHERS))
+    return space
+
+
+def _closed_form_space(params: Params, facts: DataFacts, may_scale: bool) -> SearchSpace:
+    """Return what the learners search alike."""
+    fixed = params.fixed
+    space = SearchSpace(
+        scalings=open_or_fixed(params.standardize, (False,)),
+        solvers=params.solvers,
+        ridges=open_or_fixed(params.reg, RIDGES),
+        coarse_ridges=open_or_fixed(params.reg, COARSE_RIDGES),
+        blends=(),
+        offsets=(0.0,),
+        widths=(params.n_components,),
+        losses=(NeighborLoss() if params.refine else None,),
+    )
+    if params.blend is not None:
+        return replace(space, blends=(params.blend,), offsets=(params.blend.offset,))
+    if not params.has_open_blend:
+        return replace(space, widths=open_or_fixed(params.n_components, _paper_widths(facts)))
+    # Two classes part in one column, where all margins are wide, right or wrong.
+    is_binary = facts.has_labels and facts.n_classes <= 2
+    blends = [blend for blend in BLENDS if blend.full_rank or not is_binary]
+    space = replace(space, blends=tuple(blends))
+    if fixed.center:
+        space = replace(space, offsets=CONTINUOUS_OFFSETS if facts.is_continuous else OFFSETS)
+    # The user's radius, width and neighbours refer to distances in the rows as given.
+    if params.standardize is None and may_scale and fixed.has_default_rules:
+        space = replace(space, scalings=SCALINGS)
+    if params.refine is not None:
+        return space
+    if params.unseen_classes:  # the steps fit the training classes, so for others they must win
+        return replace(space, losses=(None, NeighborLoss()))
+    return replace(space, losses=(NeighborLoss(),) if facts.has_labels else (NeighborLoss(), None))
+
+
+def _kernel_space(params: Params, facts: DataFacts, may_sketch: bool) -> SearchSpace:
+    """Return what the kernel learners search alike."""
+    name = params.kernels[0].name
+    # A given gamma refers to the features as they are.
+    may_scale = params.gamma is None and name in (*OF_A_DISTANCE, "linear")
+    space = _closed_form_space(params, facts, may_scale)
+    may_stretch = may_scale and name in OF_A_DISTANCE and space.scalings != (False,)
+    tries_relevance = may_stretch and 1 < facts.n_features <= MAX_RELEVANCE_FEATURES
+    n_axes = coarse_axes = params.n_axes
+    if params.has_open_blend and params.fixed.allows_sketch(params.kernels[0]):
+        wanted = SKETCH_AXES if facts.has_labels else PAIR_SKETCH_AXES
+        n_axes = wanted if may_sketch and _sketch_pays(wanted, params, facts) else None
+        few = FEW_AXES if _meets_new_rows(params, facts) or facts.has_groups else 0
+        coarse_axes = few if _sketch_pays(few, params, facts) else n_axes
+    return replace(
+        space,
+        kernels=tuple(choice for kernel in params.kernels for choice in _gammas(kernel, params)),
+        relevances=open_or_fixed(params.relevance, RELEVANCE_ROUNDS if tries_relevance else (0,)),
+        n_axes=n_axes,
+        coarse_axes=coarse_axes,
+    )
+
+
+def _gammas(kernel: Kernel, params: Params) -> list[KernelChoice]:
+    """Return a kernel under each gamma that is to be tried."""
+    if kernel.name not in WITH_GAMMA:
+        return [KernelChoice(kernel)]
+    if params.gamma is not None:
+        return [KernelChoice(kernel, params.gamma)]
+    factors = EXPONENTIAL_GAMMA_FACTORS if kernel.name == "exponential" else GAMMA_FACTORS
+    return [KernelChoice(kernel, factor=factor) for factor in factors]
+
+
+def _sketch_pays(n_axes: int, params: Params, facts: DataFacts) -> bool:
+    """Whether a sketch of a kernel has less than half of the whole space's dimensions."""
+    size = n_axes + len(SKETCH_REGS) * facts.n_classes * facts.has_labels
+    return min(params.n_landmarks, facts.n_rows) > max(MIN_SKETCH_ROWS, 2 * size)
+
+
+def _krylov_axes(params: Params, facts: DataFacts) -> int | None:
+    """Return the size of an approximate basis of the features, if one is needed or saves time."""
+    size = min(max(KRYLOV_STEPS * facts.n_classes, KRYLOV_SIZES[0]), KRYLOV_SIZES[1])
+    is_narrow = (params.n_components or 0) <= KRYLOV_SIZES[0] // 2
+    is_free = params.has_open_blend and is_narrow and not params.fixed.pca_components
+    side: float = MAX_EXACT_SIDE
+    if is_free and not _may_keep_unseen(params, facts):
+        faster_from = AUTO_EXACT_SPARSE_SIDE if facts.is_sparse else AUTO_EXACT_SIDE
+        side = min(side, max(faster_from, 1.5 * size))
+    is_large = facts.n_features > side and facts.n_rows > side
+    return size if is_large and not facts.is_stream else None  # a stream has its scatter already
+
+
+def _meets_new_rows(params: Params, facts: DataFacts) -> bool:
+    """Whether new rows will be compared with each other, and not with the training rows."""
+    return params.unseen_classes or not facts.has_labels
+
+
+def _may_keep_unseen(params: Params, facts: DataFacts) -> bool:
+    """Whether the directions in which no training row varies matter, and can be held."""
+    return _meets_new_rows(params, facts) and facts.n_features <= unseen.MAX_FEATURES
+
+
+def _paper_widths(facts: DataFacts) -> tuple[int, ...]:
+    """Return the n_components to try for a solver of the paper; never one, where ρ is ±1."""
+    # Eq. 43 has c useful directions. Algorithm 1 goes on finding some beyond them.
+    c = min(max(facts.n_classes - 1, 2), MAX_PAPER_COMPONENTS // 2)
+    widths = [c, 2 * c, 3 * c, *(2**power for power in range(1, 8))]
+    return tuple(dict.fromkeys(min(width, MAX_PAPER_COMPONENTS) for width in widths))

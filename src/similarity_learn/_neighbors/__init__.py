@@ -1,0 +1,1 @@
+"""The papers' classifier: nearest neighbours by generalised correlation."""

@@ -1,0 +1,275 @@
+"""Nearest neighbours by generalised correlation."""
+
+from collections.abc import Iterator
+from typing import Literal, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from similarity_learn._neighbors.collapse import Collapse
+from similarity_learn._neighbors.votes import Voters
+from similarity_learn._shared.arrays import Array, Matrix, descending_eigh, reciprocal, tally
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_rows
+from similarity_learn._shared.checks.labels import encode_labels, group_codes
+from similarity_learn._shared.drafts import draft_of
+from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar, own_row
+from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
+from similarity_learn._shared.types import Auto, Labels, MatrixLike
+
+TIE_BREAK = 1e-6  # of a vote
+
+
+class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
+    """Classify by the most similar training rows under ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz).
+
+    Without ``M`` it uses the cosine, which after a CSML learner is that learner's ρ.
+
+    Parameters
+    ----------
+    n_neighbors : int or "auto", default=1
+        How many neighbours vote. Among classes with equal votes, the one with the most similar
+        neighbour wins. ``"auto"`` chooses up to 64 by leaving training rows out, and gives nearer
+        neighbours more weight; copies of a row are then one neighbour with all their votes. That
+        is more accurate where classes overlap. The default is the paper's rule.
+    M : array-like of shape (n_features, n_features), default=None
+        Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
+        from the rows first.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    n_neighbors_ : int
+        How many neighbours vote.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+
+    Examples
+    --------
+    >>> from similarity_learn import GeneralizedCorrelationClassifier
+    >>> model = GeneralizedCorrelationClassifier().fit([[1, 0], [0, 1]], ["east", "north"])
+    >>> model.predict([[50, 10]]).tolist()
+    ['east']
+    """
+
+    # A pipeline that routes groups to its learner need not say anything of this step.
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
+
+    classes_: Array
+    n_neighbors_: int
+    _miss_rate: float  # how often a row's own class gets no vote under "auto"
+    _codes: Array  # of the gallery's rows, into classes_
+    _factor: Array | None  # W with W Wᵀ = M
+    _gallery: Gallery
+    _collapse: Collapse
+    _voters: Voters
+
+    def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
+        self.n_neighbors = n_neighbors
+        self.M = M
+
+    def fit(self, X: MatrixLike, y: Labels, *, groups: Labels | None = None) -> Self:
+        """Keep the rows as the gallery.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a session, are left out together when ``"auto"`` chooses.
+
+        Returns
+        -------
+        self
+        """
+        if y is None:
+            raise ValueError("This classifier requires y to be passed, but the target y is None.")
+        with draft_of(self) as draft:
+            rows = check_rows(X, draft, reset=True)
+            draft.classes_, draft._codes = encode_labels(y, rows.shape[0])
+            k = check.integer("n_neighbors", self.n_neighbors, also=["auto"])
+            draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
+            own = rows.copy() if self.M is None else draft._mapped(rows).collect()
+            draft._gallery = Gallery.of(own)
+            draft._prepare()
+            units = None if groups is None else group_codes(groups, rows.shape[0])
+            if k is None:
+                draft.n_neighbors_, draft._miss_rate = draft._voters.choose(units)
+            else:
+                draft.n_neighbors_ = check.n_neighbors(k, rows.shape[0])
+                draft._miss_rate = 0.0
+        return self
+
+    def _prepare(self) -> None:
+        """Add what follows from the gallery. Both do their work when they are first asked."""
+        self._collapse = Collapse(self._gallery, self._codes)
+        self._voters = Voters(self._gallery, self._codes)
+
+    def _mapped(self, X: Matrix) -> Rows:
+        factor = self._factor
+        return Rows(X) if factor is None else Rows(X).mapped(lambda A: A @ factor, factor.shape[1])
+
+    def _queries(self, X: MatrixLike) -> Rows:
+        check_is_fitted(self)
+        return self._mapped(check_rows(X, self))
+
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        *,
+        return_distance: Literal[False],
+    ) -> Array: ...
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array: ...
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array:
+        """Find each row's most similar training rows, and their *distances* √(2 - 2ρ).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            None queries the training rows, none of which is then its own neighbour.
+        n_neighbors : int, default=None
+            None takes the classifier's own.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            Ascending; ρ is ``1 - distances**2 / 2``. Only if ``return_distance``.
+        indices : ndarray of shape (n_queries, n_neighbors)
+        """
+        check_is_fitted(self)
+        queries = Rows(self._gallery.rows) if X is None else self._queries(X)
+        asked = self._n_voters() if n_neighbors is None else n_neighbors
+        k = check.n_neighbors(asked, len(self._codes) - (X is None))
+        require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
+        search = MatchParams(k, own_row(len(queries)) if X is None else None)
+        cosines, indices = collect(most_similar(queries, self._gallery, search))
+        distances = np.sqrt(2 - 2 * cosines).astype(self._gallery.rows.dtype)
+        return (distances, indices) if return_distance else indices
+
+    def _n_voters(self) -> object:
+        """Return ``n_neighbors``, or what ``fit`` chose for "auto"."""
+        return self.n_neighbors_ if check.is_auto(self.n_neighbors) else self.n_neighbors
+
+    def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
+        """Yield blocks of queries, and each class's share of their votes (block, n_classes)."""
+        k = check.n_neighbors(self._n_voters(), len(self._codes))
+        if check.is_auto(self.n_neighbors):
+            yield from self._voters.vote(queries, k)
+            return
+        for block, _, indices in most_similar(queries, self._gallery, MatchParams(k)):
+            voters = self._codes[indices]
+            votes = tally(voters, np.ones(voters.shape), len(self.classes_))
+            if k > 1:
+                leading = votes == votes.max(axis=1, keepdims=True)
+                nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)
+                rows = np.arange(len(votes))
+                votes[rows, voters[rows, nearest]] += TIE_BREAK * (leading.sum(axis=1) > 1)
+            yield block, votes / votes.sum(axis=1, keepdims=True)
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Return the class with the most votes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        winners = [votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))]
+        return np.asarray(self.classes_[np.concatenate(winners)])
+
+    def predict_proba(self, X: MatrixLike) -> Array:
+        """Return each class's share of the votes; the winner of a tie has a millionth more.
+
+        Under ``"auto"`` no probability is zero: all classes share the rate at which a left-out
+        training row's own class got no vote.
+
+        After a learner, the gallery is the learner's own training rows, and the shares are too
+        sure. This method warns where that shows. ``GalleryClassifier`` gives probabilities.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+        """
+        queries = self._queries(X)
+        shape = (len(queries), len(self.classes_))
+        require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
+        if self._collapse.shows_in(queries):
+            warn(
+                "The gallery has collapsed onto its classes: its own rows are parted far more "
+                "cleanly than these, as happens to the rows that a learner was fitted on. So these "
+                "shares of the vote are too sure. For probabilities, use "
+                "GalleryClassifier(learner)."
+            )
+        shares = np.empty(shape)
+        for block, votes in self._votes(queries):
+            shares[block] = votes
+        if check.is_auto(self.n_neighbors):
+            shares *= 1 - self._miss_rate
+            shares += self._miss_rate / shape[1]
+        return shares
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _factor(M: ArrayLike, n_features: int) -> Array:
+    """Return W with W Wᵀ = M."""
+    M = np.asarray(check_array(M, dtype=np.float64, input_name="M"))
+    if M.shape != (n_features, n_features):
+        raise ValueError(
+            f"M has shape {M.shape}, and X has {n_features} features. After a learner in a "
+            "pipeline, leave M at None: the cosine of the learner's output is ρ already."
+        )
+    tolerance = 1e-5  # M may have passed through single precision, or through text
+    if np.abs(M - M.T).max() > tolerance * np.abs(M).max():
+        raise ValueError("M must be symmetric. Use (M + M.T) / 2.")
+    values, vectors = descending_eigh(M)
+    if values[0] <= 0 or values[-1] < -tolerance * values[0]:
+        raise ValueError(
+            "M must be positive semidefinite and not zero; its eigenvalues run from "
+            f"{values[-1]:.3g} to {values[0]:.3g}. Build it as W @ W.T."
+        )
+    # Features in large units have tiny entries, which M's own eigenvalues lose in rounding.
+    units = np.sqrt(np.maximum(M.diagonal(), 0))
+    evened = descending_eigh(M * reciprocal(units) * reciprocal(units)[:, None])
+    if evened[0][-1] > -tolerance * evened[0][0]:  # otherwise those entries are rounding themselves
+        values = evened[0]
+        vectors = units[:, None] * evened[1]
+    keep = values > 1e-15 * values[0]
+    return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))

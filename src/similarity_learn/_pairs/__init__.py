@@ -1,0 +1,1 @@
+"""Verification: are these two rows the same?"""

@@ -1,0 +1,171 @@
+"""Small operations that treat dense and sparse matrices alike."""
+
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from similarity_learn._shared.memory import blocks
+
+Array: TypeAlias = NDArray[Any]
+Sparse: TypeAlias = sparse.csr_array
+Matrix: TypeAlias = Array | Sparse
+
+EPS = float(np.finfo(np.float64).eps)
+# With up to this many columns, working column by column beats working on whole rows.
+FEW_COLUMNS = 3
+
+
+def is_sparse(X: object) -> TypeGuard[Sparse]:
+    """Return SciPy's ``issparse``, in a form that type checkers follow."""
+    return bool(sparse.issparse(X))
+
+
+def dense(X: object) -> Array:
+    """Return X as a NumPy array."""
+    return np.asarray(X.toarray() if is_sparse(X) else X)
+
+
+def inner(A: Matrix, B: Matrix) -> Array:
+    """Return A Bᵀ, dense, for A (n, n_features) and B (m, n_features)."""
+    if is_sparse(A) or is_sparse(B):
+        return np.asarray(safe_sparse_dot(A, B.T, dense_output=True))
+    return np.asarray(A @ B.T)
+
+
+def pair_products(Y: Array, first: Array, second: Array) -> Array:
+    """Return the inner product of each pair of rows of Y, (n_pairs,)."""
+    products = np.empty(len(first), Y.dtype)
+    for block in blocks(len(first), 16 * Y.itemsize * Y.shape[1]):  # tiles that stay in the cache
+        products[block] = np.einsum("ij,ij->i", Y[first[block]], Y[second[block]])
+    return products
+
+
+def same_rows(A: Matrix, B: Matrix) -> bool:
+    """Return whether two matrices are equal."""
+    return bool(A.shape == B.shape and (A != B).sum() == 0)
+
+
+def stack(blocks: list[Matrix]) -> Matrix:
+    """Join blocks of rows; the result is sparse if any block is."""
+    if any(is_sparse(block) for block in blocks):
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.concatenate(blocks)
+
+
+def scale_rows(X: Matrix, factors: Array) -> Matrix:
+    """Multiply each row of X (n, n_features) by its factor (n,)."""
+    return sparse.diags_array(factors) @ X if is_sparse(X) else X * factors[:, None]
+
+
+def scale_columns(X: Matrix, factors: Array | None) -> Matrix:
+    """Multiply each column of X (n, n_features) by its factor, if there are factors."""
+    if factors is None:
+        return X
+    if is_sparse(X):
+        return sparse.csr_array((X.data * factors[X.indices], X.indices, X.indptr), shape=X.shape)
+    return X * factors
+
+
+def origin_near(X: Matrix) -> Array:
+    """Return a point (n_features,) to subtract from the rows, so that an offset eats no digits.
+
+    Sparse rows move only in columns without zeros: they stay sparse, and a column
+    with zeros has no offset that dwarfs its spread.
+    """
+    mean = np.asarray(X.mean(axis=0, dtype=np.float64), dtype=X.dtype).ravel()
+    if is_sparse(X):
+        mean[np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]] = 0
+    return mean
+
+
+def subtract(X: Matrix, point: Array) -> Matrix:
+    """Subtract a point from every row. The result may be X itself: do not write to it."""
+    if not point.any():
+        return X
+    if not is_sparse(X):
+        return X - point
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(point[None])
+
+
+def project(X: Matrix, mean: Array, axes: Array) -> Array:
+    """Return (X - mean) @ axes, (n, n_axes), without making a sparse X dense."""
+    if not is_sparse(X):
+        return np.asarray((X - mean) @ axes)
+    origin = origin_near(X)
+    return np.asarray(subtract(X, origin) @ axes - (mean - origin) @ axes)
+
+
+def unit_rows(X: Matrix) -> Matrix:
+    """Scale rows to unit length at any magnitude. Zero rows stay zero."""
+    peak = dense(abs(X).max(axis=1)).ravel()
+    X = scale_rows(X, reciprocal(peak))
+    return scale_rows(X, reciprocal(row_norms(X)))
+
+
+def reciprocal(values: Array) -> Array:
+    """Return 1 / values, and 0 where a value is not positive."""
+    usable = values > np.finfo(values.dtype).tiny
+    return np.asarray(np.divide(1, values, out=np.zeros_like(values), where=usable))
+
+
+def squared_distances(products: Array, left_norms: Array, right_norms: Array) -> Array:
+    """Turn inner products (n, m), in place, into squared distances, given the squared norms."""
+    products *= -2
+    products += left_norms[:, None]
+    products += right_norms
+    return np.asarray(np.maximum(products, 0, out=products))
+
+
+def euclidean_squares(A: Array, B: Array, paired: bool) -> Array:
+    """Return the squared distances between rows: (n,) row by row, or (n, m) each with each."""
+    if paired:
+        return np.asarray(row_norms(A - B, squared=True))
+    right_norms = row_norms(B, squared=True)
+    squared = squared_distances(A @ B.T, row_norms(A, squared=True), right_norms)
+    return np.where(squared < 1e-14 * right_norms, 0, squared)  # rounding parts a row from its copy
+
+
+def indicator(classes: Array, sample_weight: Array, n_classes: int) -> Sparse:
+    """Return the (n_classes, n) matrix that sums weighted rows by class; class -1 is skipped."""
+    known = classes >= 0
+    starts = np.concatenate([[0], np.cumsum(known)])
+    shape = (n_classes, len(classes))
+    return sparse.csc_array((sample_weight[known], classes[known], starts), shape=shape)
+
+
+def union(labels: list[Array]) -> Array:
+    """Return the sorted union of label arrays; an empty one has no say in the type."""
+    parts = [part for part in labels if len(part)] or labels
+    signs_differ = {part.dtype.kind for part in parts} >= {"i", "u"}  # NumPy would take floats
+    return np.unique(np.concatenate(parts, dtype=object if signs_differ else None))
+
+
+def descending_eigh(matrix: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues of a symmetric matrix, largest first, and the vectors as columns."""
+    # NumPy's routine, not SciPy's: their wheels carry separate BLAS thread pools, and
+    # alternating between the two stalls each call while the other pool spins.
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+
+
+def signs(components: Array) -> Array:
+    """Return the factors ±1 that make each row's largest entry positive: LAPACK picks no sign."""
+    peak = np.maximum(components.max(axis=1), -components.min(axis=1))[:, None] * (1 - 1e-7)
+    largest = ((components >= peak) | (components <= -peak)).argmax(axis=1)
+    return np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
+
+
+def number_by_first_row(labels: Array) -> Array:
+    """Renumber labels 0, 1, ... in the order in which they first appear. None may be unused."""
+    firsts = np.unique(labels, return_index=True)[1]
+    return np.asarray(np.argsort(np.argsort(firsts))[labels])
+
+
+def tally(voters: Array, weights: Array, n_classes: int) -> Array:
+    """Sum the weights (n, k) by the voters' classes (n, k), into (n, n_classes)."""
+    votes = np.zeros((len(voters), n_classes))
+    np.add.at(votes, (np.arange(len(voters))[:, None], voters), weights)
+    return votes

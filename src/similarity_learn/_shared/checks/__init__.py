@@ -1,0 +1,1 @@
+"""Checks of the rows, labels, pairs and parameters that users pass."""

@@ -1,0 +1,211 @@
+"""Checks of the rows and the weights that users pass."""
+
+from collections.abc import Sized
+from types import SimpleNamespace
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from similarity_learn._shared.arrays import Array, Matrix, is_sparse
+from similarity_learn._shared.optional import require
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.values import kind_of, missing
+
+# A weight below this share of the largest is lost in every sum, and its reciprocal may overflow.
+LEAST_WEIGHT = 1e-30
+
+
+def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = False) -> Matrix:
+    """Return X as an array or a canonical CSR array, without converting or copying its numbers."""
+    refuse_lazy(X)
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 3 and shape[1] == 2:
+        raise ValueError(f"X has shape {shape}, not rows. For pairs of vectors, use PairVerifier.")
+    if estimator is not None:  # the names only: scikit-learn reports bad values before the width
+        check_names(X, estimator, reset)
+    rows = _as_numbers(X, estimator)
+    if is_sparse(rows):
+        rows = sparse.csr_array(rows)
+        if not rows.has_canonical_format or not rows.data.all():
+            rows = rows.astype(np.result_type(rows.dtype, np.float32))
+            rows.sum_duplicates()
+            rows.eliminate_zeros()
+    if rows.dtype.kind == "f":
+        try:
+            _check_finite(Rows(rows.data[:, None] if is_sparse(rows) else rows))
+        except ValueError as error:
+            _refuse_raw_columns(X, error)
+            raise
+    if estimator is not None:
+        check_width(rows.shape[1], estimator, reset)
+    return rows
+
+
+def check_width(n_features: int, estimator: BaseEstimator, reset: bool) -> None:
+    """Record the number of X's columns, or compare it with that on record."""
+    if reset:
+        estimator.n_features_in_ = n_features
+    elif n_features != estimator.n_features_in_:
+        raise ValueError(
+            f"X has {n_features} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input. Pass the columns that fit saw."
+        )
+
+
+def refuse_lazy(X: object) -> None:
+    """Refuse a query of polars that has not been run."""
+    if hasattr(X, "collect_schema") and hasattr(X, "collect"):
+        raise TypeError("X is a lazy frame, which has no rows yet. Pass X.collect().")
+
+
+def _as_numbers(X: MatrixLike, estimator: BaseEstimator) -> Matrix:
+    """Run scikit-learn's ``check_array``, and explain the failures that it leaves to NumPy."""
+    if isinstance(X, np.ma.MaskedArray) and X.mask.any():
+        raise ValueError("X has masked values, which are missing. Impute them, or drop their rows.")
+    if "bfloat16" in str(getattr(X, "dtype", "")):
+        if hasattr(X, "float"):
+            raise TypeError("X is a tensor of bfloat16, which NumPy lacks. Pass X.float().numpy().")
+        X = np.asarray(X).astype(np.float32)
+    try:
+        rows = check_array(
+            X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+        return rows if rows.dtype.kind in "biuf" else check_array(rows, "csr", dtype=np.float64)
+    except (ValueError, TypeError) as error:
+        if not _has_vector_cells(X):
+            _refuse_raw_columns(X, error)
+            raise
+        raise ValueError(
+            "X holds a vector in each cell, and each number needs a column of its own. Pass "
+            "np.stack(column.to_numpy()), or np.stack(vectors), which must all have one length."
+        ) from error
+
+
+def _refuse_raw_columns(X: MatrixLike, cause: Exception) -> None:
+    """Name the first column of a frame that holds text, dates or gaps."""
+    names = [] if is_dask(X) else column_names(X) or []
+    for name in names if len(set(names)) == len(names) else []:
+        values = np.asarray(X[name])  # type: ignore[index, call-overload]
+        kind = kind_of(values, f"Column {name!r}")
+        if kind != "number" or missing(values).any():
+            what = {"text": "text", "date": "dates", "duration": "durations"}.get(
+                kind, "gaps (NaN)"
+            )
+            raise ValueError(
+                f"Column {name!r} holds {what}, and this takes only numbers. Put a TableEncoder in "
+                "front, as in make_pipeline(TableEncoder(), CSML())."
+            ) from cause
+
+
+def _has_vector_cells(X: object) -> bool:
+    """Whether the first row of a column, a table or an array of objects holds a vector."""
+    if is_sparse(X) or not hasattr(X, "__len__"):
+        return False
+    cells = np.asarray(X, dtype=object)
+    return any(
+        isinstance(cell, list | tuple | np.ndarray) for cell in np.atleast_1d(cells)[:1].ravel()
+    )
+
+
+def column_names(X: object) -> list[object] | None:
+    """Return the names of a table's columns. In pyarrow, ``columns`` holds their data."""
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    return None if names is None else list(names)
+
+
+def count_rows(X: MatrixLike) -> int:
+    """Return the length of an array, a sparse matrix, a frame or a list."""
+    return int(X.shape[0] if hasattr(X, "shape") else len(cast(Sized, X)))
+
+
+def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
+    """Select rows by number, and keep the kind of X: a pipeline may need its frame or its list."""
+    if isinstance(X, range):
+        X = list(X)
+    if hasattr(X, "iloc"):
+        return X.iloc[which]
+    if is_sparse(X):
+        return X.tocsr()[which]
+    if isinstance(X, list | tuple):
+        return [X[number] for number in which]
+    if hasattr(X, "column_names"):  # pyarrow
+        return X.take(which)  # type: ignore[union-attr]
+    return cast(Array, X)[which]
+
+
+def check_names(X: object, estimator: BaseEstimator, reset: bool) -> None:
+    """Record the names of X's columns, or compare them with those on record."""
+    validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
+
+
+def is_dask(X: object) -> bool:
+    """Whether X is a Dask collection. Dask need not be installed."""
+    return hasattr(X, "__dask_graph__") and type(X).__module__.startswith("dask")
+
+
+def _named(X: object) -> object:
+    """Return X, or a stand-in that shows its column names to a scikit-learn that misses them."""
+    names = column_names(X)
+    if names is not None and is_dask(X):
+        return require("pandas", "dask").DataFrame(columns=names)
+    if isinstance(getattr(X, "columns", None), list):
+        blank = BaseEstimator()
+        validate_data(blank, X, skip_check_array=True, ensure_2d=False)
+        # Older releases read names by the interchange protocol, which newer polars dropped.
+        if not hasattr(blank, "feature_names_in_"):
+            return SimpleNamespace(
+                __dataframe__=lambda: SimpleNamespace(column_names=lambda: names)
+            )
+    return X
+
+
+def _check_finite(rows: Rows) -> None:
+    """Refuse NaN and infinity, reading the rows in blocks."""
+    dtype = np.result_type(rows.source.dtype, np.float32)
+    ones = np.ones(rows.n_features, dtype)
+    for block in rows.blocks():
+        with np.errstate(all="ignore"):
+            # A product finds a bad value at the speed of memory; scikit-learn then names it.
+            if not np.isfinite(rows.read(block, dtype) @ ones).all():
+                assert_all_finite(rows.raw(block), input_name="X")
+
+
+def require_paired(n_left: int, n_right: int) -> None:
+    """Refuse X and Y whose rows cannot be paired one by one."""
+    if n_left != n_right:
+        raise ValueError(
+            f"X has {n_left} rows and Y has {n_right}; pairs need the same number. To pair one "
+            "row with many, repeat it."
+        )
+
+
+def output_dtype(*arrays: Matrix) -> type:
+    """Return float32 if every array has it, and float64 otherwise."""
+    return np.float32 if all(X.dtype == np.float32 for X in arrays) else np.float64
+
+
+def check_weights(weights: ArrayLike | None, count: int, name: str = "sample_weight") -> Array:
+    """Return ``count`` weights that are finite and not negative; ones for None."""
+    if weights is None:
+        return np.ones(count)
+    refuse_masked(weights, name)
+    if np.isscalar(weights):
+        weights = np.full(count, weights)
+    checked: Array = check_array(weights, ensure_2d=False, dtype=np.float64, input_name=name)
+    if checked.shape != (count,):
+        raise ValueError(f"{name} has shape {checked.shape}; give {count} weights, one for each.")
+    if (checked < 0).any():
+        raise ValueError(f"Negative values in {name}. Use weights of zero or more.")
+    return np.where(checked < LEAST_WEIGHT * checked.max(), 0, checked)
+
+
+def refuse_masked(values: object, name: str) -> None:
+    """Refuse masked entries, whose hidden values NumPy would otherwise use."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them, or drop their rows or pairs.")

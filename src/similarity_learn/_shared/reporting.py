@@ -1,0 +1,73 @@
+"""What a fit tells the user: warnings at the user's own line, and progress bars."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from similarity_learn._shared.optional import require
+
+T = TypeVar("T")
+
+_LIBRARIES = (__name__.partition(".")[0], "sklearn", "joblib")
+# Set for a whole call, so that the core needs no ``verbose`` argument.
+_bar_type: ContextVar[type | None] = ContextVar("bar_type", default=None)
+_is_muted: ContextVar[bool] = ContextVar("is_muted", default=False)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside this library and scikit-learn."""
+    if _is_muted.get():
+        return
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Silence this library's warnings, in this thread alone."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+def warn_unused(name: str, reason: str) -> None:
+    """Warn that an argument was given in vain."""
+    warn(f"{name} has no effect, because {reason}.")
+
+
+@contextmanager
+def progress_bars(verbose: bool) -> Iterator[None]:
+    """Show bars within this context if ``verbose``."""
+    token = _bar_type.set(require("tqdm.auto", "progress").tqdm if verbose else None)
+    try:
+        yield
+    finally:
+        _bar_type.reset(token)
+
+
+@contextmanager
+def counting(label: str, total: int) -> Iterator[Callable[[], object]]:
+    """Yield a function to call after each of ``total`` steps."""
+    bar_type = _bar_type.get()
+    if bar_type is None or total < 2:
+        yield lambda: None
+    else:
+        with bar_type(total=total, desc=label, leave=False) as bar:
+            yield bar.update
+
+
+def track(steps: Sequence[T], label: str) -> Iterator[T]:
+    """Iterate over ``steps`` and report each."""
+    with counting(label, len(steps)) as advance:
+        for step in steps:
+            yield step
+            advance()

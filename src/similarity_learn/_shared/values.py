@@ -1,0 +1,112 @@
+"""Values as users hold them: gaps, dates, durations and ordered categories, without pandas."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+
+from similarity_learn._shared.arrays import Array
+
+KINDS = {  # NumPy's durations are integers too, so the order matters
+    "duration": (timedelta, np.timedelta64, time),
+    "date": (date, np.datetime64),
+    "number": (Real, Decimal, np.bool_),
+    "text": (str, bytes),
+}
+EPOCH = datetime(1970, 1, 1)
+DAY = timedelta(days=1)
+
+
+def missing(values: Array) -> Array:
+    """Return a mask of the values that are None, NaN, NaT or NA."""
+    if values.dtype == object:  # None, NaN, or pandas' NA, whose comparisons are not booleans
+        same = (value is not None and value == value for value in values)
+        return np.array([not (isinstance(s, bool | np.bool_) and s) for s in same], dtype=bool)
+    return np.isnan(values) if values.dtype.kind in "fMm" else np.zeros(len(values), bool)
+
+
+def is_missing(value: object) -> bool:
+    """Return whether one value, of any type, is None, NaN, NaT or NA."""
+    return bool(missing(np.fromiter([value], object))[0])
+
+
+def with_gaps(values: object) -> Array:
+    """Return an array of objects, with None where a masked array is masked."""
+    objects = np.array(values, dtype=object)
+    if isinstance(values, np.ma.MaskedArray):
+        objects[np.ma.getmaskarray(values)] = None
+    return objects
+
+
+def kind_of(values: Array, name: str) -> str:
+    """Return one of KINDS, or "empty". Numbers among text are text."""
+    types = set(map(type, values)) if values.dtype == object else {values.dtype.type}
+    if any(issubclass(each, np.ndarray | list | dict | set | tuple) for each in types):
+        raise TypeError(
+            f"{name} holds lists or other collections, but each argument must be a string, a "
+            "number or a date. Give each of their items a column."
+        )
+    present = values[~missing(values)]
+    if len(present) == 0:
+        return "empty"
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds it. Split it in two.")
+    types = set(map(type, present)) if values.dtype == object else types
+    kinds = set(map(_kind_of_type, types))
+    if len(kinds) > 1 and "text" not in kinds:
+        raise TypeError(f"{name} mixes {' and '.join(f'{k}s' for k in sorted(kinds))}. Use one.")
+    return "text" if "text" in kinds else kinds.pop()
+
+
+def _kind_of_type(each: type) -> str:
+    if hasattr(each, "start_time"):  # a period of pandas
+        return "date"
+    return next((kind for kind, types in KINDS.items() if issubclass(each, types)), "text")
+
+
+def as_numbers(values: Array) -> Array:
+    """Return floats, with NaN for gaps. Dates and durations count in days, and dates in UTC."""
+    if values.dtype.kind in "Mm":
+        if np.datetime_data(values.dtype)[0] in ("Y", "M"):  # these have no fixed number of days
+            values = values.astype(f"{values.dtype.kind}8[s]")
+        zero = np.datetime64(0, "D") if values.dtype.kind == "M" else np.timedelta64(0, "D")
+        return np.asarray((values - zero) / np.timedelta64(1, "D"))
+    if values.dtype != object:
+        return values.astype(np.float64)
+    numbers = np.full(len(values), np.nan)
+    is_known = ~missing(values)
+    numbers[is_known] = list(map(_as_number, values[is_known]))
+    return numbers
+
+
+def _as_number(value: object) -> float:
+    value = getattr(value, "start_time", value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return float(as_numbers(np.array([value]))[0])
+    if isinstance(value, datetime):
+        utc = value if value.tzinfo is None else value.astimezone(UTC).replace(tzinfo=None)
+        return (utc - EPOCH) / DAY
+    if isinstance(value, date):
+        return (value - EPOCH.date()).days
+    if isinstance(value, time):
+        return (datetime.combine(EPOCH, value, None) - EPOCH) / DAY
+    return value / DAY if isinstance(value, timedelta) else float(value)  # type: ignore[arg-type]
+
+
+def plain_values(values: Array) -> Array:
+    """Return a copy that can be saved and printed: foreign objects become text, and gaps None."""
+    if values.dtype != object:
+        return values.copy()
+    plain = [value if isinstance(value, str | Real | np.bool_) else str(value) for value in values]
+    return np.where(missing(values), None, np.array(plain, dtype=object))  # type: ignore[call-overload, no-any-return]
+
+
+def declared_order(series: object) -> list[object] | None:
+    """Return the levels of an ordered category of pandas or pyarrow, or of an Enum of polars."""
+    dtype = getattr(series, "dtype", None)
+    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
+        return list(dtype.categories)  # type: ignore[union-attr]
+    if getattr(getattr(series, "type", None), "ordered", False):
+        return list(series.combine_chunks().dictionary.to_pylist())  # type: ignore[attr-defined]
+    return None

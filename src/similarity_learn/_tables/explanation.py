@@ -1,0 +1,162 @@
+"""What ``explain`` returns, and how it prints."""
+
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.values import is_missing
+
+MAX_ROWS = 5  # that are printed
+MAX_COLUMNS = 12
+MAX_TEXT = 24
+CAVEAT = (
+    "The cases illustrate the prediction, which draws on many more rows. They are chosen by their "
+    "distance and by their own predictions. Two random rows have a distance of about 1. A "
+    "percentage is that column's share in the case's distance."
+)
+FAR = "This row is far from all training rows, so the prediction is a guess."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Predictions for n new rows, each with its k most similar training rows.
+
+    Print it, show it in a notebook, or pass it to ``plot.CasesDisplay``. The cases illustrate a
+    prediction. They are not its whole computation, which draws on many more rows.
+
+    Attributes
+    ----------
+    index : ndarray of shape (n,)
+        The new rows' index, or else their numbers.
+    prediction : ndarray of shape (n,)
+    probability : ndarray of shape (n,), or None
+        Of the predicted class.
+    interval : ndarray of shape (n, 2), or None
+        Around the predicted number.
+    coverage : float or None
+        Of that interval.
+    is_far : ndarray of shape (n,)
+        As the model's ``is_far``.
+    values : dict
+        From each column's name to the new rows' values, (n,).
+    case_index : ndarray of shape (n, k)
+        The cases' index in the training frame, or else their row numbers; most similar first.
+    case_outcomes : ndarray of shape (n, k)
+    case_values : dict
+        From each column's name to the cases' values, (n, k).
+    apartness : ndarray of shape (n, k)
+        How far each case lies from its row, where two random training rows typically have 1.
+    shares : ndarray of shape (n, k, n_columns)
+        How much each column sets a case apart. They are never negative, are zero for equal values,
+        and add up to one unless all are zero.
+    importances : ndarray of shape (n_columns,)
+        The model's ``feature_importances_``.
+    """
+
+    index: Array
+    prediction: Array
+    probability: Array | None
+    interval: Array | None
+    coverage: float | None
+    is_far: Array
+    values: dict[str, Array]
+    case_index: Array
+    case_outcomes: Array
+    case_values: dict[str, Array]
+    apartness: Array
+    shares: Array
+    importances: Array
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        parts = []
+        for row in range(min(len(self), MAX_ROWS)):
+            cells = table_of(self, row)
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+            parts.append("\n".join([*headline_of(self, row), *lines]))
+        return "\n\n".join([*parts, *self._footnotes()])
+
+    def _repr_html_(self) -> str:
+        parts = []
+        for row in range(min(len(self), MAX_ROWS)):
+            head, *body = table_of(self, row)
+            lines = [_html_line("th", head), *(_html_line("td", line) for line in body)]
+            parts += [f"<p><b>{escape(line)}</b></p>" for line in headline_of(self, row)]
+            parts.append(f"<table>{''.join(lines)}</table>")
+        parts += [f"<p>{escape(note)}</p>" for note in self._footnotes()]
+        # These classes keep a notebook from reading "$" as the start of a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _footnotes(self) -> list[str]:
+        notes = [CAVEAT]
+        if len(self.values) > MAX_COLUMNS:
+            notes.append(f"Shown are {MAX_COLUMNS} of {len(self.values)} columns.")
+        if len(self) > MAX_ROWS:
+            notes.append(f"Shown are {MAX_ROWS} of {len(self):,} rows. The attributes hold all.")
+        return [" ".join(notes)]
+
+
+def _html_line(tag: str, cells: list[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def headline_of(explanation: Explanation, row: int) -> list[str]:
+    """Return the prediction for one row in words, and any warning."""
+    line = (
+        f"Row {text_of(explanation.index[row])}: predicted {text_of(explanation.prediction[row])}"
+    )
+    if explanation.probability is not None:
+        probability = explanation.probability[row]
+        line += ", with probability " + (f"{probability:.0%}" if probability < 0.99 else "over 99%")
+    if explanation.interval is not None:
+        low, high = map(text_of, explanation.interval[row])
+        line += (
+            f", and between {low} and {high} with {100 * (explanation.coverage or 0):g}% coverage"
+        )
+    return [line, FAR] if explanation.is_far[row] else [line]
+
+
+def columns_of(explanation: Explanation, row: int) -> Array:
+    """Return the numbers of the columns to show: those that count, or that set a case apart."""
+    interest = explanation.importances + explanation.shares[row].mean(axis=0)
+    shown = np.argsort(-interest, kind="stable")[:MAX_COLUMNS]
+    return shown[np.argsort(-explanation.importances[shown], kind="stable")]
+
+
+def table_of(explanation: Explanation, row: int) -> list[list[str]]:
+    """Return the cells for one row: a line for each column, and a column for each case."""
+    cells = [
+        ["", "new", *(f"case {text_of(label)}" for label in explanation.case_index[row])],
+        ["outcome", "", *map(text_of, explanation.case_outcomes[row])],
+        ["distance", "", *(f"{distance:.2f}" for distance in explanation.apartness[row])],
+    ]
+    names = list(explanation.values)
+    for column in columns_of(explanation, row):
+        name = names[column]
+        cases = zip(
+            explanation.case_values[name][row], explanation.shares[row, :, column], strict=True
+        )
+        texts = [
+            text_of(value) + (f" ({share:.0%})" if share >= 0.005 else "") for value, share in cases
+        ]
+        cells.append([text_of(name), text_of(explanation.values[name][row]), *texts])
+    return cells
+
+
+def text_of(value: object) -> str:
+    """Return a value as one short line, without any character that would steer a terminal."""
+    if is_missing(value):
+        return "-"
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))[:MAX_TEXT]
+    if isinstance(value, np.timedelta64):
+        return f"{value / np.timedelta64(1, 'D'):.4g} days"
+    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 3] + "..."

@@ -1,1 +1,0 @@
-"""Task estimators: each turns a similarity into the answer that a user acts on."""

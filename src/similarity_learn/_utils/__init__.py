@@ -1,1 +1,0 @@
-"""Arrays, lazy rows, memory, sampling and reporting: nothing here knows of the papers."""

@@ -1,0 +1,485 @@
+"""Adapting frozen embeddings to judged queries."""
+
+import copy
+import reprlib
+from typing import Literal, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.extmath import row_norms
+
+from similarity_learn._learners.solve.data.outliers import far_rows, warn_of_outliers
+from similarity_learn._learners.solve.features.linear_output import LinearOutput
+from similarity_learn._learners.solve.search.folds import N_FOLDS
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.cv import check_splits
+from similarity_learn._shared.checks.inputs import (
+    check_rows,
+    check_weights,
+    column_names,
+    count_rows,
+    output_dtype,
+)
+from similarity_learn._shared.checks.labels import group_codes
+from similarity_learn._shared.drafts import draft_of, snapshot_of
+from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar
+from similarity_learn._shared.reporting import progress_bars, warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import lexicographic_ranks, shuffle
+from similarity_learn._shared.sklearn_bases import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from similarity_learn._shared.splits import Split, make_splits
+from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
+from similarity_learn.retrieval._groups import SearchGroups, check_depth
+from similarity_learn.retrieval._maps import MapMaker
+from similarity_learn.retrieval._moves import Moves, checksum_of, turned
+from similarity_learn.retrieval._relevance import check_relevance
+from similarity_learn.retrieval._search import NO_CHANGE, choose
+from similarity_learn.retrieval._task import Task, ndcg
+
+MAX_QUERIES = 20_000  # that a fit uses; one matrix has learned what it can from them
+# With few queries, a fold that lacks a quarter of them would hide much of the gain.
+FEW_QUERIES = 250
+MANY_FOLDS = 8
+LENGTH_FACTOR = 1.5  # beyond the lengths in fit, from which queries were likely scaled otherwise
+LENGTH_ROWS = 1000
+SQUARE_MATRICES = 40  # of the embeddings' width, held at the peak of a fit
+
+
+class Index:
+    """Remembers the documents as one fit searches them. It is not part of a pickle."""
+
+    entry: tuple[object, Gallery] | None = None  # the value of ``documents``, and its gallery
+
+    def __getstate__(self) -> dict[str, object]:
+        return {}
+
+
+class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Improve a search over frozen embeddings, from queries whose relevant documents are known.
+
+    It learns one linear map, after which the cosine ranks relevant documents higher. It finds its
+    own hard negatives, and changes nothing unless held-out queries gain. X is the queries and y
+    their relevance, so ``cross_val_score`` and ``GridSearchCV`` split by query.
+
+    Parameters
+    ----------
+    documents : array-like of shape (n_documents, n_features), default=None
+        The embeddings to search, judged or not. ``fit`` needs them. They are not copied, not even
+        by ``clone``, so do not change them in place. To search others, set this parameter anew.
+    adapt : {"both", "queries"}, default="both"
+        ``"both"`` maps queries and documents alike, and usually gains a little more. ``"queries"``
+        leaves the documents as they are, so an existing index needs no change.
+    n_components : int, default=None
+        Number of output dimensions, for ``adapt="both"``. None keeps the embeddings' width.
+    move_documents : bool, default=False
+        Also turn each judged document toward its queries, by an angle that validation chooses. That
+        helps where queries share their answers. Index ``documents_`` then, whatever ``adapt`` is.
+    cv : int, splitter or list of splits, default=None
+        How the queries are split for validation. None makes four folds, or eight of fewer than 250
+        queries. Folds stop once they have held out 1,000 queries, or 250 if there are more than
+        4,000 documents.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+    verbose : bool, default=False
+        Show progress bars, which need tqdm.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+        With ``mean_``, the map: ``(X - mean_) @ components_.T``. It is the identity if no change
+        was chosen.
+    mean_ : ndarray of shape (n_features,)
+        The point that maps to zero.
+    n_components_ : int
+        Number of output dimensions.
+    documents_ : ndarray of shape (n_documents, n_components_)
+        The vectors to index, which ``search`` uses: the documents as mapped and moved. Read-only.
+        Other ``documents`` than those of ``fit`` are not moved, which brings a warning.
+    baseline_score_ : float
+        The nDCG@10 of held-out queries on the embeddings as given, from 0 to 1.
+    validation_score_ : float
+        The same after the map and the moves. It is a little optimistic, as it also made the choice.
+    n_features_in_ : int
+        Number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from similarity_learn import RetrievalAdapter
+    >>> rng = np.random.default_rng(0)
+    >>> documents = rng.normal(size=(200, 16))
+    >>> queries = documents + rng.normal(size=(200, 16)) * ([5] * 4 + [0.3] * 12)
+    >>> adapter = RetrievalAdapter(documents).fit(queries[:150], np.arange(150))
+    >>> adapter.validation_score_ > adapter.baseline_score_ + 0.3
+    True
+    >>> adapter.search(queries[150:153], k=1)[1].ravel().tolist()
+    [150, 151, 152]
+    """
+
+    components_: Array
+    mean_: Array
+    n_components_: int
+    baseline_score_: float
+    validation_score_: float
+
+    _maps_documents: bool
+    _moves: Moves | None = None
+    _lengths: tuple[float, float] | None = None  # the least and the most of the queries in fit
+    _index: Index
+
+    def __init__(
+        self,
+        documents: MatrixLike | None = None,
+        *,
+        adapt: Literal["both", "queries"] = "both",
+        n_components: int | None = None,
+        move_documents: bool = False,
+        cv: CVLike = None,
+        random_state: RandomStateLike = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.documents = documents
+        self.adapt = adapt
+        self.n_components = n_components
+        self.move_documents = move_documents
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: MatrixLike, y: MatrixLike, *, groups: Labels | None = None) -> Self:
+        """Learn from judged queries.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries' embeddings. One without any relevant document is left out.
+        y : sparse or dense matrix of shape (n_queries, n_documents), or shape (n_queries,)
+            The gain of each document for each query, which is 0 if it is unjudged or not relevant.
+            Or, for each query, one document number or a dict from document numbers to gains.
+            ``retrieval.judgements`` makes the matrix from ids.
+            ``cross_val_score`` takes every form but the sparse matrix.
+        groups : array-like of shape (n_queries,), default=None
+            Queries of one group, such as paraphrases, stay on one side of each validation split.
+
+        Returns
+        -------
+        self
+            If ``fit`` fails or is interrupted, the adapter stays as it was.
+        """
+        if y is None:
+            raise ValueError("The adapter requires y to be passed, but the target y is None.")
+        with draft_of(self) as draft:
+            queries = check_rows(X, draft, reset=True)
+            documents = draft._check_documents(self.documents)
+            maps_documents = check.choice("adapt", self.adapt, ("both", "queries")) == "both"
+            n_components = draft._check_width(maps_documents)
+            moves = check.flag("move_documents", self.move_documents)
+            gains = check_relevance(y, queries.shape[0], documents.shape[0])
+            is_sound = _sound_rows(queries, "queries"), _sound_rows(documents, "documents")
+            gains = sparse.csr_array(gains * is_sound[0][:, None] * is_sound[1])
+            gains.eliminate_zeros()
+            used, splits = self._split(queries, gains, groups)
+
+            dtype = np.float32 if documents.dtype in (np.float16, np.float32) else np.float64
+            task = Task.of(dense(queries[used]).astype(dtype), documents, gains[used], is_sound[1])
+            maker = MapMaker(task, maps_documents, n_components)
+            choice = choose(maker, splits, documents, gains[used], moves)
+            output = maker.make(choice.recipe)
+
+            draft.components_ = output.components
+            draft.mean_ = output.mean
+            draft.n_components_ = len(output.components)
+            draft.baseline_score_ = choice.baseline_score
+            draft.validation_score_ = choice.validation_score
+            draft._maps_documents = maps_documents and choice.recipe != NO_CHANGE
+            lengths = row_norms(dense(queries[used]).astype(np.float64))
+            draft._lengths = float(lengths.min()), float(lengths.max())
+            draft._moves = draft._moved(task.queries, documents, gains[used], choice.angle)
+            draft._index = Index()
+            draft._gallery()
+        return self
+
+    def _moved(
+        self, queries: Array, documents: Matrix, gains: Sparse, angle: float
+    ) -> Moves | None:
+        """Turn the judged documents toward their queries."""
+        if angle == 0:
+            return None
+        judged = np.unique(gains.indices)
+        start = self._as_documents(documents[judged])
+        vectors = turned(start, self._mapped(queries), gains[:, judged], angle)
+        return Moves(judged, vectors, checksum_of(documents))
+
+    def _check_documents(self, documents: MatrixLike | None) -> Matrix:
+        """Check rows that are to be searched."""
+        if documents is None:
+            raise NotFittedError(
+                "The adapter has no documents; a file saved with resumable=False holds none. Give "
+                "them with set_params(documents=...)."
+            )
+        try:
+            rows = check_rows(documents)
+        except ValueError as error:
+            raise ValueError(
+                f"The documents cannot be searched. As X, they give: {error}"
+            ) from error
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"The queries have {self.n_features_in_} features and the documents have "
+                f"{rows.shape[1]}. Embed both with the same model."
+            )
+        names = column_names(documents)
+        known = list(getattr(self, "feature_names_in_", []))
+        if names and known and names != known and set(names) == set(known):
+            raise ValueError("The documents have the queries' columns in another order. Reorder.")
+        return rows
+
+    def _check_width(self, maps_documents: bool) -> int | None:
+        """Parse ``n_components``; None stands for the embeddings' own width."""
+        width = self.n_features_in_
+        cure = "The adapter is for dense embeddings; reduce wider rows first."
+        require_memory(SQUARE_MATRICES * width**2, f"Adapting {width:,} features", cure)
+        n_components = check.integer("n_components", self.n_components, also=[None]) or width
+        if n_components > width:
+            raise ValueError(f"n_components={n_components} exceeds the {width} features. Lower it.")
+        if n_components < width and not maps_documents:
+            raise ValueError(
+                "With adapt='queries' the queries must keep the documents' width. Unset "
+                "n_components, or use adapt='both'."
+            )
+        return n_components if n_components < width else None
+
+    def _split(
+        self, queries: Matrix, gains: Sparse, groups: Labels | None
+    ) -> tuple[Array, list[Split]]:
+        """Return the numbers of the queries to use, and splits of those.
+
+        Their order depends on their content alone, and copies of a query share a fold.
+        """
+        seed = check.seed(self.random_state)
+        n_queries = queries.shape[0]
+        ranks = lexicographic_ranks(Rows(queries))
+        used = np.flatnonzero(np.diff(gains.indptr))
+        used = used[np.lexsort((gains.indices[gains.indptr[used]], ranks[used]))]
+        used = used[shuffle(len(used), seed)[:MAX_QUERIES]]
+        codes = None if groups is None else group_codes(groups, n_queries)
+        if self.cv is None or isinstance(self.cv, int | np.integer):
+            n_folds = check.integer("cv", self.cv, least=2, also=[None])
+            n_folds = n_folds or (MANY_FOLDS if len(used) < FEW_QUERIES else N_FOLDS)
+            splits = make_splits((ranks if codes is None else codes)[used], n_folds, seed)
+        else:
+            splits = [
+                (np.flatnonzero(np.isin(used, train)), np.flatnonzero(np.isin(used, held_out)))
+                for train, held_out in check_splits(self.cv, np.zeros(n_queries, int), codes)
+            ]
+        splits = [(train, held_out) for train, held_out in splits if len(train) and len(held_out)]
+        if not splits:
+            raise ValueError(
+                f"Validation needs two different queries, or groups of them, that each have a "
+                f"relevant document; got n_samples={n_queries}, of which {len(used)} have one. Add "
+                "judged queries: gains begin at a few dozen."
+            )
+        return used, splits
+
+    def transform(self, X: MatrixLike) -> Array:
+        """Map queries.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_components_)
+            Compare them with ``transform_documents`` by the cosine.
+        """
+        model = snapshot_of(self)
+        queries = check_rows(X, model)
+        model._warn_of_lengths(queries)
+        return model._mapped(queries)
+
+    def _warn_of_lengths(self, queries: Matrix) -> None:
+        """A cosine ignores a query's length, but subtracting ``mean_`` first does not."""
+        if self._lengths is None or not self.mean_.any():
+            return
+        least, most = self._lengths
+        usual = np.median(row_norms(queries[:LENGTH_ROWS].astype(np.float64)))
+        if usual and not least / LENGTH_FACTOR <= usual <= most * LENGTH_FACTOR:
+            warn(
+                f"These queries have a length of about {usual:.3g}, and those of fit had "
+                f"{least:.3g} to {most:.3g}. That changes their ranking. Scale them as in fit."
+            )
+
+    def transform_documents(self, X: MatrixLike) -> Array:
+        """Map documents, without any moves. With ``adapt="queries"`` that returns a copy.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_documents, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_documents, n_components_)
+        """
+        model = snapshot_of(self)
+        return model._as_documents(model._check_documents(X))
+
+    def _as_documents(self, rows: Matrix) -> Array:
+        """Return a new array of the mapped documents."""
+        if self._maps_documents:
+            return self._mapped(rows)
+        return np.array(dense(rows), np.result_type(rows.dtype, np.float32))
+
+    def _mapped(self, rows: Matrix) -> Array:
+        dtype = np.float32 if rows.dtype == np.float16 else output_dtype(rows)
+        with progress_bars(self.verbose):
+            return LinearOutput(self.components_, self.mean_)(Rows(rows), dtype)
+
+    def _gallery(self) -> Gallery:
+        """Return the documents as they are searched: mapped once, and again if replaced."""
+        entry = self._index.entry
+        if entry is None or entry[0] is not self.documents:
+            rows = self._check_documents(self.documents)
+            moves = self._moves
+            if moves is not None and moves.checksum != checksum_of(rows):
+                warn(
+                    "These are not the documents of fit, so their moves are dropped. Fit again, or "
+                    "add transform_documents(new) to an index of the old documents_."
+                )
+                moves = None
+            if self._maps_documents or moves is not None:
+                rows = self._as_documents(rows)
+            if moves is not None:
+                rows[moves.numbers] = moves.vectors
+            entry = self._index.entry = (self.documents, Gallery.of(rows))
+        return entry[1]
+
+    @property
+    def documents_(self) -> Array:
+        """The vectors to index: the documents as mapped and moved."""
+        view = dense(snapshot_of(self)._gallery().rows).view()
+        view.flags.writeable = False
+        return view
+
+    def search(
+        self,
+        X: MatrixLike,
+        k: int = 10,
+        *,
+        groups: Labels | None = None,
+        gallery_groups: Labels | None = None,
+    ) -> tuple[Array, Array]:
+        """Find each query's k best documents, exactly; ties go to the earlier document.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries as they were embedded, not yet transformed.
+        k : int, default=10
+        groups : array-like of shape (n_queries,), default=None
+            Each query's group, such as its author. It finds no document of that group.
+        gallery_groups : array-like of shape (n_documents,), default=None
+            Each document's.
+
+        Returns
+        -------
+        similarities : ndarray of shape (n_queries, k)
+            Cosines, descending.
+        indices : ndarray of shape (n_queries, k)
+            Row numbers of ``documents``.
+        """
+        model = snapshot_of(self)
+        queries = np.asarray(model.transform(X))
+        gallery = model._gallery()
+        apart = SearchGroups.of(groups, gallery_groups, len(queries), gallery.rows.shape[0])
+        k = check_depth(k, gallery.rows.shape[0], apart)
+        require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
+        search = MatchParams(k, apart.barred if apart else None)
+        cosines, rows = collect(most_similar(Rows(queries), gallery, search))
+        return cosines.astype(queries.dtype), rows
+
+    def score(self, X: MatrixLike, y: MatrixLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean nDCG@10, from 0 to 1, of the queries that have a relevant document.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        y : matrix of shape (n_queries, n_documents), or array-like of shape (n_queries,)
+            Their relevance, as in ``fit``.
+        sample_weight : array-like of shape (n_queries,), default=None
+
+        Returns
+        -------
+        float
+        """
+        model = snapshot_of(self)
+        queries = np.asarray(model.transform(X))
+        gallery = model._gallery()
+        gains = check_relevance(y, len(queries), gallery.rows.shape[0])
+        weights = check_weights(sample_weight, len(queries))
+        judged = np.flatnonzero(np.diff(gains.indptr) * weights)
+        if len(judged) == 0:
+            raise ValueError("No query has a relevant document. Give some positive gains.")
+        scores = ndcg(queries[judged], gallery, gains[judged])
+        return float(np.average(scores, weights=weights[judged]))
+
+    def __getstate__(self) -> dict[str, object]:
+        """The moves are documents too, so they go when those are unset."""
+        state = dict(super().__getstate__())
+        if self.documents is None:
+            state.pop("_moves", None)
+        return state
+
+    def _brief(self) -> Self:
+        """Return a copy for display. scikit-learn would print all of a list, and then cut that."""
+        brief = copy.copy(self)
+        if isinstance(self.documents, list | tuple) or hasattr(self.documents, "shape"):
+            brief.documents = f"<{count_rows(cast(Array, self.documents)):,} documents>"
+        return brief
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        params = self._brief().get_params(deep=False)
+        defaults = RetrievalAdapter().get_params()
+        texts = {name: reprlib.repr(value) for name, value in params.items()}
+        changed = [
+            f"{name}={text}" for name, text in texts.items() if text != repr(defaults.get(name))
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _get_params_html(self, *arguments: object, **options: object) -> object:
+        return super(RetrievalAdapter, self._brief())._get_params_html(*arguments, **options)
+
+    def __sklearn_clone__(self) -> Self:
+        """Share the documents, which ``clone`` would copy for every fold of a search."""
+        light = copy.copy(self)
+        light.documents = None
+        return BaseEstimator.__sklearn_clone__(light).set_params(documents=self.documents)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _sound_rows(rows: Matrix, name: str) -> Array:
+    """Mask the rows that are not corrupt."""
+    is_far = far_rows(Rows(rows))
+    warn_of_outliers(is_far, name)
+    return ~is_far

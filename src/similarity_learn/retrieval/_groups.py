@@ -1,0 +1,89 @@
+"""The groups of a search, whose rows must not find each other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.labels import (
+    group_codes,
+    label_array,
+    label_kind,
+    places_among,
+)
+from similarity_learn._shared.nearest import Barred, own_group
+from similarity_learn._shared.types import Labels
+from similarity_learn._shared.values import missing
+
+
+@dataclass(frozen=True)
+class SearchGroups:
+    """Each query's group, and each gallery row's; that is -1 if no query has it."""
+
+    queries: Array
+    gallery: Array
+
+    @classmethod
+    def of(
+        cls,
+        groups: Labels | None,
+        gallery_groups: Labels | None,
+        n_queries: int,
+        n_gallery: int | None,
+    ) -> Self | None:
+        """Check both. ``n_gallery`` is None if the queries search each other."""
+        if n_gallery is None:
+            if gallery_groups is not None:
+                raise ValueError("gallery_groups needs a gallery. Without one, pass only groups.")
+            codes = np.arange(n_queries) if groups is None else group_codes(groups, n_queries)
+            return cls(codes, codes)
+        if groups is None and gallery_groups is None:
+            return None
+        if groups is None or gallery_groups is None:
+            raise ValueError("groups and gallery_groups go together. Pass both, or neither.")
+        codes = group_codes(groups, n_queries)
+        names = label_array(groups)[np.unique(codes, return_index=True)[1]]
+        # Only looked up among the queries' groups: sorting it would take longer than a search.
+        others = np.asarray(gallery_groups)
+        if others.shape != (n_gallery,):
+            raise ValueError(
+                f"gallery_groups has shape {others.shape}. Name a group for each of the "
+                f"{n_gallery} rows that are searched."
+            )
+        example = others[:1] if not missing(others[:1])[0] else others[~missing(others)][:1]
+        if len(example) and label_kind(names[0]) != label_kind(example[0]):
+            raise TypeError(
+                f"groups holds values such as {names.tolist()[0]!r}, and gallery_groups such as "
+                f"{example.tolist()[0]!r}, which can never be equal. Convert both to one type."
+            )
+        if names.dtype.kind == "O" or names.dtype.kind != others.dtype.kind:  # no rounding casts
+            return cls(codes, places_among(others, names))
+        places = np.minimum(np.searchsorted(names, others), len(names) - 1)
+        return cls(codes, np.where(names[places] == others, places, -1))
+
+    @property
+    def barred(self) -> Barred:
+        """What a search must leave out."""
+        return own_group(self.queries, self.gallery)
+
+    @cached_property
+    def n_left(self) -> Array:
+        """How many rows each query may find."""
+        sizes = np.bincount(self.gallery + 1, minlength=self.queries.max() + 2)
+        return np.asarray(len(self.gallery) - sizes[self.queries + 1])
+
+
+def check_depth(k: object, n_gallery: int, groups: SearchGroups | None) -> int:
+    """Return a k that every query can fill."""
+    depth = check.integer("k", k)
+    if groups is None and depth > n_gallery:
+        raise ValueError(f"k={depth} exceeds the {n_gallery} rows on offer to a query. Lower it.")
+    if groups is not None and depth > groups.n_left.min():
+        raise ValueError(
+            f"k={depth} exceeds the {groups.n_left.min()} rows on offer to query "
+            f"{groups.n_left.argmin()}, without itself and its own group. Lower it."
+        )
+    return depth

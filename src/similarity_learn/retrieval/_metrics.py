@@ -1,0 +1,432 @@
+"""Top-k search and the retrieval metrics."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._shared.arrays import Array, dense, is_sparse
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import check_weights, column_names, output_dtype
+from similarity_learn._shared.checks.labels import encode_labels, places_among
+from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.nearest import Gallery, Matches, MatchParams, collect, most_similar
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
+from similarity_learn.retrieval import _rankings as rankings
+from similarity_learn.retrieval._adapter import RetrievalAdapter
+from similarity_learn.retrieval._groups import SearchGroups, check_depth
+from similarity_learn.retrieval._rankings import GainMatrix, Relevance, SameClass
+from similarity_learn.retrieval._relevance import check_relevance, is_mappings, refuse_keyed
+
+Judgements: TypeAlias = Labels | MatrixLike
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """The queries and the gallery as a model maps them; one object if they are one."""
+
+    queries: Rows
+    gallery: Rows
+    steps: list[BaseEstimator]
+    groups: SearchGroups | None  # without a gallery, each row is at least a group of its own
+
+    @classmethod
+    def of(
+        cls,
+        X: MatrixLike,
+        gallery: MatrixLike | None,
+        learner: BaseEstimator | None,
+        groups: Labels | None,
+        gallery_groups: Labels | None,
+    ) -> Self:
+        """Map both sides."""
+        names = column_names(X), column_names(gallery)
+        if learner is None and None not in names and names[0] != names[1]:
+            raise ValueError("X and the gallery differ in their columns. Put them in one order.")
+        steps = steps_of(learner)
+        queries = Rows(embed(steps, X))
+        if (place := _place_of_adapter(steps)) is not None:
+            adapter = steps[place]
+            if gallery is None or (gallery is adapter.documents and place == 0):
+                documents = adapter.documents_
+            else:
+                documents = adapter.transform_documents(apply_steps(steps[:place], gallery))
+            after = steps[place + 1 :]
+            items = Rows(embed(after, documents) if after else documents)
+        else:
+            items = queries if gallery is None else Rows(embed(steps, gallery))
+        if queries.n_features != items.n_features:
+            raise ValueError(
+                f"X has {queries.n_features} features and the gallery has {items.n_features}. "
+                "Embed both in the same way."
+            )
+        n_gallery = None if items is queries else len(items)
+        return cls(
+            queries, items, steps, SearchGroups.of(groups, gallery_groups, len(queries), n_gallery)
+        )
+
+    def matches(self, k: int, settles_each_rank: bool = True) -> Matches:
+        """Search by the last step's own similarity, or by the cosine."""
+        last = self.steps[-1] if self.steps else None
+        search = MatchParams(k, self.groups.barred if self.groups else None, settles_each_rank)
+        if isinstance(last, BaseLearner):
+            return last._best_matches(self.queries, self.gallery, search)
+        return most_similar(self.queries, Gallery.of(self.gallery.raw()), search)
+
+
+def _place_of_adapter(steps: list[BaseEstimator]) -> int | None:
+    """An adapter maps documents in a way of their own, wherever it stands in a pipeline."""
+    return next((i for i, step in enumerate(steps) if isinstance(step, RetrievalAdapter)), None)
+
+
+def top_k(
+    X: MatrixLike,
+    gallery: MatrixLike | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> tuple[Array, Array]:
+    """Find the k most similar gallery rows for each row of X; ties go to the earlier row.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_queries, n_features)
+    gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
+    k : int, default=10
+    learner : fitted estimator, default=None
+    groups : array-like of shape (n_queries,), default=None
+        Each query's group, such as its document, patient or camera. It meets no row of that group.
+    gallery_groups : array-like of shape (n_gallery,), default=None
+        Each gallery row's. Without a gallery, ``groups`` serves both.
+
+    Returns
+    -------
+    similarities : ndarray of shape (n_queries, k)
+        Descending.
+    indices : ndarray of shape (n_queries, k)
+
+    Examples
+    --------
+    >>> from similarity_learn.retrieval import top_k
+    >>> top_k([[1, 0]], [[0, 1], [3, 4], [2, 0]], k=2)
+    (array([[1. , 0.6]]), array([[2, 1]]))
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    k = check_depth(k, len(sides.gallery), sides.groups)
+    require_memory(4 * len(sides.queries) * k, f"Listing {k:,} matches", "Query in batches.")
+    similarities, indices = collect(sides.matches(k))
+    return similarities.astype(output_dtype(sides.gallery.source)), indices
+
+
+@dataclass(frozen=True)
+class _Task:
+    """The checked arguments of a metric."""
+
+    sides: _Sides
+    relevance: Relevance
+    query_weight: Array  # zero for a query that is left out
+
+    @classmethod
+    def of(
+        cls,
+        sides: _Sides,
+        y: Judgements,
+        gallery_labels: Labels | None,
+        sample_weight: ArrayLike | None,
+    ) -> Self:
+        """Read the labels or the judgements."""
+        refuse_keyed(y)
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+        has_own_gallery = sides.gallery is not sides.queries
+        is_wide = len(shape) == 2 and shape[1] > 1
+        is_wide &= has_own_gallery or shape == (len(sides.queries),) * 2
+        is_matrix = is_sparse(y) or is_wide or is_mappings(y)
+        weights = check_weights(sample_weight, len(sides.queries))
+        if not weights.any():
+            raise ValueError("Every weight is zero. Give some queries a positive sample_weight.")
+        if gallery_labels is None and (is_matrix or _place_of_adapter(sides.steps) is not None):
+            judged = _judged(sides, y)
+            return cls(sides, judged, weights * (judged.counts > 0))
+        if is_matrix or has_own_gallery != (gallery_labels is not None):
+            raise ValueError(
+                "gallery and gallery_labels go together. Pass both, or neither; or pass the "
+                "gallery alone, with a relevance matrix or dicts of gains as y. If y holds one row "
+                "number for each query, pass gallery_labels=range(len(gallery))."
+            )
+        relevance = _by_class(sides, y, gallery_labels)
+        if not weights[relevance.counts > 0].any():
+            raise ValueError(
+                "No query has a relevant row. Check that the gallery shares their labels, outside "
+                "their own groups."
+            )
+        return cls(sides, relevance, weights * (relevance.counts > 0))
+
+    def mean(
+        self, measure: Callable[[Array], Array], k: int | None, best: Array | int = 1
+    ) -> float:
+        """Average a measure of each query's top k, over its ``best`` value.
+
+        Without k, a query's ranking ends at its number of relevant rows.
+        """
+        counts = self.relevance.counts
+        depth = int(counts.max()) if k is None else check.integer("k", k)
+        if not self.query_weight.any():  # as in trec_eval, if all grades are zero
+            return 0.0
+        depth = min(depth, len(self.sides.gallery) - (self.sides.gallery is self.sides.queries))
+        groups = self.sides.groups
+        values = np.empty(len(counts))
+        for block, _, rows in self.sides.matches(depth, settles_each_rank=False):
+            gains = self.relevance.gains(block, rows)
+            if groups is not None:  # places beyond the rows on offer
+                gains = gains * (np.arange(depth) < groups.n_left[block, None])
+            if k is None:
+                gains = gains * (np.arange(depth) < counts[block, None])
+            values[block] = measure(gains)
+        return float(np.average(values / np.where(counts, best, 1), weights=self.query_weight))
+
+
+def _judged(sides: _Sides, y: Judgements) -> GainMatrix:
+    """Read a matrix of gains. No row of a query's own group is relevant to it."""
+    gains = check_relevance(y, len(sides.queries), len(sides.gallery))
+    if sides.groups is not None:
+        of_query = np.repeat(sides.groups.queries, np.diff(gains.indptr))
+        gains.data[of_query == sides.groups.gallery[gains.indices]] = 0
+        gains.eliminate_zeros()
+    return GainMatrix(gains)
+
+
+def _by_class(sides: _Sides, y: Judgements, gallery_labels: Labels | None) -> SameClass:
+    """Read labels. Rows that the learner takes as unlabelled are relevant to nothing."""
+    unknown_label = getattr(last_learner(sides.steps), "unknown_label", None)
+    names, own = encode_labels(y, len(sides.queries), unknown_label)
+    classes = own
+    if gallery_labels is not None:
+        gallery_names, classes = encode_labels(gallery_labels, len(sides.gallery), unknown_label)
+        own = np.r_[places_among(names, gallery_names), -1][own]
+    counts = np.bincount(classes + 1)[own + 1]
+    if (groups := sides.groups) is not None:
+        members = sparse.csr_array(
+            (np.ones(len(classes), int), (classes + 1, groups.gallery + 1)),
+            shape=(classes.max() + 2, groups.queries.max() + 2),
+        )
+        counts -= dense(members[own + 1, groups.queries + 1]).ravel()
+    return SameClass(own, classes, np.where(own >= 0, counts, 0))
+
+
+def precision_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 1,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the mean share of a query's top k rows that are relevant.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_queries, n_features)
+        The queries.
+    y : array-like of shape (n_queries,), or sparse matrix of shape (n_queries, n_gallery)
+        The queries' class labels, or the gain of each gallery row for each query: a matrix, or
+        one dict from row numbers to gains for each query. A row with a positive gain is relevant.
+    gallery : array-like or sparse matrix of shape (n_gallery, n_features), default=None
+        The rows to search.
+    gallery_labels : array-like of shape (n_gallery,), default=None
+        Their class labels, if y holds labels.
+    k : int, default=1
+        How many rows a query retrieves. Places that the gallery cannot fill are not relevant.
+    learner : fitted estimator, default=None
+        Whose similarity ranks the rows. None ranks them by the cosine.
+    sample_weight : array-like of shape (n_queries,), default=None
+        Each query's weight in the mean.
+    groups : array-like of shape (n_queries,), default=None
+        Each query's group, such as its document, patient or camera. It meets no row of that group.
+    gallery_groups : array-like of shape (n_gallery,), default=None
+        Each gallery row's. Without a gallery, ``groups`` serves both.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, k, best=k)
+
+
+def recall_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 1,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the mean share of a query's relevant rows that are in its top k.
+
+    Papers on deep metric learning often give this name to ``hit_rate_at_k``.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, k, best=task.relevance.counts)
+
+
+def hit_rate_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the share of queries with a relevant row in their top k.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.hit, k)
+
+
+def mrr_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the mean reciprocal rank of a query's first relevant row; 0 beyond the top k.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.reciprocal_rank, k)
+
+
+def ndcg_at_k(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    k: int = 10,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the mean discounted gain of a query's top k, as a share of the best possible.
+
+    A row counts as gain / log₂(1 + rank). Under labels, every gain is 1.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    best = task.relevance.best_discounted_gain(check.integer("k", k))
+    return task.mean(rankings.discounted_gain, k, best=best)
+
+
+def r_precision(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return the mean precision at R, each query's number of relevant rows.
+
+    The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.n_hits, None, best=task.relevance.counts)
+
+
+def map_at_r(
+    X: MatrixLike,
+    y: Judgements,
+    gallery: MatrixLike | None = None,
+    gallery_labels: Labels | None = None,
+    *,
+    learner: BaseEstimator | None = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
+    gallery_groups: Labels | None = None,
+) -> float:
+    """Return MAP@R: the precision at each hit in the top R, summed, over R, and averaged.
+
+    R is a query's number of relevant rows. The parameters are those of ``precision_at_k``.
+    """
+    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
+    task = _Task.of(sides, y, gallery_labels, sample_weight)
+    return task.mean(rankings.summed_precision, None, best=task.relevance.counts)
+
+
+def retrieval_scorer(
+    metric: Callable[..., float] = map_at_r, **params: object
+) -> Callable[..., float]:
+    """Make a ``scoring=`` argument. Held-out rows query each other, or an adapter's documents.
+
+    Parameters
+    ----------
+    metric : callable, default=map_at_r
+        One of this module's metrics.
+    **params
+        For the metric, such as ``k``.
+    """
+    if not callable(metric):
+        raise TypeError(f"metric must be a function such as map_at_r; got {metric!r}.")
+    return _Scorer(partial(metric, **params))
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """A metric as scikit-learn's searches call it."""
+
+    metric: Callable[..., float]
+
+    def __call__(
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: Judgements,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.metric(X, y, learner=estimator, **weights)
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each of them this."""
+        return "sample_weight" in inspect.signature(self.metric).parameters

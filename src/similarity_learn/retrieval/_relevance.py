@@ -1,0 +1,111 @@
+"""Checks of relevance judgements."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, is_sparse
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.values import missing, with_gaps
+
+SEVERAL = "For several documents, give each query a dict of gains: dict.fromkeys(numbers, 1)."
+BY_ID = "For judgements by id, use retrieval.judgements(qrels, query_ids, document_ids)."
+
+
+def check_relevance(relevance: MatrixLike, n_queries: int, n_documents: int) -> Sparse:
+    """Return the gains (n_queries, n_documents), from a matrix, or a dict or number per query."""
+    refuse_keyed(relevance)
+    if is_sparse(relevance) or _n_dimensions(relevance) == 2:
+        gains = _from_matrix(relevance)
+    elif is_mappings(relevance):
+        gains = _from_mappings(np.asarray(relevance, dtype=object), n_documents)
+    else:
+        gains = _from_numbers(with_gaps(relevance), n_queries, n_documents)
+    if gains.shape != (n_queries, n_documents):
+        raise ValueError(
+            f"The relevance matrix has shape {gains.shape}. It needs a row for each query and a "
+            f"column for each document, ({n_queries}, {n_documents}); or pass a flat list with "
+            f"one document number for each query. {SEVERAL} {BY_ID}"
+        )
+    gains = sparse.csr_array(gains, copy=True)
+    gains.sum_duplicates()
+    np.maximum(gains.data, 0, out=gains.data)  # as in trec_eval, a negative grade is "not relevant"
+    gains.eliminate_zeros()
+    return gains
+
+
+def refuse_keyed(relevance: object) -> None:
+    """Refuse one dict for all queries, which does not say in which order the rows are."""
+    if isinstance(relevance, Mapping) and not is_sparse(relevance):
+        raise TypeError(f"The relevance is one dict, and X has no ids to look up in it. {BY_ID}")
+
+
+def _from_matrix(relevance: MatrixLike) -> Matrix:
+    """Read a matrix of gains. A masked entry is unjudged."""
+    if isinstance(relevance, np.ma.MaskedArray):
+        relevance = relevance.filled(0)
+    try:
+        return check_array(relevance, accept_sparse="csr", dtype=np.float64, input_name="y")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "The relevance matrix y must hold finite numbers, and has text, NaN or infinity. If "
+            f"its gaps are unjudged documents, as after a pivot, fill them with 0. {BY_ID}"
+        ) from error
+
+
+def _n_dimensions(relevance: MatrixLike) -> int:
+    """Return NumPy's count, or 1 for lists of unequal length."""
+    return getattr(relevance, "ndim", None) or np.asarray(relevance, dtype=object).ndim
+
+
+def is_mappings(relevance: object) -> bool:
+    """Whether judgements come as one dict for each query, or a gap, as a join leaves it."""
+    items = np.asarray(relevance, dtype=object).ravel()
+    is_dict = np.array([isinstance(item, Mapping) for item in items], dtype=bool)
+    return bool(is_dict.any() and missing(items[~is_dict]).all())
+
+
+def _from_mappings(judged: Array, n_documents: int) -> Sparse:
+    """Read a dict from document numbers to gains for each query."""
+    judged = np.where(missing(judged), {}, judged)  # type: ignore[call-overload]
+    numbers = np.array([number for gains in judged for number in gains] or [0])
+    if numbers.dtype.kind not in "iu":
+        raise ValueError(
+            f"A query's dict must map row numbers of documents to gains. Convert ids. {BY_ID}"
+        )
+    _require_in_range(numbers, n_documents)
+    starts = np.cumsum([0, *map(len, judged)])
+    values = np.array([gain for gains in judged for gain in gains.values()], dtype=np.float64)
+    gains = sparse.csr_array((values, numbers[: len(values)], starts), (len(judged), n_documents))
+    return _from_matrix(gains)
+
+
+def _require_in_range(numbers: Array, n_documents: int) -> None:
+    """Refuse a number that names no document."""
+    if numbers.min() < 0 or numbers.max() >= n_documents:
+        culprit = numbers.min() if numbers.min() < 0 else numbers.max()
+        raise ValueError(
+            f"Document number {culprit} is out of range for {n_documents} documents. Count them "
+            "from 0; for a query without an answer, pass an empty dict or an empty row. "
+            f"{BY_ID}"
+        )
+
+
+def _from_numbers(numbers: Array, n_queries: int, n_documents: int) -> Sparse:
+    """Give each query's one document a gain of 1. A query with a gap has none."""
+    is_judged = ~missing(numbers.ravel()).reshape(numbers.shape)
+    numbers = np.where(is_judged, numbers, 0)
+    if numbers.dtype == object and all(np.isscalar(number) for number in numbers.ravel()):
+        numbers = np.array(numbers.tolist())
+    is_whole = numbers.dtype.kind in "iuf" and (numbers == np.round(numbers)).all()
+    if numbers.shape != (n_queries,) or not is_whole:
+        raise ValueError(
+            f"The relevance must be a matrix of gains, or one whole document number for each of "
+            f"the {n_queries} queries; got {numbers.dtype} of shape {numbers.shape}. {SEVERAL} "
+            f"{BY_ID}"
+        )
+    _require_in_range(numbers, n_documents)
+    places = (np.arange(n_queries), numbers.astype(np.intp))
+    return sparse.csr_array((1.0 * is_judged, places), shape=(n_queries, n_documents))

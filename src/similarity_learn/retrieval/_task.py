@@ -1,0 +1,94 @@
+"""Judged queries with the documents that a fit looks at, which are few however many there are."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.supervision.pairs import PairGraphs
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
+from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar, own_group
+from similarity_learn._shared.rows import Rows
+from similarity_learn.retrieval._rankings import GainMatrix, discounted_gain
+
+DEPTH = 10  # of the nDCG that is validated
+# Up to this many documents are all looked at. Of more, a fit sees the relevant ones, and each
+# query's nearest others: its hard negatives, about MINED_DOCUMENTS in all.
+MAX_UNMINED = 4000
+MINED_DOCUMENTS = 10_000
+NEGATIVES_PER_QUERY = (4, 32)
+MAX_RELEVANT = 32  # of a query's documents that a fit sees; those of the highest gains
+
+
+@dataclass(frozen=True)
+class Task:
+    """Queries, each with a relevant document, and a pool of documents."""
+
+    queries: Array  # (n, n_features)
+    documents: Array  # (m, n_features)
+    gains: Sparse  # (n, m)
+    negatives: Array | None  # (n, k) numbers of documents; None if all are in the pool
+
+    @classmethod
+    def of(
+        cls, queries: Array, documents: Matrix, gains: Sparse, is_sound: Array | None = None
+    ) -> Self:
+        """Take the pool from all the documents that are not corrupt."""
+        is_sound = np.ones(documents.shape[0], bool) if is_sound is None else is_sound
+        pool = np.flatnonzero(is_sound)
+        if documents.shape[0] <= MAX_UNMINED:
+            return cls(queries, dense(documents[pool]).astype(queries.dtype), gains[:, pool], None)
+        k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
+        search = MatchParams(k, own_group(np.zeros(len(queries), int), -1 * is_sound))
+        negatives = collect(most_similar(Rows(queries), Gallery.of(documents), search))[1]
+        gains = GainMatrix(gains).strongest(MAX_RELEVANT)
+        pool = np.union1d(gains.indices, negatives)
+        rows = dense(documents[pool]).astype(queries.dtype, copy=False)
+        return cls(queries, rows, gains[:, pool], np.searchsorted(pool, negatives))
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    def take(self, which: Array) -> Self:
+        """Select queries by number."""
+        negatives = None if self.negatives is None else self.negatives[which]
+        return replace(
+            self, queries=self.queries[which], gains=self.gains[which], negatives=negatives
+        )
+
+    @property
+    def judged(self) -> Array:
+        """The numbers of the documents that are relevant to some query."""
+        return np.unique(self.gains.indices)
+
+    def among_judged(self) -> Self:
+        """Drop the other documents from the pool."""
+        judged = self.judged
+        negatives = None
+        if self.negatives is not None and len(judged) > MAX_UNMINED:
+            own = self.gains.indices[self.gains.indptr[:-1], None]  # fills the places of the others
+            kept = np.where(np.isin(self.negatives, judged), self.negatives, own)
+            negatives = np.searchsorted(judged, kept)
+        return type(self)(self.queries, self.documents[judged], self.gains[:, judged], negatives)
+
+    def as_pairs(self, max_queries: int) -> Dataset:
+        """Return some queries and their relevant documents as rows, joined in similar pairs."""
+        step = -(-len(self) // max_queries)
+        gains = GainMatrix(self.gains[::step]).strongest(MAX_RELEVANT)
+        relevant = np.unique(gains.indices)
+        edges = gains[:, relevant] / gains.data.mean()
+        similar = sparse.block_array([[None, edges], [edges.T, None]], format="csr")
+        rows = np.concatenate([self.queries[::step], self.documents[relevant]])
+        pairs = PairGraphs.of(similar, sparse.csr_array(similar.shape))
+        return Dataset(Rows(rows), pairs, np.ones(len(rows)))
+
+
+def ndcg(queries: Array, gallery: Gallery, gains: Sparse) -> Array:
+    """Return each query's nDCG at DEPTH, (n,). Each has a relevant document."""
+    relevance = GainMatrix(gains)
+    k = min(DEPTH, gains.shape[1])
+    matches = most_similar(Rows(queries), gallery, MatchParams(k))
+    found = [discounted_gain(relevance.gains(block, rows)) for block, _, rows in matches]
+    return np.asarray(np.concatenate(found) / relevance.best_discounted_gain(k))

@@ -1,0 +1,197 @@
+"""``IdentityClustering``: what it groups, what it promises, and what it refuses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.cluster import pair_confusion_matrix
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+from similarity_learn import CSML, IdentityClustering, IEMMetricLearner
+from similarity_learn._clustering import cuts
+
+QUICK = CSML(reg=0.003, blend={"whitened": 1})
+
+
+def catalogue(n_items, seed, noise=0.4):
+    """Most items have one or two rows, under a nuisance that all share."""
+    rng = np.random.RandomState(seed)
+    item = np.repeat(np.arange(n_items), rng.geometric(0.45, n_items))
+    nuisance = 3 * rng.randn(len(item), 3) @ np.random.RandomState(99).randn(3, 24)
+    return rng.randn(n_items, 24)[item] + nuisance + noise * rng.randn(len(item), 24), item
+
+
+def precision_and_recall(truth, found):
+    (_, extra), (missed, right) = pair_confusion_matrix(truth, found)
+    return right / (right + extra), right / (right + missed)
+
+
+X, y = catalogue(120, 0)
+OTHERS, OTHER_ITEMS = catalogue(99, 5)
+NEW, TRUTH = catalogue(80, 1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return IdentityClustering().fit(X, y)
+
+
+def test_new_identities_are_grouped_and_single_rows_stay_single(model):
+    found = model.cluster(NEW)
+    assert min(precision_and_recall(TRUTH, found)) > 0.9
+    is_single = np.bincount(TRUTH)[TRUTH] == 1
+    assert np.mean(np.bincount(found)[found][is_single] == 1) > 0.85
+    assert (
+        adjusted_rand_score(TRUTH, IdentityClustering("passthrough").fit(X, y).cluster(NEW)) < 0.5
+    )
+    assert model.cluster(NEW[:1]).tolist() == [0]
+
+
+def test_order_names_and_copies_change_no_cluster(model):
+    order = np.random.RandomState(0).permutation(len(NEW))
+    other = IdentityClustering().fit(X[::-1], [f"id{-item}" for item in y[::-1]])
+    assert adjusted_rand_score(other.cluster(NEW[order]), model.cluster(NEW)[order]) == 1
+    assert_array_equal(model.cluster(np.r_[NEW, NEW]), np.tile(model.cluster(NEW), 2))
+
+
+def test_pairs_give_what_their_identities_give(model):
+    chain = np.c_[: len(y) - 1, 1 : len(y)]
+    paired = IdentityClustering().fit(np.r_[X, NEW], pairs=chain, pair_labels=np.diff(y) == 0)
+    assert_array_equal(paired.cluster(NEW), model.cluster(NEW))
+    with pytest.warns(UserWarning, match="marked different"):
+        IdentityClustering(QUICK).fit(
+            X, pairs=np.r_[chain, chain], pair_labels=np.r_[np.diff(y) == 0, 0 * y[1:]]
+        )
+
+
+def test_precision_is_traded_for_recall_as_the_held_out_figures_say():
+    rows, items = catalogue(300, 2, noise=0.8)
+    new, truth = catalogue(150, 3, noise=0.8)
+    strict, lax = (IdentityClustering(QUICK, precision=p).fit(rows, items) for p in (0.95, 0.5))
+    assert strict.held_out_precision_ >= 0.95 > lax.held_out_precision_ >= 0.5
+    assert strict.held_out_recall_ < lax.held_out_recall_
+    for fitted in (strict, lax):
+        expected = fitted.held_out_precision_, fitted.held_out_recall_
+        assert precision_and_recall(truth, fitted.cluster(new)) == pytest.approx(expected, abs=0.13)
+
+
+def test_the_cut_follows_a_collection_ten_times_as_large(monkeypatch):
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (30,))
+    model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
+    rows, truth = catalogue(2000, 4)
+    adjusted = adjusted_rand_score(truth, model.cluster(rows))
+    model._cut = replace(model._cut, drift=0.0)
+    assert adjusted > max(adjusted_rand_score(truth, model.cluster(rows)) + 0.05, 0.8)
+
+
+def test_the_verdicts_of_a_review_are_obeyed(model):
+    labels = model.cluster(NEW)
+    pairs, margins = model.uncertain_merges(NEW, 4)
+    assert (labels[pairs[:, 0]] == labels[pairs[:, 1]]).all()
+    assert 0 < margins[0] <= margins[-1] < model.uncertain_merges(NEW, 1000)[1][-1]
+    last = len(NEW) - 1
+    found = model.cluster(NEW, must_link=[[0, last]], cannot_link=pairs)
+    assert (found[pairs[:, 0]] != found[pairs[:, 1]]).all()
+    assert found[0] == found[last]
+    assert model.cluster(NEW[[0, 0]], cannot_link=[[0, 1]]).tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"\[2, 0\].*must_link"):
+        model.cluster(NEW, must_link=[[0, 1], [1, 2]], cannot_link=[[2, 0]])
+    with pytest.raises(ValueError, match="cannot_link must hold"):
+        model.cluster(NEW, cannot_link=[[0, 9999]])
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        FrozenEstimator(clone(QUICK).fit(OTHERS, OTHER_ITEMS.astype(str))),
+        IEMMetricLearner(kernel="linear", reg=0.003, blend={"whitened": 1}, max_iter=0),
+    ],
+    ids=type,
+)
+def test_other_learners_serve(learner):
+    assert adjusted_rand_score(TRUTH, IdentityClustering(learner).fit(X, y).cluster(NEW)) > 0.7
+
+
+@pytest.mark.parametrize("how", ["passthrough", "learned", "in a pipeline"])
+def test_sparse_letter_triples_of_names(how):
+    rng = np.random.RandomState(0)
+    stems = ["".join(rng.choice(list("abcdefgh"), 10)) for _ in range(60)]
+    names = [stem + suffix for stem in stems for suffix in ("", " ltd", " inc")]
+    firm = np.arange(180) // 3
+    triples = TfidfVectorizer(analyzer="char", ngram_range=(3, 3))
+    rows = names if how == "in a pipeline" else triples.fit_transform(names)
+    learner = {"learned": None, "in a pipeline": make_pipeline(triples, "passthrough")}.get(
+        how, how
+    )
+    found = IdentityClustering(learner).fit(rows[:90], firm[:90]).cluster(rows[90:])
+    assert adjusted_rand_score(firm[90:], found) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("params", "given", "message"),
+    [
+        ({}, {"y": y % 3}, "at least 4"),
+        ({}, {"y": np.arange(len(y))}, "at least 4"),
+        ({}, {}, "requires y"),
+        ({}, {"y": y, "pairs": [[0, 1]]}, "only one"),
+        ({"precision": 90}, {"y": y}, "at most 1"),
+        (
+            {"precision": 1, "learner": "passthrough"},
+            {"y": np.arange(len(y)) % 50},
+            "Ask for at most",
+        ),
+    ],
+)
+def test_a_refused_fit_names_the_cure_and_changes_nothing(params, given, message):
+    fitted = IdentityClustering(QUICK).fit(X, y)
+    before = fitted.cluster(NEW)
+    with pytest.raises(ValueError, match=message):
+        fitted.set_params(**params).fit(X, **given)
+    assert_array_equal(fitted.cluster(NEW), before)
+
+
+def test_a_frames_columns_are_checked():
+    frame = pd.DataFrame(X).add_prefix("x")
+    with pytest.raises(ValueError, match="feature names"):
+        IdentityClustering(QUICK).fit(frame, y).cluster(frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_estimator_cloneable",
+        "check_no_attributes_set_in_init",
+        "check_set_params",
+        "check_estimator_repr",
+    ],
+)
+def test_the_conventions_that_need_no_identities(check):
+    getattr(estimator_checks, check)("IdentityClustering", IdentityClustering())
+
+
+@pytest.mark.parametrize("k", [3, 30])
+def test_a_handful_of_rows_is_not_judged_by_its_own_crowding(k, monkeypatch):
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (k,))
+    model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
+    strangers = NEW[np.unique(TRUTH, return_index=True)[1][:10]]
+    assert model.cluster(strangers).tolist() == list(range(10))
+    assert not model.cluster(NEW[np.bincount(TRUTH).argmax() == TRUTH]).any()
+
+
+def test_it_warns_if_no_cut_is_of_any_use():
+    with pytest.warns(UserWarning, match="one cluster of all rows"):
+        IdentityClustering("passthrough").fit(X, np.arange(len(y)) % 4)
+
+
+def test_an_identity_far_larger_than_any_in_fit_stays_whole(monkeypatch):
+    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (10,))
+    popular = NEW[0] + 0.4 * np.random.RandomState(0).randn(80, 24)
+    found = IdentityClustering(QUICK).fit(X, y).cluster(np.r_[popular, NEW])
+    assert np.bincount(found[:80]).max() > 75

@@ -1,0 +1,77 @@
+"""Directions in which no training row varies."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.metrics.pairwise import cosine_similarity
+from support import assert_close, blobs
+
+from similarity_learn import CSML, KernelCSML
+from similarity_learn._learners.checks.supervision import make_dataset
+from similarity_learn._learners.solve.features import unseen
+from similarity_learn._learners.solve.search.folds import CVConfig, make_folds
+from similarity_learn._learners.solve.supervision.scorers import score_embedding
+
+RNG = np.random.RandomState(0)
+ITEMS = RNG.randn(400, 100)
+COPIES = ITEMS + 1.5 * RNG.randn(400, 100)
+
+
+def found(model):
+    return np.mean(model.similarity(COPIES[100:], ITEMS[100:]).argmax(1) == np.arange(300))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_blend_that_keeps_them_is_its_formula_over_all_features(form):
+    X, y = blobs(sizes=(4, 5, 3), width=30)
+    blend = {"discriminant": 0, "whitened": 1, "identity": 2, "keep_unseen": True}
+    model = CSML(reg=0.5, blend=blend).fit(form(X), y)
+    total = np.cov(X.T, bias=True)
+    within = np.cov((X - np.array([X[y == c].mean(0) for c in range(3)])[y]).T, bias=True)
+    whitened = np.linalg.inv(within + 0.5 * total.trace() / 11 * np.eye(30))
+    assert_close(model.M_, whitened / np.sum(whitened * total) + 2 * np.eye(30) / total.trace())
+    assert_close(model.transform(X).var(0), model.eigenvalues_)
+
+
+@pytest.mark.parametrize("n", [3, 20])
+@pytest.mark.parametrize("by_classes", [False, True])
+def test_a_few_pairs_do_not_spoil_the_rest_of_the_space(n, by_classes):
+    rows = np.r_[ITEMS[:n], COPIES[:n]]
+    given = {"y": np.arange(2 * n) % n} if by_classes else {"pairs": np.c_[:n, n : 2 * n]}
+    model = CSML(unseen_classes=by_classes and n > 3)
+    if by_classes and n == 3:
+        model.set_params(blend={"discriminant": 0, "identity": 1, "keep_unseen": True})
+    raw = np.mean(cosine_similarity(COPIES[100:], ITEMS[100:]).argmax(1) == np.arange(300))
+    assert found(model.fit(rows, **given)) > raw - 0.05
+    assert model.n_components_ == 100
+    assert_close(clone(model).set_params(**model.chosen_params_).fit(rows, **given).M_, model.M_)
+    assert found(CSML(reg=1, blend={"identity": 1}).fit(rows, **given)) < raw - 0.15
+
+
+def test_they_count_in_the_validation_score():
+    X, y = blobs(sizes=(4,) * 12, width=80, spread=0.5)
+    split = [(np.flatnonzero(y < 6), np.flatnonzero(y >= 6))]
+    blend = {"whitened": 1, "identity": 1, "keep_unseen": True}
+    model = CSML(blend=blend, cv=split).fit(X, y)
+    twin = CSML(**model.chosen_params_).fit(X[y < 6], y[y < 6])
+    fold = make_folds(make_dataset(X, y), CVConfig(100, splits=split))[0]
+    expected = score_embedding(fold.scorer, twin.transform(fold.X_val.read()))
+    assert model.search_results_["score"][0] == pytest.approx(expected)
+
+
+def test_features_that_never_varied_are_kept_among_many_rows():
+    X, y = blobs(sizes=(10,) * 8)
+    blend = {"whitened": 1, "keep_unseen": True}
+    model = CSML(8, reg=1, blend=blend).fit(np.c_[X, np.zeros((80, 2))], y)
+    assert np.linalg.matrix_rank(model.components_[:, 6:]) == 2
+
+
+def test_too_many_features_are_warned_of_where_much_is_lost(monkeypatch):
+    monkeypatch.setattr(unseen, "MAX_FEATURES", 50)
+    rows = np.r_[ITEMS[:10], COPIES[:10]]
+    with pytest.warns(UserWarning, match="do not span"):
+        CSML(cv=2).fit(rows, pairs=np.c_[:10, 10:20])
+    CSML(cv=2).fit(rows[:, :5] @ RNG.randn(5, 100), pairs=np.c_[:10, 10:20])
+    with pytest.raises(ValueError, match="keep_unseen"):
+        KernelCSML(blend={"keep_unseen": True}).fit(rows, pairs=np.c_[:10, 10:20])
