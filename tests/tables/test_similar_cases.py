@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from support import assert_close, customers
 
 from similarity_learn import SimilarCasesClassifier, SimilarCasesRegressor, load, save
-from similarity_learn._tables import machine, parts, predictor
+from similarity_learn._tables import kernel_model, parts, predictor
 from similarity_learn.plot import CasesDisplay, ImportanceDisplay
 
 
@@ -105,7 +105,7 @@ def test_the_order_and_the_units_change_nothing(model):
 
 def test_many_rows_are_solved_in_parts(model, monkeypatch):
     monkeypatch.setattr(parts, "MAX_PART", 80)
-    monkeypatch.setattr(machine, "MAX_SCALE_ROWS", 150)
+    monkeypatch.setattr(kernel_model, "MAX_SCALE_ROWS", 150)
     monkeypatch.setattr(predictor, "MAX_CHECKED_ROWS", 200)
     cut = SimilarCasesRegressor().fit(TABLE, PRICE)
     assert len(cut._predictor.machines[0].kernels) == 4

@@ -21,7 +21,7 @@ from similarity_learn._shared.checks.inputs import count_rows, take_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_indices, check_pair_labels
 from similarity_learn._shared.drafts import draft_of, snapshot_of
-from similarity_learn._shared.nearest import MatchParams, own_group
+from similarity_learn._shared.nearest import MatchParams, exclude_own_group
 from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import content_ids, number_by_content, shuffle
@@ -231,7 +231,7 @@ class IdentityClustering(BaseEstimator):
             before = components(merges[:step], found.start.max() + 1)
             rows = np.flatnonzero(np.isin(before[found.start], before[merges[step]]))
             sides = before[found.start[rows]]
-            search = MatchParams(1, own_group(sides, sides))
+            search = MatchParams(1, exclude_own_group(sides, sides))
             similarities, others = found.points.take(rows).nearest(np.arange(len(rows)), search)
             pairs[place] = rows[[similarities.argmax(), others[similarities.argmax(), 0]]]
         return np.sort(found.order[pairs], axis=1), found.merges.heights[steps] - found.cut

@@ -14,7 +14,14 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import row_norms
 
 from similarity_learn._shared.arrays import Array, Matrix, indicator, inner, scale_rows
-from similarity_learn._shared.nearest import Barred, Costs, MatchParams, collect, nearest, own_row
+from similarity_learn._shared.nearest import (
+    Costs,
+    Excluded,
+    MatchParams,
+    collect,
+    exclude_self,
+    nearest,
+)
 
 
 class Merges(NamedTuple):
@@ -53,7 +60,7 @@ class Points:
         """Return each point's mean similarity to its k nearest others."""
         if len(self) == 1 or k == 0:
             return np.zeros(len(self))
-        search = MatchParams(min(k, len(self) - 1), own_row(len(self)))
+        search = MatchParams(min(k, len(self) - 1), exclude_self(len(self)))
         return np.asarray(self.nearest(np.arange(len(self)), search)[0].mean(axis=1))
 
     def means(self, clusters: Array, sizes: Array) -> "Points":
@@ -93,7 +100,7 @@ def average_linkage(
     pairs, heights = [np.empty((0, 2), np.intp)], [np.empty(0)]
     while len(active) > 1:
         asked = np.flatnonzero(partner < 0)
-        found = active.nearest(asked, MatchParams(1, _barred(asked, apart, len(active))))
+        found = active.nearest(asked, MatchParams(1, _excluded(asked, apart, len(active))))
         height[asked], partner[asked] = (part[:, 0] for part in found)
         is_alive = height > cut
         if not is_alive.any():
@@ -124,13 +131,13 @@ def average_linkage(
     return Merges(np.concatenate(pairs)[order], np.concatenate(heights)[order])
 
 
-def _barred(asked: Array, apart: Array, n_clusters: int) -> Barred:
+def _excluded(asked: Array, apart: Array, n_clusters: int) -> Excluded:
     """Bar some clusters from themselves, and from those that they must stay apart from."""
     ends = np.r_[apart, apart[:, ::-1], np.c_[asked, asked]]
     graph = sparse.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(n_clusters,) * 2)
 
-    def barred(block: slice) -> tuple[Array, Array]:
+    def excluded(block: slice) -> tuple[Array, Array]:
         rows, columns = graph[asked[block]].nonzero()
         return rows, columns
 
-    return barred
+    return excluded

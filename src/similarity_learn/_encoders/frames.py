@@ -15,7 +15,7 @@ from similarity_learn._shared.checks.inputs import (
     refuse_lazy,
 )
 from similarity_learn._shared.types import MatrixLike
-from similarity_learn._shared.values import declared_order, with_gaps
+from similarity_learn._shared.values import declared_order, masked_as_none
 
 
 def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Column]:
@@ -52,7 +52,7 @@ def _check_names(
 def _as_array(X: MatrixLike) -> Array:
     """Return a two-dimensional array in which no number has turned into text."""
     if isinstance(X, np.ma.MaskedArray | list | tuple):
-        X = with_gaps(X)
+        X = masked_as_none(X)
     array: Array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return array.astype(object) if array.dtype.kind == "T" else array
 

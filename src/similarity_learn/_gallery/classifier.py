@@ -10,8 +10,8 @@ from scipy.special import softmax
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._gallery.evidence import Enrolled, Probes
-from similarity_learn._gallery.strangers import SCORINGS, StandIns, match_cues
+from similarity_learn._gallery.evidence import Enrolled, Queries
+from similarity_learn._gallery.strangers import SCORINGS, ImpostorScores, match_cues
 from similarity_learn._gallery.training import (
     MIN_HELD_OUT,
     Training,
@@ -29,8 +29,8 @@ from similarity_learn._shared.checks.inputs import check_weights, count_rows, ta
 from similarity_learn._shared.checks.labels import (
     encode_labels,
     group_codes,
+    indices_in,
     label_kind,
-    places_among,
     require_same_kind,
     with_label,
 )
@@ -40,7 +40,7 @@ from similarity_learn._shared.nearest import collect
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import class_sample, content_ids, rank_within_class, shuffle
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
-from similarity_learn._shared.splits import Split, splits_among
+from similarity_learn._shared.splits import Split, restrict_splits
 from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.wrapping.held_out import (
     ENOUGH_ROWS,
@@ -48,7 +48,7 @@ from similarity_learn._shared.wrapping.held_out import (
     Similarity,
     check_input,
     check_learner,
-    is_fixed,
+    is_prefit,
     takes_sparse,
 )
 
@@ -131,8 +131,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     _known_scores: Array  # of the held-out rows of known classes
     _known_weights: Array
     _rate: float | None  # as it was in fit
-    _stand_ins: StandIns | None  # from fit
-    _newcomers: StandIns | None  # enrolled rows of new classes, by the gallery's codes
+    _stand_ins: ImpostorScores | None  # from fit
+    _newcomers: ImpostorScores | None  # enrolled rows of new classes, by the gallery's codes
 
     def __init__(
         self,
@@ -176,7 +176,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         """
         if y is None:
             raise ValueError("This classifier requires y to be passed, but the target y is None.")
-        rate = check.share("false_accept_rate", self.false_accept_rate, also=[None])
+        rate = check.fraction("false_accept_rate", self.false_accept_rate, also=[None])
         seed = check.seed(self.random_state)
         with draft_of(self) as draft:
             default = CSML(random_state=seed)
@@ -202,10 +202,10 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
                 learner, kept, names, sample_weight=kept_weights, groups=kept_groups
             )
             training = Training(kept, names, kept_codes, kept_weights, kept_groups, fitted, seed)
-            if check.is_count(self.cv):
+            if check.is_fold_count(self.cv):
                 splits = training.row_splits(self.cv)
             else:
-                splits = splits_among(check_splits(self.cv, codes, all_groups), rows)
+                splits = restrict_splits(check_splits(self.cv, codes, all_groups), rows)
             draft._measure(training, splits)
         return self
 
@@ -231,7 +231,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("Every weight is zero. Give some rows a positive sample_weight.")
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, and so nothing to tell apart. Add a class.")
-        if not is_fixed(learner) and len(codes) == len(self.classes_):
+        if not is_prefit(learner) and len(codes) == len(self.classes_):
             raise ValueError(
                 "Every class has one row, from which no similarity can be learned. Add rows, or "
                 "set learner to 'passthrough' or to a FrozenEstimator trained on other rows."
@@ -267,7 +267,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         size = int(np.count_nonzero(self._enrolled.weights))
         of_fit = replace(self._stand_ins, classes=self._stand_ins.classes + len(self.classes_))
         most = max(len(of_fit.scores), n_stand_ins(self._rate))
-        pooled = StandIns.joined([of_fit, self._newcomers])
+        pooled = ImpostorScores.joined([of_fit, self._newcomers])
         if len(self._newcomers.scores):
             pooled = pooled.latest(most, self._rate, size)
         self.threshold_ = pooled.threshold(self._rate, size)
@@ -298,7 +298,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             probes = draft._probes(X)
             labels, codes = encode_labels(y, len(probes))
             require_same_kind([draft.classes_, labels])
-            is_new = places_among(labels, draft.classes_)[codes] < 0
+            is_new = indices_in(labels, draft.classes_)[codes] < 0
             draft._recode(union([draft.classes_, labels]))
             draft.stranger_label_ = draft._check_stranger_label()
             codes = np.searchsorted(draft.classes_, labels)[codes]
@@ -312,7 +312,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             draft._set_threshold()
         return self
 
-    def _add_stand_ins(self, probes: Probes, codes: Array) -> None:
+    def _add_stand_ins(self, probes: Queries, codes: Array) -> None:
         """Score rows of new classes against all other classes."""
         if self._newcomers is None or self._rate is None:
             return
@@ -322,8 +322,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         own = codes[rows]
         matches, scores = self._best(probes.take(rows), hidden=own)
         counts = np.bincount(self._enrolled.codes, self._enrolled.weights > 0)
-        added = StandIns(scores, counts.sum() - counts[own], own, matches)
-        pooled = StandIns.joined([self._newcomers, added])
+        added = ImpostorScores(scores, counts.sum() - counts[own], own, matches)
+        pooled = ImpostorScores.joined([self._newcomers, added])
         self._newcomers = pooled.take(slice(-n_stand_ins(self._rate), None))
 
     def remove(self, labels: Labels | Hashable) -> Self:
@@ -346,7 +346,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         is_one = isinstance(labels, str | bytes) or not isinstance(labels, Iterable)
         listed = np.fromiter([labels] if is_one else cast(Iterable[Hashable], labels), object)
         with draft_of(self) as draft:
-            codes = places_among(listed, draft.classes_)
+            codes = indices_in(listed, draft.classes_)
             if (codes < 0).any():
                 raise ValueError(
                     f"The gallery has no class {listed[codes.argmin()]!r}. Name labels from "
@@ -380,17 +380,17 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         model = snapshot_of(self)
         return np.asarray(model.classes_[model._enrolled.codes])
 
-    def _probes(self, X: MatrixLike) -> Probes:
+    def _probes(self, X: MatrixLike) -> Queries:
         X = check_input(X, self, self.learner_, fits=False)
         return probes_of(Similarity(self.learner_), X, self._enrolled.space)
 
     def _evidence(
-        self, probes: Probes, hidden: Array | None = None
+        self, probes: Queries, hidden: Array | None = None
     ) -> Iterator[tuple[slice, Array]]:
         sizes = np.bincount(self._enrolled.codes, self._enrolled.weights)
         return self._enrolled.evidence(probes, sizes, hidden)
 
-    def _best(self, probes: Probes, hidden: Array | None = None) -> tuple[Array, Array]:
+    def _best(self, probes: Queries, hidden: Array | None = None) -> tuple[Array, Array]:
         """Return each row's best class, as a code, and its score. It cannot be a hidden one."""
         codes = np.empty(len(probes), np.intp)
         scores = np.empty(len(probes))
@@ -484,7 +484,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         found = model._decide(X)
         labels, codes = encode_labels(y, len(found))
         require_same_kind([model.classes_, labels])
-        is_right = found == places_among(labels, model.classes_)[codes]
+        is_right = found == indices_in(labels, model.classes_)[codes]
         return float(np.average(is_right, weights=check_weights(sample_weight, len(found))))
 
     @overload

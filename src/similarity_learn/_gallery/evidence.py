@@ -24,7 +24,7 @@ from similarity_learn._shared.arrays import (
     reciprocal,
     scale_columns,
     squared_distances,
-    tally,
+    sum_by_class,
     unit_rows,
 )
 from similarity_learn._shared.memory import blocks
@@ -67,7 +67,7 @@ class InputSpace:
 
 
 @dataclass(frozen=True)
-class Probes:
+class Queries:
     """Rows as a gallery compares them."""
 
     outputs: Matrix  # the learner's; of unit length for a cosine
@@ -76,9 +76,9 @@ class Probes:
     def __len__(self) -> int:
         return int(self.outputs.shape[0])
 
-    def take(self, which: slice | Array) -> Probes:
+    def take(self, which: slice | Array) -> Queries:
         """Select rows."""
-        return Probes(self.outputs[which], self.inputs[which])
+        return Queries(self.outputs[which], self.inputs[which])
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Enrolled:
     space: InputSpace
     width: float | None  # of IEM's potential; None compares by the cosine
 
-    def extended(self, probes: Probes, codes: Array, weights: Array) -> Enrolled:
+    def extended(self, probes: Queries, codes: Array, weights: Array) -> Enrolled:
         """Add rows."""
         return replace(
             self,
@@ -136,7 +136,7 @@ class Enrolled:
             yield block, np.sqrt(np.where(squares < 1e-14, 0, squares)), rows
 
     def evidence(
-        self, probes: Probes, sizes: Array, hidden: Array | None = None
+        self, probes: Queries, sizes: Array, hidden: Array | None = None
     ) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of queries and their EVIDENCE, (block, n_classes, 6).
 
@@ -166,7 +166,7 @@ class Enrolled:
                 np.mean(best, axis=0),
                 means,
                 votes * reciprocal(votes.sum(axis=1, keepdims=True)),
-                tally(codes[near], shares, len(counts)),
+                sum_by_class(codes[near], shares, len(counts)),
                 np.broadcast_to(np.log(sizes / sizes.mean()), means.shape),
             ]
             yield block, np.stack(numbers, axis=-1, dtype=S.dtype)

@@ -27,7 +27,7 @@ def match_cues(logits: Array, evidence: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class StandIns:
+class ImpostorScores:
     """Rows that stood in for strangers: neither the learner nor the gallery had their class."""
 
     scores: Array
@@ -35,17 +35,19 @@ class StandIns:
     classes: Array  # a number that the rows of one class share
     matches: Array  # the code of its best class, for an enrolled row; otherwise -1
 
-    def take(self, which: Array | slice) -> StandIns:
+    def take(self, which: Array | slice) -> ImpostorScores:
         """Select some."""
-        return StandIns(*(getattr(self, field.name)[which] for field in fields(self)))
+        return ImpostorScores(*(getattr(self, field.name)[which] for field in fields(self)))
 
     @staticmethod
-    def joined(parts: list[StandIns]) -> StandIns:
+    def joined(parts: list[ImpostorScores]) -> ImpostorScores:
         """Pool several, in their order."""
-        names = [field.name for field in fields(StandIns)]
-        return StandIns(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+        names = [field.name for field in fields(ImpostorScores)]
+        return ImpostorScores(
+            *(np.concatenate([getattr(p, name) for p in parts]) for name in names)
+        )
 
-    def latest(self, most: int, rate: float, gallery_size: int) -> StandIns:
+    def latest(self, most: int, rate: float, gallery_size: int) -> ImpostorScores:
         """Drop the oldest beyond ``most``, and the stale ones as far as the others suffice."""
         n_fresh = int(np.count_nonzero(self._growth(gallery_size) <= MAX_GROWTH))
         least = int(ACCEPTS_TO_SEE / 2 / rate)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from similarity_learn._gallery.evidence import EVIDENCE, Enrolled, InputSpace, Probes
+from similarity_learn._gallery.evidence import EVIDENCE, Enrolled, InputSpace, Queries
 from similarity_learn._gallery.growing import GrowingRows
 from similarity_learn._gallery.strangers import (
     ACCEPTS_TO_SEE,
     SCORINGS,
-    StandIns,
+    ImpostorScores,
     match_cues,
     rows_needed,
 )
@@ -35,7 +35,7 @@ from similarity_learn._shared.wrapping.held_out import (
     Similarity,
     class_splits,
     held_out_folds,
-    is_fixed,
+    is_prefit,
 )
 
 MIN_HELD_OUT = 6  # one for each weight
@@ -44,10 +44,10 @@ MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold ho
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
 
 
-def probes_of(similarity: Similarity, X: MatrixLike, space: InputSpace) -> Probes:
+def probes_of(similarity: Similarity, X: MatrixLike, space: InputSpace) -> Queries:
     """Map rows as a gallery compares them. The results never share memory with X."""
     inputs = Rows(similarity.inputs(X), steps=(space.prepare,))
-    return Probes(similarity.outputs(X), inputs.compact())
+    return Queries(similarity.outputs(X), inputs.compact())
 
 
 def merged_weights(ids: Array, codes: Array, weights: Array) -> Array:
@@ -137,7 +137,9 @@ class Training:
         accuracy = float(np.average(np.concatenate(is_right), weights=row_weights))
         return Calibration(w, cues, row_weights, accuracy)
 
-    def stand_ins(self, cv: CVLike, known: Calibration, rate: float) -> tuple[StandIns, Array]:
+    def stand_ins(
+        self, cv: CVLike, known: Calibration, rate: float
+    ) -> tuple[ImpostorScores, Array]:
         """Score the rows of classes that are held out whole, from the learner too.
 
         Also return the scoring under which the rate costs the fewest known rows.
@@ -149,14 +151,16 @@ class Training:
             cues += [match_cues(E @ known.weights, E) for E in evidence]
             # A fold's gallery is smaller, which lets fewer in. But a learner that had fewer classes
             # lets more in, and about makes up for that.
-            counted = np.isin(self.codes, present) | (not is_fixed(self.similarity.model))
+            counted = np.isin(self.codes, present) | (not is_prefit(self.similarity.model))
             sizes += [len(np.unique(self.ids[counted]))] * len(held)
             classes += self.classes[held].tolist()
         require_rows_for(rate, len(classes))
 
-        def under(scoring: Array) -> StandIns:
+        def under(scoring: Array) -> ImpostorScores:
             scores = np.concatenate(cues) @ scoring
-            return StandIns(scores, np.array(sizes), np.array(classes), np.full(len(scores), -1))
+            return ImpostorScores(
+                scores, np.array(sizes), np.array(classes), np.full(len(scores), -1)
+            )
 
         def cost(scoring: Array) -> float:
             threshold = under(scoring).threshold(rate, len(np.unique(self.ids)))

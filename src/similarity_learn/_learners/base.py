@@ -171,14 +171,14 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if loss is not None:
             solution = loss.refine(problem, solution)
         report = self._report(solution.settings, loss, stages)
-        self._publish(data, problem.space, solution, report, continues)
+        self._set_attributes(data, problem.space, solution, report, continues)
 
     @abstractmethod
     def _check_params(self, data: Dataset, continues: bool) -> Config:
         """Parse the parameters."""
 
     @abstractmethod
-    def _publish(
+    def _set_attributes(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         """Write the fitted attributes."""
@@ -317,7 +317,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if is_dask(X):
             dask.require_plain_output(model)
             rows = dask.as_array(X, model, reset=False)
-            lazy: Array = dask.transform(rows, model._map_only()._embed, model.n_components_)
+            lazy: Array = dask.transform(rows, model._transform_only()._embed, model.n_components_)
             return lazy
         with progress_bars(model.verbose):
             return model._embed(check_rows(X, model))
@@ -352,7 +352,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         embed = partial(self._embed, dtype=np.float64)
         return Rows(rows).mapped(embed, self.n_components_), output_dtype(rows)
 
-    def _map_only(self) -> Self:
+    def _transform_only(self) -> Self:
         """Return a copy that transforms unnamed rows, and holds as little else as it can."""
         model = self._snapshot()
         vars(model).pop("feature_names_in_", None)
@@ -462,7 +462,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
         Later fits do not change it. Transforming the rows once is much faster.
         """
-        return partial(_distance_of_two_rows, self._map_only())
+        return partial(_distance_of_two_rows, self._transform_only())
 
     def _compare_all(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
         """Measure every row of X against every row of Y, in blocks."""

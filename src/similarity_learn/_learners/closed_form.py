@@ -34,7 +34,7 @@ from similarity_learn._shared.checks.labels import (
     warn_if_measurements,
 )
 from similarity_learn._shared.drafts import draft_of, writing
-from similarity_learn._shared.nearest import Gallery, Matches, MatchParams, most_similar
+from similarity_learn._shared.nearest import CosineIndex, Matches, MatchParams, most_similar
 from similarity_learn._shared.reporting import muted, warn, warn_unused
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import (
@@ -136,7 +136,7 @@ class ClosedFormLearner(BaseLearner):
     def _follows_the_paper(self) -> bool:
         return self.solver in PAPER_SOLVERS
 
-    def _publish(
+    def _set_attributes(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         components = components_of(space, solution)
@@ -182,7 +182,7 @@ class ClosedFormLearner(BaseLearner):
         return np.where(squared < 1e-14, 0, squared)  # rounding would part a row from its copy
 
     def _best_matches(self, queries: Rows, gallery: Rows, search: MatchParams) -> Matches:
-        return most_similar(queries, Gallery.of(gallery.raw()), search)
+        return most_similar(queries, CosineIndex.of(gallery.raw()), search)
 
     # Streams
 
@@ -349,8 +349,8 @@ class ClosedFormLearner(BaseLearner):
             return None
         return self._summarizer().of_fit(data, space.data, space.moments)
 
-    def _map_only(self) -> Self:
-        model = super()._map_only()
+    def _transform_only(self) -> Self:
+        model = super()._transform_only()
         model._summary = None
         return model
 

@@ -216,10 +216,10 @@ class CSML(ClosedFormLearner):
         cv = self._check_cv(data, params, linear_fold_rows(data, space.n_axes is not None))
         return Config(LinearMap(params.fixed), space, cv)
 
-    def _publish(
+    def _set_attributes(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
-        super()._publish(data, space, solution, report, continues)
+        super()._set_attributes(data, space, solution, report, continues)
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances

@@ -333,7 +333,7 @@ class IEMMetricLearner(KernelLearner):
             del params["reg"], params["blend"]
         return params
 
-    def _publish(
+    def _set_attributes(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         assert isinstance(solution, EnergySolution)

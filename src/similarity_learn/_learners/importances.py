@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from similarity_learn._learners.solve.data.outliers import far_rows
+from similarity_learn._learners.solve.data.outliers import outlier_mask
 from similarity_learn._learners.solve.features.linear_output import LinearOutput
 from similarity_learn._shared.arrays import (
     Array,
@@ -36,7 +36,7 @@ def linear_importances(components: Array, variances: Array) -> Array:
 
 def probed_importances(embed: Callable[[Matrix], Array], rows: Matrix) -> Array:
     """Do as ``linear_importances`` for any map, by moving each feature in some of the rows."""
-    rows = rows[np.flatnonzero(~far_rows(Rows(rows)))].astype(np.float64)
+    rows = rows[np.flatnonzero(~outlier_mask(Rows(rows)))].astype(np.float64)
     rows = rows[np.argsort(lexicographic_ranks(Rows(rows)))]
     least = dense(rows.min(axis=0)).ravel()
     variances, sizes = _variances_and_steps(rows)

@@ -262,11 +262,11 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         coef_reg = check.number("coef_reg", self.coef_reg)
         return replace(super()._check_fixed_params(), coef_reg=coef_reg)
 
-    def _publish(
+    def _set_attributes(
         self, data: Dataset, space: Space, solution: Solution, report: Report, continues: bool
     ) -> None:
         vars(self).update(kernel_attributes(space.kernel))
-        super()._publish(data, space, solution, report, continues)
+        super()._set_attributes(data, space, solution, report, continues)
 
     def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
         """Fit the kernel on the first rows. They must be representative of what is not given."""

@@ -10,13 +10,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from similarity_learn._neighbors.collapse import Collapse
 from similarity_learn._neighbors.votes import Voters
-from similarity_learn._shared.arrays import Array, Matrix, descending_eigh, reciprocal, tally
+from similarity_learn._shared.arrays import Array, Matrix, descending_eigh, reciprocal, sum_by_class
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_rows
 from similarity_learn._shared.checks.labels import encode_labels, group_codes
 from similarity_learn._shared.drafts import draft_of
 from similarity_learn._shared.memory import require_memory
-from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar, own_row
+from similarity_learn._shared.nearest import (
+    CosineIndex,
+    MatchParams,
+    collect,
+    exclude_self,
+    most_similar,
+)
 from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
@@ -66,7 +72,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     _miss_rate: float  # how often a row's own class gets no vote under "auto"
     _codes: Array  # of the gallery's rows, into classes_
     _factor: Array | None  # W with W Wᵀ = M
-    _gallery: Gallery
+    _gallery: CosineIndex
     _collapse: Collapse
     _voters: Voters
 
@@ -96,7 +102,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             k = check.integer("n_neighbors", self.n_neighbors, also=["auto"])
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
             own = rows.copy() if self.M is None else draft._mapped(rows).collect()
-            draft._gallery = Gallery.of(own)
+            draft._gallery = CosineIndex.of(own)
             draft._prepare()
             units = None if groups is None else group_codes(groups, rows.shape[0])
             if k is None:
@@ -168,7 +174,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         asked = self._n_voters() if n_neighbors is None else n_neighbors
         k = check.n_neighbors(asked, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
-        search = MatchParams(k, own_row(len(queries)) if X is None else None)
+        search = MatchParams(k, exclude_self(len(queries)) if X is None else None)
         cosines, indices = collect(most_similar(queries, self._gallery, search))
         distances = np.sqrt(2 - 2 * cosines).astype(self._gallery.rows.dtype)
         return (distances, indices) if return_distance else indices
@@ -185,7 +191,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             return
         for block, _, indices in most_similar(queries, self._gallery, MatchParams(k)):
             voters = self._codes[indices]
-            votes = tally(voters, np.ones(voters.shape), len(self.classes_))
+            votes = sum_by_class(voters, np.ones(voters.shape), len(self.classes_))
             if k > 1:
                 leading = votes == votes.max(axis=1, keepdims=True)
                 nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)

@@ -12,12 +12,12 @@ from scipy.stats import betabinom
 
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.nearest import (
-    Barred,
-    Gallery,
+    CosineIndex,
+    Excluded,
     MatchParams,
     collect,
+    exclude_own_group,
     most_similar,
-    own_group,
 )
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import shuffle
@@ -33,7 +33,7 @@ FAR = 5.0  # times the gallery's low margins' distance from 1, which even one ne
 class Collapse:
     """The test. It costs nothing until it is first asked."""
 
-    gallery: Gallery
+    gallery: CosineIndex
     classes: Array
 
     def shows_in(self, queries: Rows) -> bool:
@@ -59,16 +59,16 @@ class Collapse:
         if len(asked) == 0 or self.classes.max() == 0:
             return np.empty(0)
         asked = asked[shuffle(len(asked), 0)[:SAMPLE_ROWS]]
-        margins, found = self._margins(rows.take(asked), own_group(ids[asked], ids))
+        margins, found = self._margins(rows.take(asked), exclude_own_group(ids[asked], ids))
         return (
             np.sort(margins) if np.mean(found != self.classes[asked]) <= MAX_ERROR else margins[:0]
         )
 
-    def _margins(self, rows: Rows, barred: Barred | None) -> tuple[Array, Array]:
+    def _margins(self, rows: Rows, excluded: Excluded | None) -> tuple[Array, Array]:
         """Return each row's margin, and the class of its nearest gallery row."""
-        nearest, found = collect(most_similar(rows, self.gallery, MatchParams(1, barred)))
+        nearest, found = collect(most_similar(rows, self.gallery, MatchParams(1, excluded)))
         classes = self.classes[found[:, 0]]
-        others = MatchParams(1, own_group(classes, self.classes))
+        others = MatchParams(1, exclude_own_group(classes, self.classes))
         rival = collect(most_similar(rows, self.gallery, others))[0]
         near, far = np.sqrt(1 - nearest[:, 0]), np.sqrt(1 - rival[:, 0])
         return (far - near) / np.maximum(far + near, 1e-12), classes

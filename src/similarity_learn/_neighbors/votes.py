@@ -9,12 +9,12 @@ from scipy import sparse
 
 from similarity_learn._shared.arrays import Array, Sparse, dense
 from similarity_learn._shared.nearest import (
-    Barred,
-    Gallery,
+    CosineIndex,
+    Excluded,
     MatchParams,
     collect,
+    exclude_own_group,
     most_similar,
-    own_group,
 )
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import class_sample, shuffle
@@ -49,7 +49,7 @@ class Voters:
     So copies take one place among the neighbours, and the rows' order breaks no tie.
     """
 
-    gallery: Gallery
+    gallery: CosineIndex
     classes: Array
 
     @cached_property
@@ -58,9 +58,9 @@ class Voters:
         return self.gallery.direction_ids()
 
     @cached_property
-    def _distinct(self) -> Gallery:
+    def _distinct(self) -> CosineIndex:
         first = np.unique(self._ids, return_index=True)[1]
-        return Gallery(self.gallery.rows[first], self.gallery.inverse_lengths[first])
+        return CosineIndex(self.gallery.rows[first], self.gallery.inverse_lengths[first])
 
     @cached_property
     def _counts(self) -> Sparse:
@@ -95,12 +95,12 @@ class Voters:
             class_sample(ballots.col[eligible], shuffle(len(eligible), 0), MAX_QUERIES)
         ]
         queries, own, n_copies = ballots.row[asked], ballots.col[asked], ballots.data[asked]
-        barred, n_left = self._barred(queries, groups)
+        excluded, n_left = self._excluded(queries, groups)
         if len(asked) == 0 or n_left == 0:
             return 1, 1 / (len(self.classes) + 1)
         largest = min(CLASS_SHARE * np.median(class_sizes[ballots.col]), n_left)
         sizes = [k for k in SIZES if k <= max(largest, 1)]
-        search = MatchParams(min(sizes[-1] + 1, n_left), barred)
+        search = MatchParams(min(sizes[-1] + 1, n_left), excluded)
         nearest = collect(most_similar(Rows(self._distinct.rows, queries), self._distinct, search))
 
         votes = [self._shares(*nearest, k) for k in sizes]
@@ -114,14 +114,14 @@ class Voters:
         missed = np.average(is_missed, weights=weights) * n_seen
         return sizes[chosen], float((missed + 1) / (n_seen + 2))
 
-    def _barred(self, queries: Array, groups: Array | None) -> tuple[Barred, int]:
+    def _excluded(self, queries: Array, groups: Array | None) -> tuple[Excluded, int]:
         """Return what each query must not find, and the fewest voters that this leaves."""
         n_voters = self._counts.shape[0]
         units = np.arange(n_voters)
         if groups is not None:  # copies in several groups count as the first of those
             units = np.full(n_voters, groups.max())
             np.minimum.at(units, self._ids, groups)
-        return own_group(units[queries], units), n_voters - int(np.bincount(units).max())
+        return exclude_own_group(units[queries], units), n_voters - int(np.bincount(units).max())
 
 
 def _largest_good_vote(own_share: Array, brier: Array, own: Array, weights: Array) -> int:

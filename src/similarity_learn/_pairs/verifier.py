@@ -37,7 +37,7 @@ from similarity_learn._shared.wrapping.held_out import (
     LearnerLike,
     Similarity,
     held_out_folds,
-    is_fixed,
+    is_prefit,
 )
 from similarity_learn._shared.wrapping.steps import steps_of
 
@@ -156,7 +156,7 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
                 seen, listed = given(which)
                 return similarity.refit(seen, None, **listed)
 
-            if is_fixed(learner):
+            if is_prefit(learner):
                 similarity = Similarity(learner)
                 folds = [HeldOutFold(similarity, everything[:0], everything)]
             else:

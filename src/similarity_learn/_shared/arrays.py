@@ -164,7 +164,7 @@ def number_by_first_row(labels: Array) -> Array:
     return np.asarray(np.argsort(np.argsort(firsts))[labels])
 
 
-def tally(voters: Array, weights: Array, n_classes: int) -> Array:
+def sum_by_class(voters: Array, weights: Array, n_classes: int) -> Array:
     """Sum the weights (n, k) by the voters' classes (n, k), into (n, n_classes)."""
     votes = np.zeros((len(voters), n_classes))
     np.add.at(votes, (np.arange(len(voters))[:, None], voters), weights)

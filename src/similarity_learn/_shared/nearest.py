@@ -37,7 +37,7 @@ SAFE_LENGTH = 1e15  # of a row whose squares neither overflow nor vanish in floa
 Matches = Iterator[tuple[slice, Array, Array]]
 # From a block of queries to the gallery rows that they must not find: a mask (block, n_gallery), or
 # its entries' rows and columns
-Barred = Callable[[slice], Array | tuple[Array, Array]]
+Excluded = Callable[[slice], Array | tuple[Array, Array]]
 MASK_SHARE = 0.02  # of a block's entries, from which a mask bars them faster than a list does
 
 
@@ -45,13 +45,15 @@ class MatchParams(NamedTuple):
     """What to find for each query."""
 
     k: int
-    barred: Barred | None = None  # if fewer than k rows are left, the rest have an infinite cost
+    excluded: Excluded | None = (
+        None  # if fewer than k rows are left, the rest have an infinite cost
+    )
     # A mean over long rankings does not notice two close rows changing places. Then only a
     # ranking that rounding has blurred throughout is computed again.
     settles_each_rank: bool = True
 
 
-def own_group(groups: Array, gallery_groups: Array) -> Barred:
+def exclude_own_group(groups: Array, gallery_groups: Array) -> Excluded:
     """Bar each query from the gallery rows of its group."""
     members = np.flatnonzero(gallery_groups >= groups.min(initial=0))
     members = members[np.argsort(gallery_groups[members], kind="stable")]
@@ -59,20 +61,20 @@ def own_group(groups: Array, gallery_groups: Array) -> Barred:
     small = np.min_scalar_type(-1 - max(groups.max(initial=0), gallery_groups.max()))
     narrow, gallery_narrow = groups.astype(small), gallery_groups.astype(small)
 
-    def barred(block: slice) -> Array | tuple[Array, Array]:
+    def excluded(block: slice) -> Array | tuple[Array, Array]:
         sizes = ends[block] - starts[block]
         if sizes.mean() > MASK_SHARE * len(gallery_groups):
             return np.asarray(narrow[block, None] == gallery_narrow)
         rows = np.repeat(np.arange(len(sizes)), sizes)
         return rows, members[np.arange(len(rows)) + (ends[block] - np.cumsum(sizes))[rows]]
 
-    return barred
+    return excluded
 
 
-def own_row(n_rows: int) -> Barred:
+def exclude_self(n_rows: int) -> Excluded:
     """Bar query i from gallery row i, which is itself."""
     numbers = np.arange(n_rows, dtype=np.int32)
-    return own_group(numbers, numbers)
+    return exclude_own_group(numbers, numbers)
 
 
 class Costs(NamedTuple):
@@ -92,11 +94,11 @@ def nearest(costs: Costs, search: MatchParams) -> Matches:
     k = search.k
     for block in track(blocks(costs.n_queries, costs.row_bytes, at_least=256), "neighbours"):
         tile = costs.of_block(block)
-        barred = None if search.barred is None else search.barred(block)
-        if isinstance(barred, tuple):
-            tile[barred] = np.inf
-        elif barred is not None:
-            np.putmask(tile, barred, np.inf)
+        excluded = None if search.excluded is None else search.excluded(block)
+        if isinstance(excluded, tuple):
+            tile[excluded] = np.inf
+        elif excluded is not None:
+            np.putmask(tile, excluded, np.inf)
         rows, found = smallest(tile, min(k + bool(costs.tie), tile.shape[1]))
         close = np.flatnonzero(_may_be_misranked(found, costs, search))
         rows = rows[:, :k]
@@ -123,7 +125,7 @@ def collect(matches: Matches) -> tuple[Array, Array]:
 def _may_be_misranked(found: Array, costs: Costs, search: MatchParams) -> Array:
     """Mask the queries for which rounding may have decided, from their lowest costs (n, k + 1)."""
     margin = max(costs.rounding, costs.tie)
-    with np.errstate(invalid="ignore"):  # between two rows that are barred
+    with np.errstate(invalid="ignore"):  # between two rows that are excluded
         if not search.settles_each_rank and search.k > LONG_RANKING:
             return np.asarray(found[:, -1] - found[:, 0] < margin * search.k / 4)
         is_close = (np.diff(found, axis=1) < margin).any(axis=1)
@@ -191,7 +193,7 @@ def _stable_order(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Gallery:
+class CosineIndex:
     """Rows to search by cosine. They stay as given, so that close calls can be settled."""
 
     rows: Matrix
@@ -215,7 +217,7 @@ class Gallery:
         return content_ids(Rows(unit_rows(self.rows).astype(np.float32)))
 
 
-def most_similar(queries: Rows, gallery: Gallery, search: MatchParams) -> Matches:
+def most_similar(queries: Rows, gallery: CosineIndex, search: MatchParams) -> Matches:
     """Yield (block of queries, cosines in double precision, gallery rows), best first."""
     dtype = gallery.rows.dtype
 

@@ -51,7 +51,7 @@ def first_folds(folds: Iterable[F], enough: float) -> list[F]:
     return taken
 
 
-def splits_among(splits: list[Split], kept: Array) -> list[Split]:
+def restrict_splits(splits: list[Split], kept: Array) -> list[Split]:
     """Renumber splits for the rows ``kept``, which ascend, and drop the other rows from them."""
 
     def side(rows: Array) -> Array:

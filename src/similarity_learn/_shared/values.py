@@ -31,7 +31,7 @@ def is_missing(value: object) -> bool:
     return bool(missing(np.fromiter([value], object))[0])
 
 
-def with_gaps(values: object) -> Array:
+def masked_as_none(values: object) -> Array:
     """Return an array of objects, with None where a masked array is masked."""
     objects = np.array(values, dtype=object)
     if isinstance(values, np.ma.MaskedArray):

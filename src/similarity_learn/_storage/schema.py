@@ -20,7 +20,7 @@ from similarity_learn._encoders.table import TableEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
 from similarity_learn._gallery.evidence import Enrolled, InputSpace
 from similarity_learn._gallery.growing import GrowingRows
-from similarity_learn._gallery.strangers import StandIns
+from similarity_learn._gallery.strangers import ImpostorScores
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.csml import CSML
 from similarity_learn._learners.iem import IEMMetricLearner
@@ -32,14 +32,14 @@ from similarity_learn._learners.solve.features.kernel_functions import FittedKer
 from similarity_learn._learners.solve.refine.energy import EnergyParams
 from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassifier
 from similarity_learn._pairs.verifier import PairVerifier
-from similarity_learn._shared.nearest import Gallery
+from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._shared.reporting import warn
 from similarity_learn._storage.values import Fields, Record
 from similarity_learn._tables.bins import Ramps
 from similarity_learn._tables.cases import Cases
 from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
 from similarity_learn._tables.intervals import Intervals
-from similarity_learn._tables.machine import Machine
+from similarity_learn._tables.kernel_model import KernelModel
 from similarity_learn._tables.parts import Cuts
 from similarity_learn._tables.predictor import Predictor
 from similarity_learn.retrieval._adapter import Index, RetrievalAdapter
@@ -57,7 +57,7 @@ def _from_format_1(model: Record) -> Record:
     if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
         fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
         fields["_miss_rate"] = 0.0
-        fields["_gallery"] = to_stored(Gallery.of(fields["_gallery"]))
+        fields["_gallery"] = to_stored(CosineIndex.of(fields["_gallery"]))
     return model._replace(fields=fields)
 
 
@@ -91,7 +91,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     ),
     "Intervals": (Intervals, _same("errors", "ratios", "covered")),
     "LevelCoding": (LevelCoding, _same("kind", "levels")),
-    "Machine": (Machine, _same("ramps", "cuts", "kernels", "alphas", "offsets")),
+    "Machine": (KernelModel, _same("ramps", "cuts", "kernels", "alphas", "offsets")),
     "Moves": (Moves, _same("numbers", "vectors", "checksum")),
     "NumberCoding": (
         NumberCoding,
@@ -103,8 +103,8 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Enrolled": (Enrolled, _same("outputs", "inputs", "codes", "weights", "space", "width")),
     "GrowingRows": (GrowingRows, _same("settled", "recent")),
     "InputSpace": (InputSpace, _same("center", "scale", "is_sparse")),
-    "StandIns": (StandIns, _same("scores", "gallery_sizes", "classes", "matches")),
-    "Gallery": (Gallery, _same("rows", "inverse_lengths")),
+    "StandIns": (ImpostorScores, _same("scores", "gallery_sizes", "classes", "matches")),
+    "Gallery": (CosineIndex, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
     "Moments": (
         Moments,

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from similarity_learn._shared.arrays import Array, squared_distances
-from similarity_learn._shared.nearest import Costs, MatchParams, collect, nearest, own_group
+from similarity_learn._shared.nearest import Costs, MatchParams, collect, exclude_own_group, nearest
 
 # Cases should be alike in what is expected of them too. This is that part's spread, where the
 # columns have a spread of one.
@@ -59,7 +59,9 @@ class Cases:
         """Do so for some of the records, none of which finds itself or its group."""
         units = np.arange(len(self.points)) if groups is None else groups
         k = min(k, len(units) - int(np.bincount(units).max()))
-        return self.nearest(self.points[records], MatchParams(k, own_group(units[records], units)))
+        return self.nearest(
+            self.points[records], MatchParams(k, exclude_own_group(units[records], units))
+        )
 
     def differences(self, X: Array, records: Array, columns: Array, n_columns: int) -> Array:
         """Split ‖s ∘ (x - z)‖² among the columns, (n, k, n_columns). Two random rows sum to 1."""

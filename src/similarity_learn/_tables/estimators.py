@@ -438,7 +438,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
             The lower and the upper ends.
         """
         model = snapshot_of(self)
-        share = check.share("coverage", coverage)
+        share = check.fraction("coverage", coverage)
         points = model._points(X)
         near = model._cases.nearest(
             points, MatchParams(min(ERROR_CASES, len(model._cases.points)))

@@ -16,7 +16,7 @@ from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.sampling import shuffle
 from similarity_learn._shared.softmax import fit_weights
 from similarity_learn._shared.splits import make_splits
-from similarity_learn._tables.machine import Fitted, Machine, fit_machines
+from similarity_learn._tables.kernel_model import Fitted, KernelModel, fit_machines
 from similarity_learn._tables.records import Records
 
 MAX_CHECKED_ROWS = 4000  # beyond these, most records are new to the scales anyway
@@ -29,7 +29,7 @@ TRUST_MARGIN = 0.8
 class Predictor:
     """A weighted sum of the machines' outputs; for classes, its softmax."""
 
-    machines: tuple[Machine, ...]
+    machines: tuple[KernelModel, ...]
     weights: Array  # one for each machine
     base: Array  # (n_outputs,): the mean number, or the classes' logits without any evidence
 
@@ -81,7 +81,7 @@ def _outputs(fitted: list[Fitted]) -> Array:
     return np.stack([each.held_out for each in fitted], axis=-1)
 
 
-def _weighted(machines: tuple[Machine, ...], outputs: Array, records: Records) -> Predictor:
+def _weighted(machines: tuple[KernelModel, ...], outputs: Array, records: Records) -> Predictor:
     """Average the numbers. For classes, fit a softmax of the outputs and the classes' sizes."""
     if records.Y.shape[1] == 1:
         return Predictor(machines, np.full(len(machines), 1 / len(machines)), records.mean)

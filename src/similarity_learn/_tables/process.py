@@ -3,7 +3,7 @@
 The kernel is k = (1 + m r) e⁻ʳ with r = ‖s ∘ (x - z)‖. Each record is a *site*: a target t seen
 through noise. With A = K + diag(noise) and α = A⁻¹ t, the prediction is k(x) α, and record i left
 out is predicted as tᵢ - αᵢ / (A⁻¹)ᵢᵢ. The equations' numbers are those of Rasmussen and Williams,
-"Gaussian Processes for Machine Learning" (2006).
+"Gaussian Processes for KernelModel Learning" (2006).
 """
 
 from dataclasses import dataclass, replace

@@ -61,7 +61,7 @@ class SimilarityDisplay:
             rows = check_vector_pairs(X).reshape(-1, shape[2])
             steps = steps_of(estimator)
             if steps and isinstance(steps[0], BaseLearner):  # such pairs have no column names
-                steps[0] = steps[0]._map_only()
+                steps[0] = steps[0]._transform_only()
             scores = _similarities(steps, rows, np.arange(len(rows)).reshape(-1, 2))
             same = check_pair_labels(y, len(scores))
         else:

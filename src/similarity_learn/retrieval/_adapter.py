@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.extmath import row_norms
 
-from similarity_learn._learners.solve.data.outliers import far_rows, warn_of_outliers
+from similarity_learn._learners.solve.data.outliers import outlier_mask, warn_of_outliers
 from similarity_learn._learners.solve.features.linear_output import LinearOutput
 from similarity_learn._learners.solve.search.folds import N_FOLDS
 from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
@@ -27,7 +27,7 @@ from similarity_learn._shared.checks.inputs import (
 from similarity_learn._shared.checks.labels import group_codes
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.memory import require_memory
-from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar
+from similarity_learn._shared.nearest import CosineIndex, MatchParams, collect, most_similar
 from similarity_learn._shared.reporting import progress_bars, warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import lexicographic_ranks, shuffle
@@ -57,7 +57,7 @@ SQUARE_MATRICES = 40  # of the embeddings' width, held at the peak of a fit
 class Index:
     """Remembers the documents as one fit searches them. It is not part of a pickle."""
 
-    entry: tuple[object, Gallery] | None = None  # the value of ``documents``, and its gallery
+    entry: tuple[object, CosineIndex] | None = None  # the value of ``documents``, and its gallery
 
     def __getstate__(self) -> dict[str, object]:
         return {}
@@ -346,7 +346,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         with progress_bars(self.verbose):
             return LinearOutput(self.components_, self.mean_)(Rows(rows), dtype)
 
-    def _gallery(self) -> Gallery:
+    def _gallery(self) -> CosineIndex:
         """Return the documents as they are searched: mapped once, and again if replaced."""
         entry = self._index.entry
         if entry is None or entry[0] is not self.documents:
@@ -362,7 +362,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
                 rows = self._as_documents(rows)
             if moves is not None:
                 rows[moves.numbers] = moves.vectors
-            entry = self._index.entry = (self.documents, Gallery.of(rows))
+            entry = self._index.entry = (self.documents, CosineIndex.of(rows))
         return entry[1]
 
     @property
@@ -405,7 +405,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         apart = SearchGroups.of(groups, gallery_groups, len(queries), gallery.rows.shape[0])
         k = check_depth(k, gallery.rows.shape[0], apart)
         require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
-        search = MatchParams(k, apart.barred if apart else None)
+        search = MatchParams(k, apart.excluded if apart else None)
         cosines, rows = collect(most_similar(Rows(queries), gallery, search))
         return cosines.astype(queries.dtype), rows
 
@@ -480,6 +480,6 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
 def _sound_rows(rows: Matrix, name: str) -> Array:
     """Mask the rows that are not corrupt."""
-    is_far = far_rows(Rows(rows))
+    is_far = outlier_mask(Rows(rows))
     warn_of_outliers(is_far, name)
     return ~is_far

@@ -10,11 +10,11 @@ from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.labels import (
     group_codes,
+    indices_in,
     label_array,
     label_kind,
-    places_among,
 )
-from similarity_learn._shared.nearest import Barred, own_group
+from similarity_learn._shared.nearest import Excluded, exclude_own_group
 from similarity_learn._shared.types import Labels
 from similarity_learn._shared.values import missing
 
@@ -60,14 +60,14 @@ class SearchGroups:
                 f"{example.tolist()[0]!r}, which can never be equal. Convert both to one type."
             )
         if names.dtype.kind == "O" or names.dtype.kind != others.dtype.kind:  # no rounding casts
-            return cls(codes, places_among(others, names))
+            return cls(codes, indices_in(others, names))
         places = np.minimum(np.searchsorted(names, others), len(names) - 1)
         return cls(codes, np.where(names[places] == others, places, -1))
 
     @property
-    def barred(self) -> Barred:
+    def excluded(self) -> Excluded:
         """What a search must leave out."""
-        return own_group(self.queries, self.gallery)
+        return exclude_own_group(self.queries, self.gallery)
 
     @cached_property
     def n_left(self) -> Array:

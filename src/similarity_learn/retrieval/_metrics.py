@@ -15,9 +15,15 @@ from similarity_learn._learners.base import BaseLearner
 from similarity_learn._shared.arrays import Array, dense, is_sparse
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_weights, column_names, output_dtype
-from similarity_learn._shared.checks.labels import encode_labels, places_among
+from similarity_learn._shared.checks.labels import encode_labels, indices_in
 from similarity_learn._shared.memory import require_memory
-from similarity_learn._shared.nearest import Gallery, Matches, MatchParams, collect, most_similar
+from similarity_learn._shared.nearest import (
+    CosineIndex,
+    Matches,
+    MatchParams,
+    collect,
+    most_similar,
+)
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import Labels, MatrixLike
 from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
@@ -77,10 +83,10 @@ class _Sides:
     def matches(self, k: int, settles_each_rank: bool = True) -> Matches:
         """Search by the last step's own similarity, or by the cosine."""
         last = self.steps[-1] if self.steps else None
-        search = MatchParams(k, self.groups.barred if self.groups else None, settles_each_rank)
+        search = MatchParams(k, self.groups.excluded if self.groups else None, settles_each_rank)
         if isinstance(last, BaseLearner):
             return last._best_matches(self.queries, self.gallery, search)
-        return most_similar(self.queries, Gallery.of(self.gallery.raw()), search)
+        return most_similar(self.queries, CosineIndex.of(self.gallery.raw()), search)
 
 
 def _place_of_adapter(steps: list[BaseEstimator]) -> int | None:
@@ -213,7 +219,7 @@ def _by_class(sides: _Sides, y: Judgements, gallery_labels: Labels | None) -> Sa
     classes = own
     if gallery_labels is not None:
         gallery_names, classes = encode_labels(gallery_labels, len(sides.gallery), unknown_label)
-        own = np.r_[places_among(names, gallery_names), -1][own]
+        own = np.r_[indices_in(names, gallery_names), -1][own]
     counts = np.bincount(classes + 1)[own + 1]
     if (groups := sides.groups) is not None:
         members = sparse.csr_array(

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 
 from similarity_learn._shared.arrays import Array, Matrix, Sparse, is_sparse
 from similarity_learn._shared.types import MatrixLike
-from similarity_learn._shared.values import missing, with_gaps
+from similarity_learn._shared.values import masked_as_none, missing
 
 SEVERAL = "For several documents, give each query a dict of gains: dict.fromkeys(numbers, 1)."
 BY_ID = "For judgements by id, use retrieval.judgements(qrels, query_ids, document_ids)."
@@ -22,7 +22,7 @@ def check_relevance(relevance: MatrixLike, n_queries: int, n_documents: int) -> 
     elif is_mappings(relevance):
         gains = _from_mappings(np.asarray(relevance, dtype=object), n_documents)
     else:
-        gains = _from_numbers(with_gaps(relevance), n_queries, n_documents)
+        gains = _from_numbers(masked_as_none(relevance), n_queries, n_documents)
     if gains.shape != (n_queries, n_documents):
         raise ValueError(
             f"The relevance matrix has shape {gains.shape}. It needs a row for each query and a "

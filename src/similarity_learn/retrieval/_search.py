@@ -9,7 +9,7 @@ import numpy as np
 from similarity_learn._learners.solve.closed_form.blend import Blend
 from similarity_learn._learners.solve.search.selection import Candidate, best_of, select
 from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
-from similarity_learn._shared.nearest import Gallery
+from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.splits import Split, first_folds
 from similarity_learn.retrieval._maps import MapMaker, Recipe
@@ -60,7 +60,7 @@ class QueryFold:
         """Return each held-out query's nDCG among some documents."""
         output = self.maker.make(recipe)
         queries = output(Rows(self.held_out.queries), np.float64)
-        return ndcg(queries, Gallery.of(self.maker.indexed(output, documents)), gains)
+        return ndcg(queries, CosineIndex.of(self.maker.indexed(output, documents)), gains)
 
     def moved_scores(self, recipe: Recipe, documents: Matrix, gains: Sparse) -> Array:
         """Return the same, (len(ANGLES), n), after the training queries have moved documents."""
@@ -75,7 +75,7 @@ class QueryFold:
         scores = []
         for angle in ANGLES:
             rows[judged] = turned(start, seen, judging[:, judged], angle)
-            scores.append(ndcg(asked, Gallery.of(rows), gains[self.numbers]))
+            scores.append(ndcg(asked, CosineIndex.of(rows), gains[self.numbers]))
         return np.array(scores)
 
 

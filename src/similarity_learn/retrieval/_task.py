@@ -9,7 +9,13 @@ from scipy import sparse
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.supervision.pairs import PairGraphs
 from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
-from similarity_learn._shared.nearest import Gallery, MatchParams, collect, most_similar, own_group
+from similarity_learn._shared.nearest import (
+    CosineIndex,
+    MatchParams,
+    collect,
+    exclude_own_group,
+    most_similar,
+)
 from similarity_learn._shared.rows import Rows
 from similarity_learn.retrieval._rankings import GainMatrix, discounted_gain
 
@@ -41,8 +47,8 @@ class Task:
         if documents.shape[0] <= MAX_UNMINED:
             return cls(queries, dense(documents[pool]).astype(queries.dtype), gains[:, pool], None)
         k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
-        search = MatchParams(k, own_group(np.zeros(len(queries), int), -1 * is_sound))
-        negatives = collect(most_similar(Rows(queries), Gallery.of(documents), search))[1]
+        search = MatchParams(k, exclude_own_group(np.zeros(len(queries), int), -1 * is_sound))
+        negatives = collect(most_similar(Rows(queries), CosineIndex.of(documents), search))[1]
         gains = GainMatrix(gains).strongest(MAX_RELEVANT)
         pool = np.union1d(gains.indices, negatives)
         rows = dense(documents[pool]).astype(queries.dtype, copy=False)
@@ -85,7 +91,7 @@ class Task:
         return Dataset(Rows(rows), pairs, np.ones(len(rows)))
 
 
-def ndcg(queries: Array, gallery: Gallery, gains: Sparse) -> Array:
+def ndcg(queries: Array, gallery: CosineIndex, gains: Sparse) -> Array:
     """Return each query's nDCG at DEPTH, (n,). Each has a relevant document."""
     relevance = GainMatrix(gains)
     k = min(DEPTH, gains.shape[1])

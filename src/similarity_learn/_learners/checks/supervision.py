@@ -129,15 +129,15 @@ def require_learnable(data: Dataset, class_weight: ClassWeight = None) -> None:
 
 def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:
     """Add the user's number of folds, splitter or splits to a configuration."""
-    is_count = check.is_count(cv)
-    if config.unseen_classes and (data.groups is not None or not is_count):
+    is_fold_count = check.is_fold_count(cv)
+    if config.unseen_classes and (data.groups is not None or not is_fold_count):
         raise ValueError(
             "unseen_classes=True makes its own folds. Pass no groups, and leave cv at None or a "
             "number; or unset it, and pass groups that keep each class whole."
         )
     if config.unseen_classes and 0 < data.n_strata < MIN_UNSEEN_CLASSES:
         warn_unused("unseen_classes", "holding classes out takes at least four")
-    if is_count:
+    if is_fold_count:
         return replace(config, n_folds=check.integer("cv", cv, least=2, also=[None]))
     return replace(config, splits=check_splits(cv, data.strata, data.groups))
 

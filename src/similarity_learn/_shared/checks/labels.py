@@ -10,7 +10,7 @@ from similarity_learn._shared.arrays import Array, is_sparse
 from similarity_learn._shared.checks.inputs import check_weights
 from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.types import ClassWeight, Labels
-from similarity_learn._shared.values import missing, with_gaps
+from similarity_learn._shared.values import masked_as_none, missing
 
 UNKNOWN = -1  # the code of a row whose class is not known
 SEVERAL_LABELS = (
@@ -46,7 +46,7 @@ def label_array(y: Labels) -> Array:
     """Return y as a vector in which no label has become a string, or been rounded to a float."""
     _require_one_label_each(y)
     if isinstance(y, np.ma.MaskedArray) and y.mask.any():
-        y = with_gaps(y)
+        y = masked_as_none(y)
     array: Array = column_or_1d(y, warn=True)
     if array.dtype.kind == "T":  # NumPy's strings of any length, which may be missing
         array = array.astype(object)
@@ -195,7 +195,7 @@ def label_kind(label: object) -> str:
     return "string" if isinstance(label, str) else type(label).__name__
 
 
-def places_among(labels: Array, classes: Array) -> Array:
+def indices_in(labels: Array, classes: Array) -> Array:
     """Return each label's place among the classes, or -1, whatever the types of both."""
     places = {label: place for place, label in enumerate(classes.tolist())}
     return np.array([places.get(label, -1) for label in labels.tolist()], dtype=np.intp)

@@ -90,10 +90,10 @@ def flag(name: str, value: object, *, also: Words = ()) -> bool | None:
 
 
 @overload
-def share(name: str, value: object) -> float: ...
+def fraction(name: str, value: object) -> float: ...
 @overload
-def share(name: str, value: object, *, also: Words) -> float | None: ...
-def share(name: str, value: object, *, also: Words = ()) -> float | None:
+def fraction(name: str, value: object, *, also: Words) -> float | None: ...
+def fraction(name: str, value: object, *, also: Words = ()) -> float | None:
     """Return a number strictly between 0 and 1."""
     if is_among(value, also):
         return None
@@ -112,7 +112,7 @@ def n_neighbors(value: object, available: int) -> int:
     return k
 
 
-def is_count(cv: object) -> bool:
+def is_fold_count(cv: object) -> bool:
     """Whether ``cv`` leaves the making of the folds to us."""
     return cv is None or isinstance(cv, Integral)
 

@@ -11,8 +11,8 @@ from similarity_learn._shared.values import (
     declared_order,
     is_missing,
     kind_of,
+    masked_as_none,
     missing,
-    with_gaps,
 )
 
 
@@ -30,7 +30,7 @@ def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> 
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}. Give it one or two dimensions.")
     if array.dtype.kind in "UT" and not isinstance(values, np.ma.MaskedArray):
-        array = with_gaps(values)  # NumPy turns a list of numbers and one text into text
+        array = masked_as_none(values)  # NumPy turns a list of numbers and one text into text
     flat = array.ravel()
     is_gap = missing(flat)
     if isinstance(values, np.ma.MaskedArray):

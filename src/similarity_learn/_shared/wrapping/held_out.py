@@ -47,7 +47,7 @@ class Similarity:
     @classmethod
     def fit(cls, learner: LearnerLike, X: MatrixLike, y: Array | None, **extras: object) -> Self:
         """Fit a clone, unless there is nothing to fit. ``extras`` go to the step that learns."""
-        if is_fixed(learner):
+        if is_prefit(learner):
             return cls(learner)
         model = clone(learner)
         prefix, step = _learning_step(model)
@@ -67,7 +67,7 @@ class Similarity:
 
     def refit(self, X: MatrixLike, y: Array | None, **extras: object) -> Self:
         """Fit on a fold without a search, which puts its similarities on this model's scale."""
-        if is_fixed(self.model):
+        if is_prefit(self.model):
             return self
         twin = clone(self.model)
         for (_, fitted), (_, step) in zip(_named(self.model), _named(twin), strict=True):
@@ -104,7 +104,7 @@ class Similarity:
         return check_rows(apply_steps(steps[: steps.index(learner)] if learner else steps, X))
 
 
-def is_fixed(learner: LearnerLike) -> bool:
+def is_prefit(learner: LearnerLike) -> bool:
     """Whether a learner is used as it is. It has then seen none of our rows."""
     return isinstance(learner, str | FrozenEstimator)
 
@@ -159,7 +159,7 @@ def _named(model: BaseEstimator, prefix: str = "") -> Iterator[tuple[str, BaseEs
     if isinstance(model, Pipeline):
         for name, step in model.steps:
             yield from _named(step, f"{prefix}{name}__")
-    elif model is not None and not is_fixed(model):
+    elif model is not None and not is_prefit(model):
         yield prefix, model
 
 

@@ -19,7 +19,7 @@ USUAL_REACH = 3  # standard deviations, at about which a column's farthest sound
 SAMPLE_ROWS = 500  # on which the centre and the spread are estimated
 
 
-def far_rows(rows: Rows) -> Array:
+def outlier_mask(rows: Rows) -> Array:
     """Return a mask (n,) of the rows that lie far beyond all others, as a whole or in a column."""
     if len(rows) < MIN_ROWS:
         return np.zeros(len(rows), bool)
@@ -31,8 +31,8 @@ def far_rows(rows: Rows) -> Array:
 
 
 def find_outliers(data: Dataset) -> Array:
-    """Return ``far_rows``, less a small class that lies far away: that is there to be learned."""
-    is_far = far_rows(data.rows)
+    """Return ``outlier_mask``, less a small class that lies far away: that is there to be learned."""
+    is_far = outlier_mask(data.rows)
     if not is_far.any():
         return is_far
     slots = data.strata + 1
@@ -54,7 +54,7 @@ def extremes_of(rows: Rows) -> Array:
 
 
 def beyond_summary(rows: Rows, moments: Moments, extremes: Array | None) -> Array:
-    """Do as ``far_rows`` for some rows, from the moments and the extremes of all others."""
+    """Do as ``outlier_mask`` for some rows, from the moments and the extremes of all others."""
     reach = USUAL_REACH * np.sqrt(moments.variances())
     if extremes is not None:
         reach = np.maximum(reach, np.abs(extremes - moments.mean).max(axis=0))

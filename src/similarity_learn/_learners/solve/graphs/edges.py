@@ -103,7 +103,7 @@ class Distances:
         return Edges(source, target, squared)
 
 
-def barred(classes: Array, rows: Array, gallery: Array, same: bool | None) -> Array:
+def excluded(classes: Array, rows: Array, gallery: Array, same: bool | None) -> Array:
     """Return the mask (n_rows, n_gallery) of where no edge may run."""
     if same is False:
         return np.asarray(classes[rows, None] == classes[gallery])
@@ -165,7 +165,7 @@ def _among(
     measure = distances.to(gallery)
     # Single precision makes equal distances compare equal, whatever their rounding.
     costs = Costs(len(rows), 24 * len(gallery), lambda block: measure(rows[block]).astype("f4"))
-    search = MatchParams(min(k, len(gallery)), lambda b: barred(classes, rows[b], gallery, same))
+    search = MatchParams(min(k, len(gallery)), lambda b: excluded(classes, rows[b], gallery, same))
     squared, found = collect(nearest(costs, search))
     row, place = np.nonzero(np.isfinite(squared))
     return distances.edges(rows[row], gallery[found[row, place]])

@@ -19,9 +19,9 @@ from similarity_learn._learners.solve.graphs.edges import (
     EDGE_BYTES,
     Distances,
     Edges,
-    barred,
     class_batches,
     edges_within,
+    excluded,
     join_edges,
     nearest_edges,
 )
@@ -143,7 +143,7 @@ class TiledGraph:
             for block in blocks(len(batch), 24 * len(batch), at_least=64):
                 rows = batch[block]
                 squared = measure(rows)
-                joined = (squared < reach) & ~barred(self.classes, rows, batch, self.same)
+                joined = (squared < reach) & ~excluded(self.classes, rows, batch, self.same)
                 yield rows, batch, squared, joined
 
     def multiply(self, F: Rows, row_scale: Array) -> Products:

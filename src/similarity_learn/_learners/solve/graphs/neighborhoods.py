@@ -78,7 +78,7 @@ def query_neighborhoods(
     ``itself``, (n,), is the gallery row that a query is, and cannot be a neighbour of; or -1.
     """
 
-    def barred(block: slice, same: bool | None) -> Array:
+    def excluded(block: slice, same: bool | None) -> Array:
         is_similar = classes[block, None] == gallery_classes
         is_itself = itself[block, None] == np.arange(len(Z))
         is_unwanted = same is not None and is_similar != same
@@ -86,7 +86,7 @@ def query_neighborhoods(
 
     parts = []
     for k, same in searches(counts):
-        search = MatchParams(min(k, len(Z)), partial(barred, same=same))
+        search = MatchParams(min(k, len(Z)), partial(excluded, same=same))
         squared, found = collect(closest(Rows(Y), Z, search))
         query, place = np.nonzero(np.isfinite(squared))
         parts.append(Edges(query, found[query, place], squared[query, place]))

@@ -34,7 +34,7 @@ MAX_PROBIT_CLASSES = 8  # each costs a system of its own
 
 
 @dataclass(frozen=True)
-class Machine:
+class KernelModel:
     """A fitted kernel ridge regression, in parts."""
 
     ramps: Ramps | None
@@ -65,7 +65,7 @@ class Machine:
 class Fitted(NamedTuple):
     """A machine, and what its fit found."""
 
-    machine: Machine
+    machine: KernelModel
     held_out: Array  # (n, n_outputs): each record's outputs, left out of the solve
     importances: Array  # (n_columns,)
     x: Array  # Rprop's
@@ -121,7 +121,7 @@ def _solve(
     is_probit: bool,
     settled: Likelihood | None,
     is_rough: bool,
-) -> tuple[Machine, Array]:
+) -> tuple[KernelModel, Array]:
     """Solve each part. ``settled`` has the sites of all records, if they are known."""
     cuts, parts = halve(records.X * settings.scale)
     kernel = Kernel("matern", {"smoothness": settings.smoothness})
@@ -144,7 +144,7 @@ def _solve(
         offsets.append(likelihood.offset - center)
         outputs = for_all_outputs([system.held_out(part) for system in solved], len(center))
         held_out[own] = outputs[: len(own)] + offsets[-1]
-    return Machine(None, cuts, tuple(kernels), tuple(alphas), np.array(offsets)), held_out
+    return KernelModel(None, cuts, tuple(kernels), tuple(alphas), np.array(offsets)), held_out
 
 
 def _solved(likelihood: Likelihood, K: Array, level: float, is_rough: bool) -> list[Solved]:
