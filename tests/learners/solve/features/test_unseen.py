@@ -23,7 +23,7 @@ def found(model):
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
-def test_a_blend_that_keeps_them_is_its_formula_over_all_features(form):
+def test_a_blend_with_unseen_directions_equals_its_formula_over_all_features(form):
     X, y = blobs(sizes=(4, 5, 3), width=30)
     blend = {"discriminant": 0, "whitened": 1, "identity": 2, "keep_unseen": True}
     model = CSML(reg=0.5, blend=blend).fit(form(X), y)
@@ -49,7 +49,7 @@ def test_a_few_pairs_do_not_spoil_the_rest_of_the_space(n, by_classes):
     assert found(CSML(reg=1, blend={"identity": 1}).fit(rows, **given)) < raw - 0.15
 
 
-def test_they_count_in_the_validation_score():
+def test_unseen_directions_count_in_the_validation_score():
     X, y = blobs(sizes=(4,) * 12, width=80, spread=0.5)
     split = [(np.flatnonzero(y < 6), np.flatnonzero(y >= 6))]
     blend = {"whitened": 1, "identity": 1, "keep_unseen": True}

@@ -1,1 +1,1 @@
-"""From rows to a PCA basis of the features as given, or of a kernel's feature space."""
+"""Feature spaces: a PCA basis of the features as given, or of a kernel's feature space."""

@@ -1,7 +1,7 @@
 """The feature space of a kernel: exact over all rows, or through landmarks (Nyström).
 
 With K = UΛUᵀ, the rows of UΛ^½ are features in which kernel CSML (Chen et al., section 5) is
-linear CSML. So nothing after this module knows of kernels.
+linear CSML. So the solvers need no special case for kernels.
 """
 
 from collections.abc import Iterator
@@ -31,13 +31,17 @@ from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import proportional_sample, shuffle
 
-GAMMA_SAMPLE_ROWS = 500  # on which the mean distance is estimated
-# Whitening by fainter eigenvalues of the landmarks' kernel would only amplify rounding.
-LANDMARK_CUT = 1e-11
+GAMMA_SAMPLE_ROWS = 500  # the mean distance is estimated on this many rows
+# Relative to the norm of the landmarks' kernel matrix. Whitening by smaller eigenvalues would only
+# amplify rounding errors.
+MIN_LANDMARK_EIGENVALUE = 1e-11
 
 
 def mean_base_value(data: Dataset, seed: int, kernel: Kernel, standardize: Standardize) -> float:
-    """Return the mean size of a kernel's base values, such as distances: the unit of 1 / gamma."""
+    """Return the mean absolute base value of a kernel, such as the mean distance between rows.
+
+    The gammas that the search tries are multiples of its reciprocal.
+    """
     data = data.deduplicate().without_outliers()
     scale = feature_scale(Marginals.of(data), standardize) if standardize else None
     sample = data.take(shuffle(len(data), seed)[:GAMMA_SAMPLE_ROWS])
@@ -52,23 +56,23 @@ class KernelMap:
 
     fixed: FixedParams
     n_landmarks: int
-    n_landmarks_param: int | str
-    given: Rows | None = None
-    fitted: FittedKernel | None = None  # of an earlier fit, which this one continues
-    # By the rows and their scaling: the factors after each round of relevance so far
+    n_landmarks_param: int | str  # as the user wrote it
+    given: Rows | None = None  # the user's landmarks
+    fitted: FittedKernel | None = None  # the kernel of an earlier fit, which this one continues
+    # A cache, by the rows' id and ``standardize``: the feature scale after each round of relevance
     _scales: dict[tuple[int, Standardize], tuple[Dataset, list[Array | None]]] = field(
         default_factory=dict, compare=False
     )
 
-    def _scale(self, distinct: Dataset, features: FeatureParams) -> Array | None:
-        """Return the factors for the features, or None to leave them as given."""
+    def _feature_scale(self, distinct: Dataset, features: FeatureParams) -> Array | None:
+        """Return the factors (n_features,) for the features, or None to leave them as given."""
         if self.fitted is not None:
             return self.fitted.feature_scale
         if not features.standardize and not features.relevance:
             return None
         clean = distinct.without_outliers()
         key = (id(distinct), features.standardize)
-        if key not in self._scales:  # it holds on to the rows, so that their id is not reused
+        if key not in self._scales:  # the rows are stored too, so that their id is not reused
             first = feature_scale(Marginals.of(clean), features.standardize)
             self._scales[key] = (distinct, [first])
         scales = self._scales[key][1]
@@ -95,15 +99,15 @@ class KernelMap:
         return space
 
     def _fit_exact(self, data: Dataset, features: FeatureParams) -> Space:
-        """Solve over the distinct rows. The model's landmarks are the rows as given."""
+        """Fit the space on the distinct rows. The model's landmarks are all the rows as given."""
         distinct = data.deduplicate()
         kernel = self._fitted_kernel(data.without_zero_weights().rows, distinct, features)
         K = self._fitted_kernel(distinct.rows, distinct, features).transform(distinct.rows)
         space = self._exact_space(distinct, kernel.feature_scale, K.collect(), features)
-        return replace(space, kernel=kernel, exact_over=data)
+        return replace(space, kernel=kernel, exact_fit_data=data)
 
     def _fit_landmarks(self, data: Dataset, features: FeatureParams) -> Space:
-        """Solve over the kernel's landmarks."""
+        """Fit the space on the rows' kernel values against the landmarks (Nyström)."""
         kernel = self.fitted or self.fit_kernel(data, features)
         moments = data.stream_moments
         data = data.deduplicate() if moments is None else data
@@ -120,23 +124,28 @@ class KernelMap:
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
         if not candidates:
             return
-        exact = self.n_landmarks >= len(train)  # given landmarks too would span all the rows
+        # With as many landmarks as rows the fold is solved exactly, even if the user gave them.
+        exact = self.n_landmarks >= len(train)
         landmarks = train.rows if exact else self._landmarks(train)
-        # A gallery is made of training rows, whose coordinates come with their space.
+        # X_val may include training rows as a gallery. Their coordinates are already in the space.
         in_train = X_val.find_in(train.rows)
         is_new = in_train < 0
-        row_sets = [train.rows, X_val.take(np.flatnonzero(is_new))] + [landmarks] * (not exact)
+        row_sets = [train.rows, X_val.take(np.flatnonzero(is_new))]
+        if not exact:
+            row_sets.append(landmarks)
+        # Candidates that differ only in gamma share their base values.
         for shared, group in groupby(candidates, lambda features: features._replace(gamma=None)):
             assert shared.kernel is not None
-            scale = self._scale(train, shared)
+            scale = self._feature_scale(train, shared)
             base = shared.kernel.base(landmarks, scale)
-            bases = [rows.mapped(base, len(landmarks)).collect() for rows in row_sets]
+            base_values = [rows.mapped(base, len(landmarks)).collect() for rows in row_sets]
             for features in group:
-                K = [shared.kernel.values(values, features.gamma) for values in bases]
+                # The kernel values of the training rows, the new rows and, if any, the landmarks
+                K = [shared.kernel.values(values, features.gamma) for values in base_values]
                 with suppress(NoVarianceError):
                     if exact:
                         space = self._exact_space(train, scale, K[0], features)
-                        space = replace(space, exact_over=train)
+                        space = replace(space, exact_fit_data=train)
                     else:
                         space = self._landmark_space(train, scale, Rows(K[0]), Rows(K[2]), features)
                     F_val = space.coordinates()[in_train]
@@ -148,7 +157,7 @@ class KernelMap:
         return self.given is None and self.n_landmarks >= len(distinct)
 
     def _landmarks(self, distinct: Dataset) -> Rows:
-        """Return the given landmarks, or a draw in proportion to the classes."""
+        """Return the user's landmarks, or draw rows in proportion to the sizes of the classes."""
         if self.given is not None:
             return self.given
         priority = shuffle(len(distinct), self.fixed.seed)
@@ -157,13 +166,13 @@ class KernelMap:
     def _fitted_kernel(
         self, landmarks: Rows, distinct: Dataset, features: FeatureParams
     ) -> FittedKernel:
-        """Copy the landmarks out of the caller's array."""
+        """Build the fitted kernel. It gets a copy of the landmarks, not a view of the user's X."""
         assert features.kernel is not None
         return FittedKernel(
             features.kernel,
             landmarks=None if distinct.precomputed else landmarks.raw().copy(),
             landmark_indices=landmarks.positions if self.given is None else None,
-            feature_scale=self._scale(distinct, features),
+            feature_scale=self._feature_scale(distinct, features),
             gamma=features.gamma,
             standardize=features.standardize,
             relevance=features.relevance,
@@ -179,7 +188,7 @@ class KernelMap:
             basis, coordinates = sketch_from_gram(K, data, features.n_axes, fixed.seed)
         else:
             basis, coordinates = basis_from_gram(
-                _symmetric(K), data.sample_weight, fixed.center, _resolution(data)
+                _checked_symmetric(K), data.sample_weight, fixed.center, _resolution(data)
             )
         return Space.from_coordinates(data, fixed, scale, basis, coordinates)
 
@@ -192,30 +201,35 @@ class KernelMap:
         features: FeatureParams,
         moments: Moments | None = None,
     ) -> Space:
-        """Run PCA on values @ gram^-½: kernel values (n, m), and the landmarks' own (m, m)."""
+        """Run PCA on the Nyström features, values @ gram^-½.
+
+        ``values`` (n, m) is the kernel between the rows and the landmarks, and ``gram`` (m, m) is
+        the kernel among the landmarks.
+        """
         fixed = self.fixed
-        K = _symmetric(gram.collect())
+        K = _checked_symmetric(gram.collect())
         moments = moments or moments_of(values, data.strata, data.sample_weight)
         if features.n_axes is not None:
             has_classes = data.supervision.judges_all_pairs
             basis = sketch_from_moments(moments, K, has_classes, features.n_axes, fixed.seed)
             return Space.from_moments(data, fixed, scale, basis, values, moments)
-        noise = rounding_noise(K, _resolution(data)) + LANDMARK_CUT * np.abs(K).sum(axis=1).max()
-        lengths, whitening, indefinite = positive_eigenpairs(K, noise)
-        whitening = whitening / np.sqrt(lengths)
+        noise = rounding_noise(K, _resolution(data))
+        cutoff = noise + MIN_LANDMARK_EIGENVALUE * np.abs(K).sum(axis=1).max()
+        eigenvalues, whitening, indefinite = positive_eigenpairs(K, cutoff)
+        whitening = whitening / np.sqrt(eigenvalues)
         del K
         basis = replace(basis_from_moments(moments, fixed.center, whitening), indefinite=indefinite)
         return Space.from_moments(data, fixed, scale, basis, values, moments)
 
 
 def _resolution(data: Dataset) -> float:
-    """Return the precision of the kernel values: ours, or that of a precomputed kernel."""
+    """Return the relative precision of the kernel values: float64's, or a precomputed kernel's."""
     if data.precomputed and data.rows.source.dtype.kind == "f":
         return max(float(np.finfo(data.rows.source.dtype).eps), EPS)
     return EPS
 
 
-def _symmetric(K: Array) -> Array:
+def _checked_symmetric(K: Array) -> Array:
     """Return K (n, n), after checking on one vector that it is symmetric."""
     vector = np.cos(np.arange(len(K)))  # any fixed vector without structure
     if np.abs(K @ vector - vector @ K).max() > 1e-4 * np.abs(K).max() * np.sqrt(len(K)):

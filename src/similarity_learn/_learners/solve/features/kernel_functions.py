@@ -1,4 +1,9 @@
-"""Kernel functions, each split into a *base* that is free of gamma and a cheap function of it."""
+"""Kernel functions, each computed in two steps.
+
+The first step gives the *base values*: distances or inner products, which do not depend on gamma.
+The second applies a cheap function of gamma to them, so a search over gamma computes the base
+values only once.
+"""
 
 from __future__ import annotations
 
@@ -28,8 +33,8 @@ from similarity_learn._shared.arrays import (
 from similarity_learn._shared.rows import Rows
 
 EXPONENTIAL = ("rbf", "exponential", "laplacian", "chi2")
-# For these, stretching a feature says how much it matters.
-OF_A_DISTANCE = ("rbf", "exponential", "laplacian")
+# These are functions of a distance, so a feature's scale sets how much that feature matters.
+DISTANCE_BASED = ("rbf", "exponential", "laplacian")
 # Each kernel's own parameters, with scikit-learn's defaults.
 PARAMETERS: dict[str, dict[str, float]] = {
     "poly": {"degree": 3, "coef0": 1},
@@ -38,30 +43,31 @@ PARAMETERS: dict[str, dict[str, float]] = {
 }
 WITH_GAMMA = (*EXPONENTIAL, *PARAMETERS)
 NAMES = (*WITH_GAMMA, "linear", "cosine", "additive_chi2", "precomputed")
-# Under these a row far from all others is simply like none of them, and does no harm.
+# These have bounded values, so an outlier cannot dominate the fit.
 BOUNDED = (*EXPONENTIAL, "cosine", "sigmoid")
-MIN_EXPONENT = -150  # keeps products of kernel values clear of slow, subnormal numbers
+# Smaller exponents would make products of kernel values subnormal, and those are slow.
+MIN_EXPONENT = -150
 
-# From rows (n, n_features) to their values against the landmarks (n, n_landmarks)
-Measure = Callable[[Matrix], Array]
+# Takes rows (n, n_features), and returns their base values with the landmarks (n, n_landmarks).
+BaseFunction = Callable[[Matrix], Array]
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel function, less its gamma."""
+    """A kernel function and its parameters, except for gamma."""
 
     name: str | Callable[..., ArrayLike]
     params: Mapping[str, object] = field(default_factory=dict, hash=False)
 
-    def base(self, landmarks: Rows, feature_scale: Array | None) -> Measure:
+    def base(self, landmarks: Rows, feature_scale: Array | None) -> BaseFunction:
         """Return the function from rows to their base values: distances or inner products."""
         if self.name == "precomputed":
             columns = landmarks.positions
             return lambda X: dense(X[:, columns])
-        measure = self._measure(landmarks.scaled(feature_scale).read())
-        return lambda X: measure(scale_columns(X, feature_scale))
+        base_function = self._base_function(landmarks.scaled(feature_scale).read())
+        return lambda X: base_function(scale_columns(X, feature_scale))
 
-    def _measure(self, landmarks: Matrix) -> Measure:
+    def _base_function(self, landmarks: Matrix) -> BaseFunction:
         """Prepare the landmarks once, and return the base function against them."""
         if callable(self.name):
             return _from_callable(self.name, dense(landmarks), self.params)
@@ -77,26 +83,26 @@ class Kernel:
             Y = dense(landmarks).copy()  # scikit-learn's routine refuses read-only arrays
             return lambda X: sign * additive_chi2_kernel(dense(X).copy(), Y)
         if self.name == "cosine":
-            unit = _for_products(unit_rows(landmarks))
+            unit = _column_major(unit_rows(landmarks))
             return lambda X: inner(unit_rows(X), unit)
-        prepared = _for_products(landmarks)
+        prepared = _column_major(landmarks)
         return lambda X: inner(X, prepared)
 
     def values(self, base: Array, gamma: float | None) -> Array:
-        """Return the kernel values for base values, which stay as they are."""
+        """Return the kernel values for the given base values, without modifying those."""
         with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-            values = base if gamma is None else self._profile(base, gamma)
+            values = base if gamma is None else self._apply_gamma(base, gamma)
         if not np.isfinite(values).all():
             raise ValueError(
                 "The kernel gave NaN or infinity. Rescale X, or change gamma or kernel_params."
             )
         return values
 
-    def _profile(self, base: Array, gamma: float) -> Array:
+    def _apply_gamma(self, base: Array, gamma: float) -> Array:
         """Return exp(-γ base), (γ base + coef0) ** degree, or tanh(γ base + coef0)."""
-        if self.name == "matern":  # the table estimators' own: (1 + m r) e⁻ʳ
+        if self.name == "matern":  # (1 + m r) e⁻ʳ, which only the table estimators use
             slope = gamma * np.asarray(self.params["smoothness"])
-            return np.asarray(Kernel("exponential")._profile(base, gamma) * (1 + slope * base))
+            return np.asarray(Kernel("exponential")._apply_gamma(base, gamma) * (1 + slope * base))
         if self.name in EXPONENTIAL:
             exponent = base * -gamma
             np.maximum(exponent, MIN_EXPONENT, out=exponent)
@@ -110,20 +116,20 @@ class Kernel:
 
 @dataclass(frozen=True)
 class FittedKernel:
-    """All that it takes to turn a row into its kernel values."""
+    """A kernel with its landmarks, feature scale and gamma: it maps rows to kernel values."""
 
     kernel: Kernel
     landmarks: Matrix | None  # (n_landmarks, n_features); None for a precomputed kernel
     landmark_indices: Array | None  # their row numbers in the training data, where known
     feature_scale: Array | None
     gamma: float | None
-    standardize: Standardize  # with ``relevance``, how the scale was found
+    standardize: Standardize  # this and ``relevance`` record how feature_scale was found
     relevance: int
     n_landmarks_param: int | str  # as the user wrote it; a continued fit must not change it
 
     @property
     def landmark_rows(self) -> Rows:
-        """The landmarks. Of those of a precomputed kernel, only the numbers are known."""
+        """The landmarks. For a precomputed kernel, only their row numbers are known."""
         if self.landmarks is None:
             return Rows(np.empty((0, 0)), self.landmark_indices)
         return Rows(self.landmarks)
@@ -135,49 +141,53 @@ class FittedKernel:
         )
 
     @cached_property
-    def _base(self) -> Measure:
-        """The landmarks are prepared once, so that a single row costs only its products."""
+    def _base(self) -> BaseFunction:
+        """The base function, cached so that transforming one row does not redo the set-up."""
         return self.kernel.base(self.landmark_rows, self.feature_scale)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_base"}
 
 
-def _for_products(landmarks: Matrix) -> Matrix:
-    """Store sparse landmarks by columns, or every product with them would convert them."""
+def _column_major(landmarks: Matrix) -> Matrix:
+    """Convert sparse landmarks to CSC once. Otherwise every product with them would do it."""
     return landmarks.tocsc() if is_sparse(landmarks) else landmarks
 
 
-def _squared_distances_to(landmarks: Matrix) -> Measure:
-    """Measure ‖x - landmark‖², about a point among the landmarks so that no digits are lost."""
+def _squared_distances_to(landmarks: Matrix) -> BaseFunction:
+    """Return the function that gives ‖x - landmark‖².
+
+    It first moves the origin to a point among the landmarks, so that a large offset in the data
+    does not cause cancellation.
+    """
     origin = _central_point(landmarks)
     Y = subtract(landmarks, origin)
     norms = row_norms(Y, squared=True)
-    Y = _for_products(Y)
+    Y = _column_major(Y)
 
-    def measure(X: Matrix) -> Array:
+    def base_function(X: Matrix) -> Array:
         X = subtract(X, origin)
         return squared_distances(inner(X, Y), row_norms(X, squared=True), norms)
 
-    return measure
+    return base_function
 
 
-def _distances_to(landmarks: Matrix) -> Measure:
-    """Measure ‖x - landmark‖."""
+def _distances_to(landmarks: Matrix) -> BaseFunction:
+    """Return the function that gives ‖x - landmark‖."""
     squared_distances_to = _squared_distances_to(landmarks)
     norms = row_norms(subtract(landmarks, _central_point(landmarks)), squared=True)
 
-    def measure(X: Matrix) -> Array:
+    def base_function(X: Matrix) -> Array:
         squared = squared_distances_to(X)
-        # The root would turn the rounding between a row and its copy into a distance of 1e-8.
+        # Duplicate rows differ by rounding, which the square root would magnify to 1e-8.
         squared *= squared > 1e-13 * norms
         return np.asarray(np.sqrt(squared, out=squared))
 
-    return measure
+    return base_function
 
 
 def _central_point(X: Matrix) -> Array:
-    """Return a point amid the rows, which a few outliers do not draw away."""
+    """Return a point near the centre of the rows that is robust to a few outliers."""
     if is_sparse(X):
         return origin_near(X)
     return np.asarray(np.median(X[:: 1 + len(X) // 9], axis=0))
@@ -185,19 +195,23 @@ def _central_point(X: Matrix) -> Array:
 
 def _from_callable(
     function: Callable[..., ArrayLike], Y: Array, params: Mapping[str, object]
-) -> Measure:
-    """Accept both conventions of scikit-learn: two matrices (SVC), or two rows (KernelPCA)."""
-    # Neither count may equal the features', or a @ b of two rows would pass for a matrix.
+) -> BaseFunction:
+    """Return the base function of a user's kernel, against the landmarks Y.
+
+    scikit-learn has two conventions: SVC passes two matrices, and KernelPCA passes two rows. One
+    trial call shows which of them the function follows.
+    """
+    # If a trial had as many rows as features, a row kernel's a @ b could return a matrix too.
     n, m = [count for count in (2, 3, 4) if count != Y.shape[1]][:2]
     takes_matrices = False
     with suppress(Exception), np.errstate(all="ignore"):  # a function of rows may fail in any way
-        probes = (Y[np.arange(count) % len(Y)] for count in (n, m))
-        takes_matrices = np.shape(function(*probes, **params)) == (n, m)
+        trial_inputs = (Y[np.arange(count) % len(Y)] for count in (n, m))
+        takes_matrices = np.shape(function(*trial_inputs, **params)) == (n, m)
 
-    def measure(X: Matrix) -> Array:
-        with np.errstate(over="ignore"):  # it may be harmless; the result is checked
+    def base_function(X: Matrix) -> Array:
+        with np.errstate(over="ignore"):  # Kernel.values checks that the result is finite
             if takes_matrices:
                 return np.asarray(function(dense(X), Y, **params), dtype=np.float64)
             return np.array([[function(x, y, **params) for y in Y] for x in dense(X)], float)
 
-    return measure
+    return base_function

@@ -1,4 +1,4 @@
-"""The feature space of the rows as given."""
+"""The feature space of a linear learner: PCA of the features as given."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,33 +20,33 @@ from similarity_learn._shared.rows import Rows
 
 @dataclass(frozen=True)
 class LinearMap:
-    """PCA by the cheapest route: the scatter matrix, the Gram matrix, or an approximation."""
+    """Runs PCA by the cheapest method: on the scatter or the Gram matrix, or approximately."""
 
     fixed: FixedParams
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
-        return self._space(data, features, data.stream_moments)
+        return self._fit_space(data, features, data.stream_moments)
 
     def fit_fold(
         self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
-        moments = None  # every scaling shares them
+        moments = None  # computed once, because they do not depend on the scaling
         for features in candidates:
             with suppress(NoVarianceError):
-                space = self._space(train, features, moments)
+                space = self._fit_space(train, features, moments)
                 moments = space.moments
                 F_val = space.basis.project(X_val)
                 if features.keep_unseen:
                     F_val = np.hstack([F_val, unseen_part(space, X_val, F_val)])
                 yield features, space, F_val
 
-    def _space(self, data: Dataset, features: FeatureParams, moments: Moments | None) -> Space:
-        """Fit the space; the rows' full moments may be known already."""
+    def _fit_space(self, data: Dataset, features: FeatureParams, moments: Moments | None) -> Space:
+        """Fit the space. ``moments`` are those of all the rows, if they are already known."""
         fixed = self.fixed
         present = data.without_zero_weights()
         few_rows = len(present) < data.rows.n_features
         wide = moments is None and (features.n_axes is not None or few_rows)
-        # Class sums do not depend on the order of the rows, and sorting them would be slow.
+        # Deduplicating sorts the rows, which is slow. Class sums do not depend on the order.
         data = present if fixed.has_default_graph(data) and not wide else data.deduplicate()
         if wide:
             marginals = Marginals.of(data)

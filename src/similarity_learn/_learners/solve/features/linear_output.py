@@ -11,18 +11,21 @@ from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.reporting import track
 from similarity_learn._shared.rows import Rows
 
-# Sparse rows have the mean taken off after the product, unless its image is this many times
-# their output, which would then lose its digits.
+# For sparse rows the mapped mean is subtracted after the product. If it is this many times larger
+# than the output, that would lose too many digits, and a slower method is used.
 MAX_CANCELLATION = 1e6
 
 
 @dataclass(frozen=True, eq=False)
 class LinearOutput:
-    """The map. It works in double precision, so that copies of a row stay copies in float32."""
+    """The learned linear map.
+
+    It computes in double precision, so that duplicate rows get equal outputs in float32 too.
+    """
 
     components: Array  # (n_components, n_inputs)
     mean: Array  # (n_inputs,)
-    zero_radius: float = 0.0  # an output within it is rounding, and becomes zero
+    zero_radius: float = 0.0  # an output smaller than this is rounding error, and is set to zero
 
     def __call__(self, inputs: Rows, dtype: DTypeLike) -> Array:
         """Map rows of inputs in blocks, to (n, n_components)."""
@@ -34,17 +37,17 @@ class LinearOutput:
         parts = blocks(len(inputs), max(inputs.row_bytes, 8 * shape[1]), at_least=512)
         with np.errstate(over="ignore", invalid="ignore"):
             for block in track(parts, "transform"):
-                result[block] = self._of_block(inputs.read(block))
-                reach = np.abs(result[block]).max(axis=1)
-                if not np.isfinite(reach).all():
+                result[block] = self._transform_block(inputs.read(block))
+                largest = np.abs(result[block]).max(axis=1)
+                if not np.isfinite(largest).all():
                     raise ValueError(
                         f"The output overflows {result.dtype}. Rescale X as in training."
                     )
-                result[block][reach < self.zero_radius] = 0
+                result[block][largest < self.zero_radius] = 0
         return result
 
-    def _of_block(self, X: Matrix) -> Array:
-        """Map one block. A few sparse rows touch only the components of their own columns."""
+    def _transform_block(self, X: Matrix) -> Array:
+        """Map one block of rows. For sparse rows, only the columns that occur in it are read."""
         if not is_sparse(X):
             return np.asarray((X - self.mean) @ self.components.T)
         used, columns = np.unique(X.indices, return_inverse=True)

@@ -1,4 +1,4 @@
-"""Factors for the features, so that their units do not decide the result."""
+"""Feature scaling, so that the units of the features do not decide the result."""
 
 from typing import Literal, TypeAlias
 
@@ -9,24 +9,29 @@ from similarity_learn._shared.arrays import EPS, Array
 
 Standardize: TypeAlias = bool | Literal["unit"]
 
-# A feature that is constant within classes would get an infinite factor without this share of
-# its total variance.
+# This share of a feature's total variance is added to its within-class variance. Without it, a
+# feature that is constant within each class would get an infinite factor.
 TOTAL_VARIANCE_SHARE = 0.05
-# Among features in one unit, one that barely varies, such as a pixel at an image's rim, is mostly
-# noise. standardize=True adds this share of their lower-quartile variance to each.
+# If all features have the same unit, one that barely varies, such as a pixel at an image's border,
+# is mostly noise. So standardize=True adds this share of the lower quartile of the variances to
+# each variance.
 FLOOR_SHARE = 0.3
 FLOOR_QUANTILE = 0.25
 
 
 def feature_scale(marginals: Marginals, standardize: Standardize) -> Array | None:
-    """Return factors (n_features,) that even out the features' spread within the classes."""
+    """Return factors (n_features,) that equalise the features' within-class variances.
+
+    A constant feature gets the factor 0, unless all are constant. Without ``standardize`` the
+    result is None.
+    """
     if not standardize:
         return None
     total = marginals.variances
-    spread = marginals.within + TOTAL_VARIANCE_SHARE * total
+    variances = marginals.within + TOTAL_VARIANCE_SHARE * total
     varies = total > (8 * EPS * marginals.mean) ** 2
     if not varies.any():
         return np.ones(len(total))
     if standardize != "unit":
-        spread += FLOOR_SHARE * np.quantile(spread[varies], FLOOR_QUANTILE)
-    return np.where(varies, 1 / np.sqrt(np.where(varies, spread, 1)), 0.0)
+        variances += FLOOR_SHARE * np.quantile(variances[varies], FLOOR_QUANTILE)
+    return np.where(varies, 1 / np.sqrt(np.where(varies, variances, 1)), 0.0)

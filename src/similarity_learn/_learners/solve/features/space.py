@@ -1,4 +1,4 @@
-"""A feature space: the training rows in a PCA basis, and the way back to ``components_``."""
+"""A feature space: the training rows in a PCA basis, and conversions to ``components_``."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.moments import Moments
 from similarity_learn._learners.solve.features.kernel_functions import (
-    OF_A_DISTANCE,
+    DISTANCE_BASED,
     FittedKernel,
     Kernel,
 )
@@ -31,8 +31,8 @@ class FixedParams:
     pca_components: float | None = None
     coef_reg: float = 0.0
     seed: int = 0
-    auto_components: bool = False  # n_components was left open, so the rank may cut it
-    auto_blend: bool = False  # the blend was left open, so one that is too narrow may be widened
+    auto_components: bool = False  # n_components is "auto", so it may be lowered to the rank
+    auto_blend: bool = False  # blend is "auto", so one with too few directions may be given more
 
     @property
     def has_default_rules(self) -> bool:
@@ -40,24 +40,28 @@ class FixedParams:
         return self.rules == GLOBAL_BINARY
 
     def has_default_graph(self, data: Dataset) -> bool:
-        """Whether class sums stand for the graphs, which are then never built."""
+        """Whether the scatters follow from class sums, so that no graph needs to be built."""
         return self.has_default_rules and data.supervision.judges_all_pairs
 
     def allows_sketch(self, kernel: Kernel) -> bool:
-        """Whether the kernel is positive definite, and the settings are those a sketch assumes."""
-        is_plain = self.has_default_rules and self.center and not self.pca_components
-        return is_plain and kernel.name in OF_A_DISTANCE
+        """Whether the kernel and the settings allow the approximate basis of ``sketch.py``.
+
+        It needs a positive definite kernel, the default graphs, centring, and no PCA limit.
+        """
+        has_defaults = self.has_default_rules and self.center and not self.pca_components
+        return has_defaults and kernel.name in DISTANCE_BASED
 
 
 class FeatureParams(NamedTuple):
     """The searched parameters that decide the feature space."""
 
     standardize: Standardize = False
-    relevance: int = 0
+    relevance: int = 0  # rounds of feature relevance; see ``relevance.py``
     kernel: Kernel | None = None
     gamma: float | None = None
-    n_axes: int | None = None  # of an approximate basis; None is the whole space
-    keep_unseen: bool = False  # the directions in which no training row varies; not for a kernel
+    n_axes: int | None = None  # the size of an approximate basis; None for the exact one
+    # Whether to keep the directions in which no training row varies. Kernels do not support it.
+    keep_unseen: bool = False
 
     def as_blend_keys(self) -> dict[str, int]:
         """Return the entries of the user's ``blend`` that concern the basis."""
@@ -66,7 +70,7 @@ class FeatureParams(NamedTuple):
 
 
 class FeatureMap(Protocol):
-    """A way to make features: the rows as given, or a kernel's."""
+    """Builds feature spaces, from the features as given or from a kernel."""
 
     def fit(self, data: Dataset, features: FeatureParams) -> Space:
         """Fit the space of the final model."""
@@ -74,9 +78,9 @@ class FeatureMap(Protocol):
     def fit_fold(
         self, train: Dataset, X_val: Rows, candidates: list[FeatureParams]
     ) -> Iterator[tuple[FeatureParams, Space, Array]]:
-        """Yield each candidate's space on ``train``, and the coordinates of ``X_val`` in it.
+        """Yield each candidate, its space on ``train``, and the coordinates of ``X_val`` in it.
 
-        With ``keep_unseen``, further columns hold what the space leaves out of those rows.
+        With ``keep_unseen``, extra columns hold the part of those rows that is outside the basis.
         """
 
 
@@ -84,8 +88,8 @@ class FeatureMap(Protocol):
 class Space:
     """Training rows in a PCA basis of their inputs.
 
-    Their coordinates (n, rank) are ``centered @ axes``. A basis that came from a Gram matrix
-    gives them outright, and has neither ``axes`` nor ``moments``.
+    Their coordinates (n, rank) are ``centered @ axes``. If the basis came from a Gram matrix,
+    ``centered`` already holds the coordinates, and ``axes`` and ``moments`` are None.
     """
 
     data: Dataset  # all the rows, or the sample of a stream
@@ -96,9 +100,10 @@ class Space:
     axes: Array | None = None
     moments: Moments | None = None  # of the inputs of all rows
     kernel: FittedKernel | None = None
-    landmark_gram: Rows | None = None  # the landmarks' own kernel values, unless the fit is exact
-    # In an exact kernel fit: the rows as the user gave them, all of which become landmarks
-    exact_over: Dataset | None = None
+    landmark_gram: Rows | None = None  # the kernel among the landmarks; None in an exact fit
+    # Set only in an exact kernel fit: the rows as the user gave them, with their duplicates. They
+    # all become landmarks.
+    exact_fit_data: Dataset | None = None
 
     @classmethod
     def from_moments(
@@ -110,8 +115,8 @@ class Space:
         inputs: Rows,
         moments: Moments,
     ) -> Space:
-        """Build the space around inputs that are read, and projected, only when needed."""
-        basis = basis.capped(fixed.pca_components)
+        """Build a space whose inputs are read and projected only when they are needed."""
+        basis = basis.truncated(fixed.pca_components)
         centered = inputs.mapped(lambda block: dense(block) - basis.mean, inputs.n_features)
         return cls(data, fixed, feature_scale, basis, centered, basis.axes, moments)
 
@@ -124,8 +129,8 @@ class Space:
         basis: Basis,
         coordinates: Array,
     ) -> Space:
-        """Build the space around the rows' coordinates (n, rank)."""
-        basis = basis.capped(fixed.pca_components)
+        """Build a space from the rows' coordinates (n, rank)."""
+        basis = basis.truncated(fixed.pca_components)
         return cls(data, fixed, feature_scale, basis, Rows(coordinates[:, : basis.rank]))
 
     def coordinates(self, dtype: type = np.float64) -> Array:
@@ -136,30 +141,32 @@ class Space:
         return self.centered.mapped(lambda F: F @ axes, axes.shape[1]).collect(dtype)
 
     def embed(self, W: Array) -> Array:
-        """Return the rows of ``data`` under the directions W (rank, d), (n, d)."""
+        """Project the rows of ``data`` on the directions W (rank, d), and return (n, d)."""
         directions = W if self.axes is None else self.axes @ W
         return self.centered.mapped(lambda F: F @ directions, W.shape[1]).collect()
 
     def sample(self, size: int) -> Space:
-        """Return the same space around at most ``size`` of its distinct rows."""
+        """Return a space with the same basis and at most ``size`` of the distinct rows."""
         data = self.data.deduplicate()
         centered = self.centered
-        if not self.data.is_deduplicated:  # then it is a lazy view of the same source
+        if not self.data.is_deduplicated:  # then ``centered`` is a lazy view of the same array
             centered = replace(centered, index=data.rows.index)
         chosen = data.supervision.sample(size, self.fixed.seed)
         chosen = chosen[np.argsort(data.strata[chosen], kind="stable")]
         return replace(self, data=data.take(chosen), centered=centered.take(chosen))
 
     def zero_point(self, W: Array, offset: Array) -> Array:
-        """Return the inputs that coordinates @ W + offset maps to zero: a model's ``mean_``."""
+        """Return a model's ``mean_``: the inputs for which coordinates @ W + offset is zero."""
         if not offset.any():
             return self.mean
-        # The shortest step in the basis that adds the offset. Columns are evened out for accuracy.
+        # Find the shortest step in the basis that adds the offset to the output. The columns are
+        # scaled to unit length first, for accuracy.
         lengths = np.linalg.norm(W, axis=0)
         unit = W / lengths
         step = unit @ np.linalg.solve(unit.T @ unit, offset / lengths)
-        if self.exact_over is not None:
-            return np.asarray(self.mean - (self.centered.read() @ step)[self.exact_over.inverse])
+        if self.exact_fit_data is not None:
+            shift = self.centered.read() @ step
+            return np.asarray(self.mean - shift[self.exact_fit_data.inverse])
         direction = self.basis.directions(step[:, None])[:, 0]
         if self.landmark_gram is not None:
             return np.asarray(self.mean - self.landmark_gram.collect() @ direction)
@@ -170,19 +177,20 @@ class Space:
     @property
     def mean(self) -> Array:
         """The mean of the inputs that a fitted model's ``transform`` computes."""
-        if self.exact_over is None:
+        if self.exact_fit_data is None:
             return self.basis.mean
-        return np.asarray(self.basis.mean[self.exact_over.inverse])
+        return np.asarray(self.basis.mean[self.exact_fit_data.inverse])
 
     def over_model_inputs(self, components: Array) -> Array:
-        """Restate components (d, n_inputs) over the inputs that a fitted model computes.
+        """Convert components (d, n_inputs) to the inputs that a fitted model computes.
 
-        Those differ in an exact kernel fit, where the copies of a row share its coefficient.
+        They differ only in an exact kernel fit. That is solved over the distinct rows, but the
+        model has every row as a landmark, so duplicates share a coefficient by their weights.
         """
-        if self.exact_over is None:
+        if self.exact_fit_data is None:
             return np.ascontiguousarray(components)
-        inverse = self.exact_over.inverse
-        sample_weight = self.exact_over.without_zero_weights().sample_weight
+        inverse = self.exact_fit_data.inverse
+        sample_weight = self.exact_fit_data.without_zero_weights().sample_weight
         shares = sample_weight / np.bincount(inverse, sample_weight)[inverse]
         return np.asarray(components.take(inverse, axis=1) * shares)
 

@@ -1,7 +1,9 @@
-"""The directions in which no training row varies. With fewer rows than features, that is most.
+"""The *unseen* directions: those in which no training row varies (the null space of S_e).
 
-Against a gallery of training rows they do not matter. Where new rows meet new rows they hold most
-of what there is to compare, so a blend can keep them as its whitened and identity metrics would.
+With fewer rows than features, most directions are unseen. They do not matter when a new row is
+compared with training rows. When new rows are compared with each other, most of their variance lies
+there. So a blend can keep these directions, with the weight that its whitened and identity metrics
+would give them.
 """
 
 import numpy as np
@@ -11,15 +13,18 @@ from similarity_learn._learners.solve.features.space import Space
 from similarity_learn._shared.arrays import Array, dense, reciprocal
 from similarity_learn._shared.rows import Rows
 
-MAX_FEATURES = 4096  # the output then has as many columns, and the map takes 134 MB
+# With more features the unseen directions are dropped. At this limit the output has 4,096 columns,
+# and the components take 134 MB.
+MAX_FEATURES = 4096
 
 
 def unseen_axes(space: Space) -> Array:
-    """Return the unseen directions over the inputs, (n_features, n_unseen)."""
+    """Return the unseen directions in terms of the input features, (n_features, n_unseen)."""
     scale, axes = _scaled_axes(space)
     used = scale > 0
     unseen = np.zeros((len(scale), used.sum() - space.basis.rank))
-    if unseen.size:  # the last columns of a complete QR, at half the cost of all
+    if unseen.size:
+        # They are the last columns of Q in a complete QR. Forming only those halves the cost.
         reflectors, factors = np.linalg.qr(axes[used], mode="raw")
         last = np.eye(used.sum(), unseen.shape[1], -space.basis.rank, order="F")
         unseen[used] = dormqr("L", "N", reflectors.T, factors, last, lwork=128 * len(last))[0]
@@ -27,7 +32,11 @@ def unseen_axes(space: Space) -> Array:
 
 
 def unseen_part(space: Space, X: Rows, coordinates: Array) -> Array:
-    """Return what their coordinates (n, rank) leave out of the scaled rows, (n, n_features)."""
+    """Return the part of the scaled rows that lies outside the basis, (n, n_features).
+
+    ``coordinates`` (n, rank) are those of the same rows in the basis. If the basis has full rank,
+    the result has no columns.
+    """
     if space.basis.rank == X.n_features:
         return np.empty((len(X), 0))
     scale, axes = _scaled_axes(space)
@@ -45,7 +54,7 @@ def unseen_share(space: Space) -> float:
 
 
 def _scaled_axes(space: Space) -> tuple[Array, Array]:
-    """Return the features' factors, and the basis as orthonormal axes of the scaled features."""
+    """Return the feature scale, and the basis as orthonormal axes of the scaled features."""
     basis = space.basis
     scale = np.ones(len(basis.mean)) if space.feature_scale is None else space.feature_scale
     return scale, basis.directions(np.eye(basis.rank)) * reciprocal(scale)[:, None]
