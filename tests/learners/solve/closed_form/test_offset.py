@@ -43,7 +43,7 @@ def test_the_longer_tail_of_the_last_column_points_away_from_the_origin(sign):
     assert last.mean() * np.mean((last - last.mean()) ** 3) > 0
 
 
-def test_a_faint_column_acts_as_an_appended_constant_in_any_precision():
+def test_the_added_offset_column_acts_as_an_appended_constant_in_any_precision():
     X, y = blobs()
     Z = CSML(reg=0.1, blend={}).fit_transform(X, y)
     expected = cosine_similarity(np.c_[Z, np.full(len(Z), 1.5)])
@@ -53,7 +53,7 @@ def test_a_faint_column_acts_as_an_appended_constant_in_any_precision():
     assert_close(model.similarity(sparse.csr_array(X)), model.similarity(X))
 
 
-def test_the_default_parts_classes_along_one_ray():
+def test_the_default_separates_classes_along_one_ray():
     rng = np.random.RandomState(0)
     y = rng.randint(5, size=300)
     X = rng.randn(300, 4) + 5 * y[:, None]

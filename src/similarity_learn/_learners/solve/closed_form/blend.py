@@ -1,8 +1,9 @@
-"""The blend: a weighted sum of three metrics, each of unit mean squared norm. It is in no paper.
+"""The blend: a weighted sum of three metrics. It is this library's own, and in neither paper.
 
-With C = S_w + ridge * I, the *whitened* metric is C⁻¹, the *discriminant* metric is
-C⁻¹ - (C + S_b)⁻¹, and the third is the *identity*. The discriminant metric weights each
-generalised eigenvector of (S_b, C) by λ / (1 + λ); its *flat* form weights them equally.
+With C = S_w + ridge * I, the *whitened* metric is C⁻¹, the *discriminant* metric is C⁻¹ - (C +
+S_b)⁻¹, and the third is the *identity*. Each is scaled so that the training rows have a mean
+squared norm of one. The discriminant metric weights each generalised eigenvector of (S_b, C) by λ /
+(1 + λ); its *flat* form weights them equally.
 """
 
 from __future__ import annotations
@@ -16,9 +17,9 @@ from similarity_learn._learners.solve.closed_form.scatter import Scatters, Symme
 from similarity_learn._learners.solve.features.pca import Basis
 from similarity_learn._shared.arrays import Array, descending_eigh, reciprocal
 
-# The least ridge, relative to the mean variance: a class without scatter has no whitening.
+# The least ridge, relative to the mean variance. Without it a singular S_w could not be inverted.
 RIDGE_FLOOR = 1e-9
-MAX_KEPT_ENTRIES = 100_000
+MAX_CACHED_ENTRIES = 100_000  # the terms at a ridge are cached if their V is no larger
 
 
 class Blend(NamedTuple):
@@ -28,63 +29,68 @@ class Blend(NamedTuple):
     whitened: float = 0.0
     identity: float = 0.0
     n_neighbors: int | None = None  # whiten along the edges to this many rows of the same class
-    flat: bool = False
+    flat: bool = False  # weight the discriminant's directions equally
     offset: float = 0.0  # from the origin, in units of the output's root mean square norm
 
     @property
     def weights(self) -> tuple[float, float, float, float]:
-        """Those of the flat and the plain discriminant, the whitened metric and the identity."""
+        """The weights of the flat discriminant, the plain one, the whitened and the identity."""
         flat = self.discriminant * self.flat
         return flat, self.discriminant - flat, self.whitened, self.identity
 
     @property
     def full_rank(self) -> bool:
-        """Whether it keeps more than the directions that part the classes."""
+        """Whether it keeps every direction, and not only those that separate the classes."""
         return self.whitened > 0 or self.identity > 0
 
     @property
     def needs_rows(self) -> bool:
-        """Whether it takes more than moments: neighbours, or the skew that directs an offset."""
+        """Whether moments are not enough: it needs neighbours, or the skew that signs an offset."""
         return self.n_neighbors is not None or self.offset > 0
 
 
 @dataclass(frozen=True)
 class BlendTerms:
-    """Four matrices, along a factorisation's axes, whose sums are all the blends at one ridge.
+    """Four matrices, of which every blend at one ridge is a weighted sum.
 
-    They are V Vᵀ, V diag(shares) Vᵀ, diag(whitening)² and the identity.
+    They are V Vᵀ, V diag(shares) Vᵀ, diag(whitening)² and the identity, all in the axes of a
+    ``BlendFactorization``.
     """
 
-    V: Array  # (rank, n_separating): the generalised eigenvectors that part the classes
+    V: Array  # (rank, n_separating): the generalised eigenvectors that separate the classes
     shares: Array  # (n_separating,): their λ / (1 + λ)
     whitening: Array  # (rank,)
-    units: Array  # (4, 4): blend.weights @ units are the coefficients of the four matrices
+    # (4, 4): blend.weights @ normalization are the coefficients of the four matrices
+    normalization: Array
     ridge: float
 
     def n_columns(self, blend: Blend) -> int:
-        """Return a blend's width. The discriminant alone gains a column for an offset."""
+        """Return a blend's number of columns. The discriminant alone gains one for an offset."""
         rank = len(self.V)
         n_separating = len(self.shares)
         if blend.full_rank:
             return rank
         return min(n_separating + bool(blend.offset and n_separating), rank)
 
-    def mixture(self, blend: Blend) -> Array:
-        """Return the coefficients of the four matrices, the offset and the unseen directions."""
-        coefficients = np.array(blend.weights) @ self.units
-        unseen = coefficients[2] / self.ridge + coefficients[3]  # these have no scatter
-        return np.array([*coefficients, blend.offset**2 * sum(blend.weights), unseen])
+    def coefficients(self, blend: Blend) -> Array:
+        """Return six coefficients: of the four matrices, the offset and the unseen directions."""
+        flat, plain, whitened, identity = np.array(blend.weights) @ self.normalization
+        offset = blend.offset**2 * sum(blend.weights)
+        unseen = whitened / self.ridge + identity  # S_w is zero there, so C⁻¹ is 1 / ridge
+        return np.array([flat, plain, whitened, identity, offset, unseen])
 
 
 @dataclass(frozen=True)
 class BlendFactorization:
-    """Axes along which every ridge is a change of scale, so that all ridges share the work."""
+    """Axes in which whitening is diagonal for every ridge, so that all ridges share the work."""
 
     basis: Basis
-    axes: Array | None  # (rank, rank): the eigenvectors of S_w; None if the basis itself serves
-    spectrum: Array  # (rank,): of S_w along the axes, or of S_e if there are none
-    S_b: Symmetric  # along the axes
-    S_e: Array  # along the axes; just its diagonal if there are none
+    # (rank, rank): the eigenvectors of S_w. None if S_w + S_b = S_e, as the PCA basis is then
+    # enough.
+    axes: Array | None
+    eigenvalues: Array  # (rank,): of S_w, or of S_e if ``axes`` is None
+    S_b: Symmetric  # in the axes
+    S_e: Array  # in the axes; only its diagonal if ``axes`` is None
     _terms: dict[float, BlendTerms] = field(default_factory=dict)
 
     @classmethod
@@ -92,47 +98,51 @@ class BlendFactorization:
         """Factorise the scatters, with ``S_w`` in place of their own if it is given."""
         if S_w is None and scatters.add_up_to_total:
             return cls(basis, None, basis.S_e, scatters.S_b, basis.S_e)
-        spectrum, axes = descending_eigh(scatters.S_w if S_w is None else S_w)
+        eigenvalues, axes = descending_eigh(scatters.S_w if S_w is None else S_w)
         root = axes * np.sqrt(basis.S_e)[:, None]
-        return cls(basis, axes, np.maximum(spectrum, 0), scatters.S_b.rotated(axes), root.T @ root)
+        S_b = scatters.S_b.rotated(axes)
+        return cls(basis, axes, np.maximum(eigenvalues, 0), S_b, root.T @ root)
 
     def terms(self, reg: float) -> BlendTerms:
-        """Return the terms at one ridge. Those of low rank are kept for the next call."""
+        """Return the terms at one ridge. Small ones are cached."""
         terms = self._terms.get(reg) or self._solve_terms(reg)
-        if terms.V.size <= MAX_KEPT_ENTRIES:
+        if terms.V.size <= MAX_CACHED_ENTRIES:
             self._terms[reg] = terms
         return terms
 
     def _solve_terms(self, reg: float) -> BlendTerms:
-        """Solve the generalised eigenproblem at one ridge, and find each metric's unit."""
+        """Solve the generalised eigenproblem at one ridge, and normalise each metric."""
         ridge = max(reg, RIDGE_FLOOR) * self.basis.mean_eigenvalue
-        whitening = (self.spectrum + ridge) ** -0.5
+        whitening = (self.eigenvalues + ridge) ** -0.5
         values, V = self.S_b.scaled(whitening).eigenpairs()
         separates = values > 1e-10 * max(values[0], 1e-4)
         values = values[separates]
         V = V[:, separates] * whitening[:, None]
         if self.axes is None:
-            # C is S_e + ridge less the low-rank S_b, so by Woodbury's identity
+            # C is S_e + ridge minus the low-rank S_b, so by Woodbury's identity
             # C⁻¹ is the diagonal (S_e + ridge)⁻¹ plus the discriminant metric.
             shares = values
             V = V / np.sqrt(np.maximum(1 - values, 1e-14))
-            spreads = self.S_e @ V**2
-            whitened = self.S_e @ whitening**2 + spreads @ shares
+            total_scatters = self.S_e @ V**2
+            whitened = self.S_e @ whitening**2 + total_scatters @ shares
         else:
             shares = values / (1 + values)
-            spreads = np.einsum("ij,ij->j", V, self.S_e @ V)
+            total_scatters = np.einsum("ij,ij->j", V, self.S_e @ V)
             whitened = np.diag(self.S_e) @ whitening**2
-        norms = np.array([spreads.sum(), spreads @ shares, whitened, self.basis.S_e.sum()])
-        units = np.diag(reciprocal(norms / self.basis.weight))
-        units[2, 1] = units[2, 2] if self.axes is None else 0
-        return BlendTerms(V, shares, whitening, units, ridge)
+        norms = np.array(
+            [total_scatters.sum(), total_scatters @ shares, whitened, self.basis.S_e.sum()]
+        )
+        normalization = np.diag(reciprocal(norms / self.basis.weight))
+        normalization[2, 1] = normalization[2, 2] if self.axes is None else 0
+        return BlendTerms(V, shares, whitening, normalization, ridge)
 
     def solve(self, terms: BlendTerms, blend: Blend) -> tuple[Array, Array]:
         """Return the variances (d,) and directions W (rank, d) of the blend's output.
 
-        They are its principal axes, so leading columns approximate the whole best.
+        The directions are the output's principal axes, so the first k columns are the best
+        approximation of the blend in k dimensions.
         """
-        flat, plain, whitened, identity = terms.mixture(blend)[:4]
+        flat, plain, whitened, identity = terms.coefficients(blend)[:4]
         W = terms.V * np.sqrt(flat + plain * terms.shares)
         if blend.full_rank:
             M = W @ W.T
@@ -145,7 +155,10 @@ class BlendFactorization:
 
 
 def principal_axes(basis: Basis, W: Array) -> tuple[Array, Array]:
-    """Return the variances (d,) of the outputs of W @ rotation, and that decorrelating rotation."""
+    """Return the variances (d,) along the principal axes of W's output, and the rotation to them.
+
+    The rotation is (d, d), and the outputs of W @ rotation are uncorrelated.
+    """
     covariance = W * np.sqrt(basis.S_e / basis.weight)[:, None]
     covariance = covariance.T @ covariance
     variances, rotation = descending_eigh(covariance)

@@ -1,9 +1,9 @@
-"""The two solvers of Chen et al. They see only matrices.
+"""The two solvers of Chen et al., as functions of the scatter matrices alone.
 
 Both maximise wᵀ(S_δ + S_e)w / wᵀ(S_e + ridge)w. With no ridge that is the paper's λ (Eq. 24) plus
-one. S_e is diagonal in the PCA basis, so u = (S_e + ridge)^½ w turns it into the symmetric
-problem uᵀAu / uᵀu. Directions whose λ tie are ordered by descending variance, which is the limit
-of a vanishing ridge.
+one. S_e is diagonal in the PCA basis, so u = (S_e + ridge)^½ w turns it into the symmetric problem
+uᵀAu / uᵀu. Directions whose λ tie are ordered by descending variance, which is the limit of a
+vanishing ridge.
 """
 
 from collections.abc import Iterator
@@ -14,13 +14,17 @@ import numpy as np
 from similarity_learn._learners.solve.closed_form.scatter import Symmetric
 from similarity_learn._shared.arrays import Array, descending_eigh
 
-TIE = 1e-9  # relative gap below which two ratios count as equal
-NULL = 1e-13  # share of the largest ratio below which one counts as zero
-# Each further step from one eigendecomposition costs more; beyond this, a new one is cheaper.
+TIE = 1e-9  # two ratios are equal if their relative difference is below this
+ZERO_RATIO = 1e-13  # a ratio is zero if it is below this share of the largest
+# Each step from one eigendecomposition costs more than the last. After this many, a new
+# eigendecomposition is cheaper.
 STEPS_PER_FACTORIZATION = 24
-MIN_SINE = 1e-6  # of a normal to the span; below, turning the span would amplify rounding
-SPARE_COORDINATES = 8  # that Rayleigh-Ritz takes beyond the k it needs, so that it starts close
-RITZ_TOLERANCE = 1e-10  # of the gain in λ, relative to its gap from the other coordinates
+# If a normal's angle to the span has a smaller sine, rotating the span would amplify rounding.
+MIN_SINE = 1e-6
+# Rayleigh-Ritz takes this many coordinates beyond the k that it needs, to start near the answer.
+EXTRA_COORDINATES = 8
+# It stops when λ rises by less than this share of its distance from the remaining eigenvalues.
+RITZ_TOLERANCE = 1e-10
 MAX_RITZ_STEPS = 50  # only a guard: convergence is quadratic
 
 
@@ -47,8 +51,8 @@ def algorithm_1(
     maximizers = _maximizers(A, whitening, normals)
     for k in range(n_components):
         ratios[k], u = next(maximizers)  # the best u that is ⟂ normals[:k]
-        W[k] = _unit_rest(whitening * u, W[:k])
-        normals[k] = _unit_rest(whitening * W[k], normals[:k])
+        W[k] = _orthonormalize_against(whitening * u, W[:k])
+        normals[k] = _orthonormalize_against(whitening * W[k], normals[:k])
     return ratios - 1, W.T
 
 
@@ -62,13 +66,13 @@ def ratio_trace(
     whitening = (S_e + ridge) ** -0.5
     A = S_sum.scaled(whitening)
     ratios, U = A.eigenpairs()
-    zero = NULL * np.abs(ratios).max()
+    zero = ZERO_RATIO * np.abs(ratios).max()
     if A.factor is not None and (ratios > zero).sum() < n_components:
         ratios, U = descending_eigh(A.full())
-    gaps = -np.diff(ratios) > TIE * np.abs(ratios[1:]) + zero
-    for start, stop in pairwise([0, *(np.flatnonzero(gaps) + 1), len(ratios)]):
+    is_distinct = -np.diff(ratios) > TIE * np.abs(ratios[1:]) + zero
+    for start, stop in pairwise([0, *(np.flatnonzero(is_distinct) + 1), len(ratios)]):
         if start < n_components and stop - start > 1:
-            U[:, start:stop] = _by_variance(U[:, start:stop], whitening)
+            U[:, start:stop] = _order_by_variance(U[:, start:stop], whitening)
     return ratios[:n_components] - 1, whitening[:, None] * U[:, :n_components]
 
 
@@ -78,16 +82,17 @@ def ratio_trace(
 def _maximizers(A: Symmetric, whitening: Array, normals: Array) -> Iterator[tuple[float, Array]]:
     """Yield, for k = 0, 1, ..., the maximum of uᵀAu over unit u ⟂ normals[:k], and that u.
 
-    The caller fills in normals[k] before it asks for the next.
+    The caller fills in normals[k] before it asks for the next maximum.
     """
     values, vectors = A.eigenpairs()
-    zero = NULL * np.abs(values).max()
+    zero = ZERO_RATIO * np.abs(values).max()
     steps = _full_rank_steps if A.factor is None else _low_rank_steps
     k = 0
     while True:
         for maximizer in steps(values, vectors, whitening, normals[k:], zero):
             yield maximizer
             k += 1
+        # Start again from an eigendecomposition of A in the space that is ⟂ all normals so far.
         free = np.linalg.qr(normals[:k].T, mode="complete")[0][:, k:]
         values, vectors = descending_eigh(A.rotated(free).full())
         vectors = free @ vectors
@@ -97,7 +102,10 @@ def _maximizers(A: Symmetric, whitening: Array, normals: Array) -> Iterator[tupl
 def _low_rank_steps(
     values: Array, vectors: Array, whitening: Array, new_normals: Array, zero: float
 ) -> Iterator[tuple[float, Array]]:
-    """Step through A = span @ core @ span.T, whose core stays c x c, while a ratio is positive."""
+    """Yield the maximisers of a low-rank A = span @ core @ span.T, while the ratio is positive.
+
+    The core stays as small as A's rank, which is at most the number of classes.
+    """
     span = vectors.copy()
     core = np.diag(values)
     normals = iter(new_normals)
@@ -105,9 +113,9 @@ def _low_rank_steps(
         values, vectors = descending_eigh(core)
         if values[0] <= 10 * zero:
             return
-        for u in _by_variance(span @ vectors[:, : _n_tied(values, zero)], whitening).T:
+        for u in _order_by_variance(span @ vectors[:, : _n_tied(values, zero)], whitening).T:
             yield float(values[0]), u
-            # Turn the span, in the plane that it shares with the normal, until it is ⟂ the normal.
+            # Rotate the span, in the plane that it shares with the normal, to be ⟂ the normal.
             normal = next(normals)
             inside = normal @ span
             outside = normal - span @ inside
@@ -117,8 +125,8 @@ def _low_rank_steps(
             if sine < MIN_SINE:
                 return
             inside /= cosine
-            turn = (sine - 1) * (span @ inside) - cosine / sine * outside
-            span += np.outer(turn, inside)
+            rotation_step = (sine - 1) * (span @ inside) - cosine / sine * outside
+            span += np.outer(rotation_step, inside)
             shrink = np.eye(len(core)) - (1 - sine) * np.outer(inside, inside)
             core = shrink @ core @ shrink
 
@@ -126,12 +134,13 @@ def _low_rank_steps(
 def _full_rank_steps(
     values: Array, vectors: Array, whitening: Array, new_normals: Array, zero: float
 ) -> Iterator[tuple[float, Array]]:
-    """Take several steps from one eigendecomposition of A as it stands."""
+    """Yield several maximisers from one eigendecomposition of A."""
     normals = iter(new_normals)
-    constraints = np.empty((len(values), 0))  # the normals since then, along the eigenvectors
+    # The normals that were added since the eigendecomposition, in the basis of its eigenvectors
+    constraints = np.empty((len(values), 0))
     while constraints.shape[1] < min(STEPS_PER_FACTORIZATION, len(values)):
         ratio, tied = _constrained_top(values, constraints, zero)
-        for u in _by_variance(vectors @ tied, whitening).T:
+        for u in _order_by_variance(vectors @ tied, whitening).T:
             yield ratio, u
             constraints = np.column_stack([constraints, next(normals) @ vectors])
 
@@ -146,7 +155,7 @@ def _constrained_top(values: Array, normals: Array, zero: float) -> tuple[float,
     size, k = normals.shape
     # The leading coordinates must include all that tie with values[k], with room for rounding.
     floor = values[k] - 1e-6 * abs(values[k]) - 10 * zero
-    n_head = min(max(k + SPARE_COORDINATES, int((values >= floor).sum())), size)
+    n_head = min(max(k + EXTRA_COORDINATES, int((values >= floor).sum())), size)
     tail = np.empty((size - n_head, 0))
     ratio = -np.inf
     for _ in range(MAX_RITZ_STEPS):
@@ -167,20 +176,20 @@ def _constrained_top(values: Array, normals: Array, zero: float) -> tuple[float,
     return ratio, np.vstack([top @ tied, tail @ (bottom @ tied)])
 
 
-def _by_variance(tied: Array, whitening: Array) -> Array:
-    """Rotate tied vectors u (rank, k) so that their directions w are orthogonal, widest first."""
+def _order_by_variance(tied: Array, whitening: Array) -> Array:
+    """Rotate tied vectors u (rank, k) so that their w are orthogonal, by descending variance."""
     if tied.shape[1] == 1:
         return tied
     W = whitening[:, None] * tied
     return np.asarray(tied @ np.linalg.eigh(W.T @ W)[1])
 
 
-def _unit_rest(vector: Array, known: Array) -> Array:
-    """Return the unit part of a vector that is orthogonal to the orthonormal rows ``known``."""
-    rest = vector - (known @ vector) @ known
-    if 4 * (rest @ rest) < vector @ vector:  # cancellation: project once more
-        rest -= (known @ rest) @ known
-    return np.asarray(rest / np.sqrt(rest @ rest))
+def _orthonormalize_against(vector: Array, known: Array) -> Array:
+    """Return the part of a vector that is ⟂ the orthonormal rows ``known``, at unit length."""
+    residual = vector - (known @ vector) @ known
+    if 4 * (residual @ residual) < vector @ vector:  # digits were lost, so project again
+        residual -= (known @ residual) @ known
+    return np.asarray(residual / np.sqrt(residual @ residual))
 
 
 def _n_tied(values: Array, zero: float) -> int:

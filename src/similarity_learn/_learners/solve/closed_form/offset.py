@@ -1,9 +1,9 @@
-"""The blend's offset: moving the output away from the origin, without an intercept.
+"""The blend's offset, which moves the output away from the origin without an intercept.
 
-A centred cosine cannot part classes that lie at the centre or along one ray. With a constant h
-appended to the output, the cosine moves toward the Euclidean distance as h grows. Here the
-constant is added to the last column, which varies least. A linear map can do that by itself:
-``mean_`` moves to the point that maps to zero.
+A centred cosine cannot separate classes that lie at the centre or along one ray. With a constant h
+appended to the output, the cosine moves toward the Euclidean distance as h grows. Here the constant
+is added to the last column, which varies least. That needs no intercept, because ``mean_`` is moved
+to the point that maps to zero.
 """
 
 import numpy as np
@@ -12,28 +12,37 @@ from similarity_learn._learners.solve.features.pca import Basis
 from similarity_learn._learners.solve.features.space import Space
 from similarity_learn._shared.arrays import Array
 
-# The size of a column that is added only to carry the offset, relative to the whole output. A
-# fainter one would move ``mean_`` so far that float32 loses digits.
-FAINTNESS = 0.01
-SAMPLE_ROWS = 3000  # on which the last column's skew is measured
+# The standard deviation of a column that is added only to carry the offset, relative to that of the
+# whole output. A smaller one would move ``mean_`` so far that float32 loses digits.
+OFFSET_COLUMN_SIZE = 0.01
+SAMPLE_ROWS = 3000  # the skew of the last column is measured on this many rows
 
 
-def with_faint_column(basis: Basis, W: Array, variances: Array) -> tuple[Array, Array]:
-    """Append to W (rank, d) a faint column that is uncorrelated with the others; d < rank."""
+def with_offset_column(basis: Basis, W: Array, variances: Array) -> tuple[Array, Array]:
+    """Append a column of low variance to W (rank, d), to carry the offset. It needs d < rank.
+
+    Its output is uncorrelated with the others. Returns W (rank, d + 1) and the variances (d + 1,).
+    """
     d = W.shape[1]
-    spreads = np.sqrt(basis.S_e[: d + 1] / basis.weight)
-    covariances = W[: d + 1] * spreads[:, None]  # of the outputs and the leading axes, whitened
-    variance = min(FAINTNESS**2 * variances.sum(), variances[-1])
-    faint = np.zeros(basis.rank)
-    faint[: d + 1] = np.linalg.qr(covariances, "complete")[0][:, -1] / spreads * np.sqrt(variance)
-    return np.column_stack([W, faint]), np.r_[variances, variance]
+    deviations = np.sqrt(basis.S_e[: d + 1] / basis.weight)
+    # The covariances between the leading principal components, whitened, and the outputs
+    covariances = W[: d + 1] * deviations[:, None]
+    variance = min(OFFSET_COLUMN_SIZE**2 * variances.sum(), variances[-1])
+    column = np.zeros(basis.rank)
+    uncorrelated = np.linalg.qr(covariances, "complete")[0][:, -1]
+    column[: d + 1] = uncorrelated / deviations * np.sqrt(variance)
+    return np.column_stack([W, column]), np.r_[variances, variance]
 
 
 def offset_of(space: Space, W: Array, variances: Array, size: float) -> Array:
-    """Return what is added to the output, (d,): ``size`` times its root mean square norm."""
+    """Return the vector (d,) that is added to the output.
+
+    Only its last entry is not zero. Its length is ``size`` times the output's root mean square
+    norm.
+    """
     offset = np.zeros(W.shape[1])
     if size:
-        # The column's longer tail points outward, so that fewer rows come near the origin.
+        # The sign makes the longer tail point away from the origin, so that fewer rows are near it.
         sample = space.sample(SAMPLE_ROWS)
         last = sample.embed(W[:, -1:])[:, 0]
         skew = sample.data.sample_weight @ last**3

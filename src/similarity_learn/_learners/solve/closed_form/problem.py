@@ -1,4 +1,4 @@
-"""From a feature space and one choice of settings to the directions W."""
+"""The closed-form solution: the directions W for a feature space and one choice of settings."""
 
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from similarity_learn._learners.solve.closed_form.blend import Blend, BlendFactorization
 from similarity_learn._learners.solve.closed_form.eigensolvers import algorithm_1, ratio_trace
-from similarity_learn._learners.solve.closed_form.offset import offset_of, with_faint_column
+from similarity_learn._learners.solve.closed_form.offset import offset_of, with_offset_column
 from similarity_learn._learners.solve.closed_form.scatter import (
     ClassScatters,
     GraphScatters,
@@ -22,15 +22,19 @@ from similarity_learn._learners.solve.graphs.edges import nearest_edges, require
 from similarity_learn._learners.solve.graphs.graphs import GraphRule, require_edges, sparse_graph
 from similarity_learn._shared.arrays import Array, descending_eigh
 
-LOCAL_ROWS = 20_000  # the blend's local scatter, whose time is quadratic, sees at most this many
-# n_components="auto" stops at this many columns, and at this many entries of the components.
-# Empty inputs cost memory but no time, so they may double the entries.
+# The blend's local scatter takes quadratic time, so it uses at most this many rows.
+MAX_LOCAL_ROWS = 20_000
+# n_components="auto" keeps at most this many columns, and this many entries of the components.
+# Constant inputs cost memory but no time, so with those the entries may be up to twice as many.
 MAX_AUTO_COMPONENTS = 1024
 MAX_AUTO_ENTRIES = 2**23
-MAX_DISCRIMINANT_ENTRIES = 2**26  # up to which the discriminant's columns are kept beyond those
-# The whitened share that gives a blend full rank while the discriminant still leads.
-WIDENING_SHARE = 0.1
-FEW_COLUMNS = 32  # with more, the one that an offset takes over hardly matters
+# The discriminant's own columns are kept beyond those limits, up to this many entries.
+MAX_DISCRIMINANT_ENTRIES = 2**26
+# A discriminant with too few directions gets this share of the whitened metric. That gives the
+# blend full rank, and is small enough that the discriminant still dominates.
+FALLBACK_WHITENED_SHARE = 0.1
+# An offset takes over one column of the output. With more columns than this, that hardly matters.
+MAX_RANK_HURT_BY_OFFSET = 32
 
 
 class Settings(NamedTuple):
@@ -39,16 +43,16 @@ class Settings(NamedTuple):
     features: FeatureParams
     solver: str
     reg: float
-    n_components: int | None = None  # None keeps as many as the solution has, within bounds
+    n_components: int | None = None  # None keeps all columns, up to the limits of "auto"
     blend: Blend | None = None  # None for the paper's solvers
 
     @property
-    def is_narrow(self) -> bool:
-        """Whether it is the discriminant alone, with a column for each class."""
+    def is_discriminant_only(self) -> bool:
+        """Whether the blend is the discriminant alone, which has about one column per class."""
         return self.blend is not None and not self.blend.full_rank
 
-    def at_offset(self, offset: float) -> "Settings":
-        """Return a blend's settings with another offset."""
+    def with_offset(self, offset: float) -> "Settings":
+        """Return these settings with another offset in the blend."""
         assert self.blend is not None
         return self._replace(blend=self.blend._replace(offset=offset))
 
@@ -60,14 +64,18 @@ class Solution:
     W: Array  # (rank, n_components)
     offset: Array  # (n_components,), added to the output
     eigenvalues: Array  # (n_components,)
-    settings: Settings  # as it was solved: a blend may have been widened
-    anchor: Array | None = None  # what a refinement is tethered to, if not W itself
-    unseen_gain: float = 0.0  # by which the directions outside the space are multiplied
+    settings: Settings  # as solved: the blend may have gained a whitened share
+    # the W that a refinement is penalised for leaving; None means this W
+    anchor: Array | None = None
+    unseen_scale: float = 0.0  # the factor for the directions in which no training row varies
 
     def embed(self, F: Array) -> Array:
-        """Map coordinates (n, rank). Any further columns are what lies outside the space."""
+        """Map coordinates (n, rank) to the output.
+
+        Any further columns of F are the rows' part outside the basis. They are scaled and appended.
+        """
         F, unseen = np.hsplit(F, [len(self.W)])
-        return np.hstack([F @ self.W + self.offset, self.unseen_gain * unseen])
+        return np.hstack([F @ self.W + self.offset, self.unseen_scale * unseen])
 
 
 @dataclass(frozen=True)
@@ -75,12 +83,14 @@ class Problem:
     """A feature space with the scatters of its graphs, which all settings share."""
 
     space: Space
-    on_fold: bool = False  # a fold has fewer rows, so its rank may cut n_components
+    # Whether this is a validation fold. It has fewer rows, so n_components may be lowered to its
+    # rank.
+    on_fold: bool = False
     _factorizations: dict[int | None, BlendFactorization] = field(default_factory=dict)
 
     @cached_property
     def scatters(self) -> Scatters:
-        """Build the two graphs, unless class sums stand for them (Algorithm 1, steps 1 to 3)."""
+        """The graphs' scatters (Algorithm 1, steps 1 to 3), from class sums if possible."""
         space = self.space
         data = space.data
         if space.fixed.has_default_graph(data):
@@ -97,7 +107,7 @@ class Problem:
         rules = self.space.fixed.rules
         distances = partial(data.distances, self.space.feature_scale)
         require_edges(self.scatters.intrinsic, data.strata, True, rules[0], distances)
-        # Under one rule for both graphs, an empty penalty graph only means well-separated classes.
+        # If both graphs follow one rule, an empty penalty graph only means well-separated classes.
         if rules[1] != rules[0]:
             require_edges(self.scatters.penalty, data.strata, False, rules[1], distances)
 
@@ -109,7 +119,7 @@ class Problem:
         S_e = basis.S_e
         ridge: Array | float = reg * basis.mean_eigenvalue
         rotation = None
-        if mu and self.space.exact_over is not None:  # Eq. 41's μ‖α‖² is μ Σ w_k² / S_e[k]
+        if mu and self.space.exact_fit_data is not None:  # Eq. 41's μ‖α‖² is μ Σ w_k² / S_e[k]
             ridge = ridge + mu / S_e
         elif mu:  # over landmarks, ‖α‖² is not diagonal in the basis
             S_e, rotation = descending_eigh(np.diag(S_e + ridge) + mu * (basis.axes.T @ basis.axes))
@@ -123,7 +133,11 @@ class Problem:
         return eigenvalues, W if rotation is None else rotation @ W
 
     def factorize(self, n_neighbors: int | None) -> BlendFactorization:
-        """Factorise for the blends that whiten along the intrinsic graph, or along a local one."""
+        """Return the factorisation that the blends with this ``n_neighbors`` share.
+
+        With None they whiten along the intrinsic graph. Otherwise they whiten along the edges to
+        that many nearest rows of the same class.
+        """
         if n_neighbors not in self._factorizations:
             S_w = None if n_neighbors is None else self._local_scatter(n_neighbors)
             factorization = BlendFactorization.of(self.space.basis, self.scatters, S_w)
@@ -131,17 +145,19 @@ class Problem:
         return self._factorizations[n_neighbors]
 
     def loses_columns(self, settings: Settings) -> bool:
-        """Whether n_components, "auto" or its offset takes columns that matter from a blend."""
+        """Whether a blend's output lacks columns that matter, compared with the full blend.
+
+        The cause may be n_components, the limit of "auto", or an offset in a narrow output.
+        """
         assert settings.blend is not None
         rank = self.space.basis.rank
         is_cut = settings.blend.full_rank and rank > _auto_limit(self.space.basis, settings, 0)
-        return bool(
-            settings.n_components or is_cut or (settings.blend.offset and rank <= FEW_COLUMNS)
-        )
+        offset_hurts = settings.blend.offset and rank <= MAX_RANK_HURT_BY_OFFSET
+        return bool(settings.n_components or is_cut or offset_hurts)
 
     def _local_scatter(self, n_neighbors: int) -> Array:
-        """Return the scatter (rank, rank) along the edges to each row's nearest classmates."""
-        space = self.space.sample(LOCAL_ROWS)
+        """Return the scatter (rank, rank) between each row and the nearest rows of its class."""
+        space = self.space.sample(MAX_LOCAL_ROWS)
         data = space.data
         require_edge_memory(data.strata, n_neighbors, same=True)
         edges = nearest_edges(data.distances(space.feature_scale), data.strata, n_neighbors, True)
@@ -155,11 +171,13 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     if not problem.on_fold:
         problem.require_edges()
     rank = problem.space.basis.rank
-    most = len(problem.space.basis.mean) if settings.features.keep_unseen else rank
-    if settings.n_components is not None and settings.n_components > most:
+    max_components = len(problem.space.basis.mean) if settings.features.keep_unseen else rank
+    if settings.n_components is not None and settings.n_components > max_components:
         if not (problem.on_fold or problem.space.fixed.auto_components):
-            raise too_many(settings.n_components, most, "the rank of the features after PCA")
-        settings = settings._replace(n_components=most)
+            raise too_many_components(
+                settings.n_components, max_components, "the rank of the features after PCA"
+            )
+        settings = settings._replace(n_components=max_components)
     if settings.blend is not None:
         return _solve_blend(problem, settings, settings.blend)
     n_components = settings.n_components or rank
@@ -170,53 +188,58 @@ def solve(problem: Problem, settings: Settings) -> Solution:
 
 
 def _solve_blend(problem: Problem, settings: Settings, blend: Blend) -> Solution:
-    """Solve a blend, widened if it may be and has too few directions."""
+    """Solve a blend. If it has too few directions and is not the user's, add a whitened share."""
     basis = problem.space.basis
-    may_widen = problem.space.fixed.auto_blend or problem.on_fold
+    may_add_whitened = problem.space.fixed.auto_blend or problem.on_fold
     factorization = problem.factorize(blend.n_neighbors)
     terms = factorization.terms(settings.reg)
-    # In one dimension every cosine is ±1, so a blend that may be widened gets two.
-    needed = min(settings.n_components or (2 if may_widen else 1), basis.rank)
+    # In one dimension every cosine is ±1, so ask for two where the blend may be changed.
+    needed = min(settings.n_components or (2 if may_add_whitened else 1), basis.rank)
     if terms.n_columns(blend) < needed:
-        if not may_widen:
-            raise _too_narrow(needed, terms.n_columns(blend))
-        blend = blend._replace(whitened=WIDENING_SHARE)
+        if not may_add_whitened:
+            raise _discriminant_rank_error(needed, terms.n_columns(blend))
+        blend = blend._replace(whitened=FALLBACK_WHITENED_SHARE)
     variances, W = factorization.solve(terms, blend)
     if len(variances) < terms.n_columns(blend):
-        W, variances = with_faint_column(basis, W, variances)
+        W, variances = with_offset_column(basis, W, variances)
     n_discriminant = terms.n_columns(blend._replace(whitened=0, identity=0))
     d = settings.n_components or _auto_limit(basis, settings, n_discriminant)
     W = W[:, :d]
     variances = variances[:d]
     offset = offset_of(problem.space, W, variances, blend.offset)
-    is_whole = settings.features.keep_unseen and len(variances) == basis.rank
-    gain = float(np.sqrt(terms.mixture(blend)[-1])) if is_whole else 0.0
-    return Solution(W, offset, variances, settings._replace(blend=blend), unseen_gain=gain)
+    keeps_unseen = settings.features.keep_unseen and len(variances) == basis.rank
+    scale = float(np.sqrt(terms.coefficients(blend)[-1])) if keeps_unseen else 0.0
+    return Solution(W, offset, variances, settings._replace(blend=blend), unseen_scale=scale)
 
 
 def components_of(space: Space, solution: Solution) -> Array:
-    """Return a solution over the inputs, (n_components, n_inputs), with any unseen directions."""
+    """Convert a solution to components (n_components, n_inputs), with any unseen directions."""
     directions = space.basis.directions(solution.W)
-    if solution.unseen_gain:
-        directions = np.hstack([directions, solution.unseen_gain * unseen_axes(space)])
+    if solution.unseen_scale:
+        directions = np.hstack([directions, solution.unseen_scale * unseen_axes(space)])
         n_components = solution.settings.n_components
         if n_components and n_components > directions.shape[1]:
-            raise too_many(n_components, directions.shape[1], "the number of features that vary")
+            raise too_many_components(
+                n_components, directions.shape[1], "the number of features that vary"
+            )
         directions = directions[:, :n_components]
     return np.ascontiguousarray(directions.T)
 
 
 def _auto_limit(basis: Basis, settings: Settings, n_discriminant: int) -> int:
-    """Return the most columns that "auto" keeps of a blend whose discriminant has so many."""
+    """Return how many columns of a blend "auto" may keep.
+
+    ``n_discriminant`` is the number of columns of the blend's discriminant.
+    """
     if settings.features.keep_unseen:
         return basis.rank
     n_inputs = len(basis.mean)
-    n_counted = max(n_inputs - basis.n_empty, n_inputs // 2, 1)
+    n_counted = max(n_inputs - basis.n_constant, n_inputs // 2, 1)
     limit = min(MAX_AUTO_COMPONENTS, MAX_AUTO_ENTRIES // n_counted)
     return max(limit, min(n_discriminant, MAX_DISCRIMINANT_ENTRIES // n_inputs), 2)
 
 
-def _too_narrow(n_components: int, n_separating: int) -> ValueError:
+def _discriminant_rank_error(n_components: int, n_separating: int) -> ValueError:
     """Return the error for a discriminant alone that has too few directions."""
     if n_separating == 0:
         return ValueError(
@@ -224,10 +247,10 @@ def _too_narrow(n_components: int, n_separating: int) -> ValueError:
             "blend a whitened or identity share, or leave blend='auto'."
         )
     reason = "the rank of the discriminant alone, without a whitened or identity share"
-    return too_many(n_components, n_separating, reason)
+    return too_many_components(n_components, n_separating, reason)
 
 
-def too_many(n_components: int, limit: int, reason: str) -> ValueError:
+def too_many_components(n_components: int, limit: int, reason: str) -> ValueError:
     """Return the error for more components than there can be."""
     return ValueError(
         f"n_components={n_components} is too many: the largest possible here is {limit}, {reason}. "

@@ -1,6 +1,6 @@
 """The scatter matrices of the two graphs, each (rank, rank) in the PCA basis.
 
-With F the centred rows and Δ the intrinsic graph less the penalty graph (Chen et al.):
+With F the centred rows and Δ the intrinsic graph minus the penalty graph (Chen et al.):
 
     S_e   = FᵀF          the total scatter (Eq. 21), diagonal in the basis
     S_δ   = FᵀΔF         (Eq. 18)
@@ -29,7 +29,7 @@ class Symmetric:
     factor: Array | None = None
 
     def full(self) -> Array:
-        """Multiply the factors out."""
+        """Return the matrix as a dense array."""
         return self.core if self.factor is None else self.factor @ self.core @ self.factor.T
 
     def scaled(self, factors: Array) -> Symmetric:
@@ -45,7 +45,11 @@ class Symmetric:
         return Symmetric(self.core, axes.T @ self.factor)
 
     def eigenpairs(self) -> tuple[Array, Array]:
-        """Return descending eigenpairs; with a factor, only those within its span."""
+        """Return the eigenvalues, descending, and the eigenvectors as columns.
+
+        With a factor, only the eigenvectors within its span are returned. The others have the
+        eigenvalue zero.
+        """
         if self.factor is None:
             return descending_eigh(self.core)
         span, triangle = np.linalg.qr(self.factor)
@@ -60,8 +64,8 @@ class ClassScatters:
     S_e: Array  # (rank,)
     class_weights: Array  # (n_classes,)
     class_means: Array  # (n_classes, rank)
-    S_unlabeled: Array | None  # the part of S_e that comes from rows without edges
-    add_up_to_total: bool  # S_w + S_b = S_e
+    S_unlabeled: Array | None  # the part of S_e that comes from unlabelled rows
+    add_up_to_total: bool  # whether S_w + S_b = S_e
 
     @classmethod
     def of(cls, space: Space) -> ClassScatters:
@@ -103,13 +107,15 @@ class ClassScatters:
 
     @cached_property
     def S_b(self) -> Symmetric:
-        """The scatter of the class means about theirs."""
-        gaps = self.class_means - np.average(self.class_means, axis=0, weights=self.class_weights)
-        return _outer_sum(np.sqrt(self.class_weights)[:, None] * gaps)
+        """The scatter of the class means about their weighted mean."""
+        centered = self.class_means - np.average(
+            self.class_means, axis=0, weights=self.class_weights
+        )
+        return _outer_sum(np.sqrt(self.class_weights)[:, None] * centered)
 
 
 def _outer_sum(vectors: Array, shared: float = 0.0) -> Symmetric:
-    """Return Σ v vᵀ + shared * (Σ v)(Σ v)ᵀ over the rows, as a factor only if that is smaller."""
+    """Return Σ v vᵀ + shared * (Σ v)(Σ v)ᵀ over the rows v, in factored form if that is smaller."""
     count, rank = vectors.shape
     if count < rank:
         return Symmetric(np.eye(count) + shared, vectors.T)
@@ -122,7 +128,7 @@ class GraphScatters:
     """The scatters of any two graphs. For the default graph they equal ``ClassScatters``."""
 
     F: Rows  # (n, n_inputs), dense and centred
-    axes: Array | None  # that take F into the basis; None if it is there already
+    axes: Array | None  # (n_inputs, rank); None if F is already in the basis
     intrinsic: Graph
     penalty: Graph
     sample_weight: Array
@@ -142,16 +148,21 @@ class GraphScatters:
 
     @cached_property
     def S_b(self) -> Symmetric:
-        """The total scatter less S_w. The penalty edges stand for every pair not intrinsic."""
-        near = degrees(self.intrinsic, self.sample_weight)
-        far = degrees(self.penalty, self.sample_weight)
-        w = self.sample_weight * (near + far > 0)
-        if not far.any():
+        """The total scatter minus S_w.
+
+        The total is estimated from the edges. The penalty edges are taken as a sample of all the
+        pairs that have no intrinsic edge.
+        """
+        intrinsic_degrees = degrees(self.intrinsic, self.sample_weight)
+        penalty_degrees = degrees(self.penalty, self.sample_weight)
+        w = self.sample_weight * (intrinsic_degrees + penalty_degrees > 0)
+        if not penalty_degrees.any():
             total = quadratic_form(self.F, self.axes, self.penalty, w, self.sample_weight)
             return Symmetric(total - self.S_w)
-        other_pairs = max(w.sum() ** 2 - w @ (w + near), w @ far)
+        other_pairs = max(w.sum() ** 2 - w @ (w + intrinsic_degrees), w @ penalty_degrees)
         total = laplacian_scatter(self.F, self.axes, self.intrinsic, w)
-        total += other_pairs / (w @ far) * laplacian_scatter(self.F, self.axes, self.penalty, w)
+        pairs_per_edge = other_pairs / (w @ penalty_degrees)
+        total += pairs_per_edge * laplacian_scatter(self.F, self.axes, self.penalty, w)
         return Symmetric(total / w.sum() - self.S_w)
 
 
@@ -161,7 +172,10 @@ Scatters = ClassScatters | GraphScatters
 def quadratic_form(
     F: Rows, axes: Array | None, graph: Graph, row_scale: Array, diagonal: Array
 ) -> Array:
-    """Return Fᵀ (diag(row_scale) Δ diag(row_scale) + diag(diagonal)) F, along the axes."""
+    """Return Fᵀ (diag(row_scale) Δ diag(row_scale) + diag(diagonal)) F, in the basis ``axes``.
+
+    Here Δ is the matrix of the given graph's edge weights.
+    """
     total = np.zeros((F.n_features, F.n_features))
     pending = diagonal != 0
     for which, product in graph.multiply(F, row_scale):
@@ -182,6 +196,10 @@ def laplacian_scatter(F: Rows, axes: Array | None, graph: Graph, row_scale: Arra
 
 
 def within_scatter(F: Rows, axes: Array | None, graph: Graph, sample_weight: Array) -> Array:
-    """Return the Laplacian scatter, each edge over its neighbourhoods' size: cliques give S_w."""
+    """Return the within-class scatter of a graph.
+
+    It is the Laplacian scatter, with each edge divided by the geometric mean of the sizes of its
+    ends' neighbourhoods. If each class is a complete graph, that is the usual S_w.
+    """
     row_scale = sample_weight / np.sqrt(sample_weight + degrees(graph, sample_weight))
     return laplacian_scatter(F, axes, graph, row_scale)
