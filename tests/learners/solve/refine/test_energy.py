@@ -55,15 +55,15 @@ def test_each_term_of_the_objective_carries_the_weights_of_both_rows_and_their_p
     assert -loss(Z)[0] == pytest.approx(expected)
 
 
-def test_thinning_keeps_strong_edges_and_is_unbiased():
+def test_subsampling_keeps_strong_edges_and_is_unbiased():
     edges = np.array([[40.0, -30.0, *np.linspace(-1, 1, 98)]])
     draws = [sparse.csr_array(edges) for _ in range(2000)]
     for seed, draw in enumerate(draws):
-        energy.thin(draw, 50, seed)
+        energy.subsample_edges(draw, 50, seed)
     assert max(draw.nnz for draw in draws) <= 50
-    thinned = sparse.vstack(draws).toarray()
-    assert (thinned[:, :2] == edges[:, :2]).all()
-    assert np.abs(thinned.mean(axis=0) - edges).max() < 0.1
+    subsampled = sparse.vstack(draws).toarray()
+    assert (subsampled[:, :2] == edges[:, :2]).all()
+    assert np.abs(subsampled.mean(axis=0) - edges).max() < 0.1
 
 
 def test_the_edges_of_past_rounds_stay_bounded_and_keep_their_energy(monkeypatch):
@@ -77,6 +77,6 @@ def test_the_edges_of_past_rounds_stay_bounded_and_keep_their_energy(monkeypatch
 
     whole = remembered()
     monkeypatch.setattr(energy, "REMEMBERED_EDGES", 0)
-    thinned = remembered()
-    assert thinned[0] <= energy.REMEMBERED_ROUNDS * 6 * 400 < whole[0] / 3
-    assert thinned[1] == pytest.approx(whole[1], abs=0.03)
+    subsampled = remembered()
+    assert subsampled[0] <= energy.REMEMBERED_ROUNDS * 6 * 400 < whole[0] / 3
+    assert subsampled[1] == pytest.approx(whole[1], abs=0.03)

@@ -1,1 +1,1 @@
-"""Gradient steps from a closed form: one loop, and the losses that it can descend."""
+"""Refinement of a closed-form solution by L-BFGS: one loop, and the losses that it minimises."""

@@ -1,4 +1,4 @@
-"""The information energy of an embedding (Liu et al., Eqs. 4 to 9), as a loss to descend.
+"""The information energy of an embedding (Liu et al., Eqs. 4 to 9), as a loss to minimise.
 
 Each row i has similar and dissimilar neighbours j, and IEM maximises
 
@@ -8,8 +8,8 @@ where ``width`` is the paper's 2σ², and c_ij is the weights of both rows times
 
     (1 - μ) α_i for a similar neighbour,    -μ (1 - α_i) for a dissimilar one.
 
-α_i (Eq. 7) is large where few of row i's neighbours share its class. The loss is minus the sum,
-over its range Σ |c_ij|, in which the paper's factors 1 / N cancel.
+α_i (Eq. 7) is large where few of row i's neighbours share its class. The loss is minus this sum,
+divided by Σ |c_ij|. The paper's factors 1 / N cancel in that ratio.
 """
 
 from collections.abc import Iterator
@@ -41,12 +41,14 @@ from similarity_learn._shared.memory import blocks
 # Neighbours lie closer together in few dimensions, so the potential must be narrower there.
 WIDTH_SHARE = 0.75
 WIDTH_DIMENSIONS = 4
-# The edges of past rounds are thinned to this many, or to this many rounds' worth if that is more.
+# The edges of past rounds are subsampled to this many, or to the edges of this many rounds if that
+# is more.
 REMEMBERED_EDGES = 2_000_000
 REMEMBERED_ROUNDS = 4
-SINGLE_PRECISION_ENTRIES = 2_000_000  # of the coordinates; beyond, their products take the time
+# Larger coordinate matrices are held in float32, because products with them take most of the time.
+SINGLE_PRECISION_ENTRIES = 2_000_000
 NO_STEPS = StopRule(max_iter=0, tol=0.0)
-MAX_EXPONENT = 200  # keeps the potentials of far rows clear of slow, subnormal numbers
+MAX_EXPONENT = 200  # larger exponents would give subnormal potentials, which are slow
 
 
 def potential(squared: Array, width: float) -> Array:
@@ -56,7 +58,11 @@ def potential(squared: Array, width: float) -> Array:
 
 
 def class_alpha(own: Array, other_squares: Array, total: Array | float) -> Array:
-    """Eq. 7, from J_c for the row's own class, Σ J_p² over the others, and k_total + 1."""
+    """Return α by Eq. 7.
+
+    ``own`` is J_c for the row's own class, ``other_squares`` is Σ J_p² over the other classes, and
+    ``total`` is k_total + 1.
+    """
     return np.asarray((1 - own / total) ** 2 + other_squares / total**2)
 
 
@@ -70,23 +76,23 @@ class EnergySolution(Solution):
     """IEM's solution, with the record of how it was reached."""
 
     start: Array  # the W that the refinement was given
-    energy: "EnergyParams"  # with its width
+    energy: "EnergyParams"  # with the width that was used
     embedding: Array  # (n, d), of the training rows
     descent: Descent
 
 
 @dataclass(frozen=True)
 class EnergyParams:
-    """IEM's loss."""
+    """The parameters of IEM's loss, and the refinement that minimises it."""
 
     n_neighbors: NeighborCounts | None  # None makes every row a neighbour
     mu: float
-    width: float | None  # None suits it to the start
-    tether: float  # on ‖W - start‖² * (the features' variance) / (width * n)
+    width: float | None  # None derives it from the variance of the starting embedding
+    tether: float  # The weight of the penalty ‖W - start‖² * (the features' variance) / (width * n)
     stop: StopRule = NO_STEPS
 
     def refine(self, problem: Problem, solution: Solution) -> EnergySolution:
-        """Move all of W (rank, d) to maximise the energy."""
+        """Optimise all of W (rank, d) to maximise the energy."""
         space = problem.space
         basis = space.basis
         anchor = solution.W if solution.anchor is None else solution.anchor
@@ -119,7 +125,11 @@ class EnergyParams:
         )
 
     def rounds(self, data: Dataset, width: float, seed: int) -> Rounds:
-        """A few neighbours are found anew each round. With all rows there is one fixed loss."""
+        """Return the function that gives each round's objectives.
+
+        With ``n_neighbors`` it finds the neighbours again in each round. If every row is a
+        neighbour, the loss never changes.
+        """
         if self.n_neighbors is not None:
             return NeighborhoodAverage(data, self.n_neighbors, self.mu, width, seed)
         loss = partial(mutual_information_loss, data=data, mu=self.mu, width=width)
@@ -129,7 +139,7 @@ class EnergyParams:
         return {"tether": self.tether}
 
 
-# A few neighbours for each row
+# The loss with a few neighbours for each row
 
 
 def local_alpha(
@@ -156,15 +166,15 @@ def edge_coefficients(neighborhoods: Neighborhoods, data: Dataset, mu: float) ->
     w = data.sample_weight
     pull, push = pull_and_push(local_alpha(neighborhoods, w, data.strata, w), mu)
     c = np.where(similar, pull[source], -push[source]) * (edge_weight * w[target])
-    extent = w[source] @ np.abs(c) or 1
-    return np.asarray(w[source] / extent * c)
+    total_size = w[source] @ np.abs(c) or 1
+    return np.asarray(w[source] / total_size * c)
 
 
 class NeighborhoodAverage:
-    """The rounds of IEM: each descends the mean loss of all the neighbourhoods found so far.
+    """The objectives of IEM's rounds: the mean loss over all the neighbourhoods found so far.
 
-    Using only the latest ones oscillates: a row that escapes its three impostors lands among
-    three others.
+    Using only the latest neighbourhoods oscillates: a row that moves away from its three nearest
+    rows of other classes ends up near three others.
     """
 
     def __init__(
@@ -179,33 +189,37 @@ class NeighborhoodAverage:
         self.total = sparse.csr_array((len(data), len(data)))  # Σ c_ij over the rounds, for i < j
 
     def __call__(self, Y: Array) -> tuple[Objective, Objective]:
-        """Find the neighbours in Y (n, d). Return their own loss, and the mean so far."""
+        """Find the neighbours in Y (n, d). Return their loss, and the mean loss of all rounds."""
         seed = (self.seed + self.n_rounds) % 2**32
-        found = self.data.supervision.neighborhoods(Y, self.n_neighbors, seed)
-        ends = np.minimum(found.source, found.target), np.maximum(found.source, found.target)
-        c = edge_coefficients(found, self.data, self.mu)
+        neighborhoods = self.data.supervision.neighborhoods(Y, self.n_neighbors, seed)
+        source, target = neighborhoods.source, neighborhoods.target
+        ends = np.minimum(source, target), np.maximum(source, target)
+        c = edge_coefficients(neighborhoods, self.data, self.mu)
         latest = sparse.csr_array((c, ends), shape=self.total.shape)
         self.total = self.total + latest
         self.n_rounds += 1
-        thin(self.total, max(REMEMBERED_EDGES, REMEMBERED_ROUNDS * latest.nnz), seed)
+        subsample_edges(self.total, max(REMEMBERED_EDGES, REMEMBERED_ROUNDS * latest.nnz), seed)
         return self._loss(latest), self._loss(self.total / self.n_rounds)
 
     def _loss(self, c: Sparse) -> Objective:
-        """Return minus the energy of the edges c (n, n)."""
+        """Return the objective that is minus the energy, for the edge coefficients c (n, n)."""
         edges = c.tocoo()
         source = edges.row.astype(np.intp)
         target = edges.col.astype(np.intp)
         return partial(edge_energy, source=source, target=target, c=-edges.data, width=self.width)
 
 
-def thin(edges: Sparse, size: int, seed: int) -> None:
-    """Drop edges at random to leave about ``size``. The rest grow, so sums stay unbiased."""
+def subsample_edges(edges: Sparse, size: int, seed: int) -> None:
+    """Drop weak edges at random, in place, to leave about ``size``.
+
+    The weak edges that remain get a larger weight, so that sums over the edges stay unbiased.
+    """
     if edges.nnz <= size:
         return
     sizes = np.abs(edges.data)
-    floor = sizes.sum() / size
-    kept = floor * np.random.default_rng(seed).random(edges.nnz) < sizes
-    edges.data = kept * np.copysign(np.maximum(sizes, floor), edges.data)
+    threshold = sizes.sum() / size
+    kept = threshold * np.random.default_rng(seed).random(edges.nnz) < sizes
+    edges.data = kept * np.copysign(np.maximum(sizes, threshold), edges.data)
     edges.eliminate_zeros()
 
 
@@ -217,33 +231,33 @@ def edge_energy(
         return _edge_energy_by_column(Y, source, target, c, width)
     n = len(Y)
     terms = c * potential(edge_squares(Y, Y, source, target), width)
-    springs = sparse.coo_array((terms, (source, target)), shape=(n, n))
+    weighted_edges = sparse.coo_array((terms, (source, target)), shape=(n, n))
     degrees = np.bincount(source, terms, n) + np.bincount(target, terms, n)
-    gradient = springs @ Y + springs.T @ Y - degrees[:, None] * Y
+    gradient = weighted_edges @ Y + weighted_edges.T @ Y - degrees[:, None] * Y
     return float(terms.sum()), gradient * (2 / width)
 
 
 def _edge_energy_by_column(
     Y: Array, source: Array, target: Array, c: Array, width: float
 ) -> tuple[float, Array]:
-    """Do as ``edge_energy``, faster for the two or three columns of a picture."""
+    """Compute ``edge_energy`` column by column, which is faster for two or three columns."""
     n = len(Y)
     columns = np.ascontiguousarray(Y.T)
     total = 0.0
     gradient = np.zeros_like(columns)
-    for block in blocks(len(source), 512, at_least=4 * n):  # tiles that stay in the cache
+    for block in blocks(len(source), 512, at_least=4 * n):  # blocks that fit in the CPU cache
         i = source[block]
         j = target[block]
-        gaps = [column.take(i) - column.take(j) for column in columns]
-        terms = c[block] * potential(reduce(np.add, map(np.square, gaps)), width)
+        differences = [column.take(i) - column.take(j) for column in columns]
+        terms = c[block] * potential(reduce(np.add, map(np.square, differences)), width)
         total += float(terms.sum())
-        for slope, gap in zip(gradient, gaps, strict=True):
-            gap *= terms
-            slope += np.bincount(j, gap, n) - np.bincount(i, gap, n)
+        for column_gradient, difference in zip(gradient, differences, strict=True):
+            difference *= terms
+            column_gradient += np.bincount(j, difference, n) - np.bincount(i, difference, n)
     return total, gradient.T * (2 / width)
 
 
-# Every row as a neighbour, itself included: the quadratic mutual information of Theorem 3
+# The loss with every row as a neighbour, itself too: the quadratic mutual information of Theorem 3
 
 
 def _class_shares(classes: Array, gallery_classes: Array, gallery_weight: Array) -> Array:
@@ -263,7 +277,7 @@ def global_alpha(classes: Array, gallery_classes: Array, gallery_weight: Array) 
 def global_potentials(
     Y: Array, classes: Array, Z: Array, gallery_classes: Array, gallery_weight: Array, width: float
 ) -> Iterator[tuple[slice, Matrix, Matrix]]:
-    """Yield blocks of Y, with their weighted G to the similar and the dissimilar rows of Z."""
+    """Yield each block of Y's rows, with its weighted G to the similar and dissimilar rows of Z."""
     norms = row_norms(Z, squared=True)
     gallery_weight = gallery_weight * (gallery_classes >= 0)
     for block in blocks(len(Y), 128 * len(Z), at_least=32):
@@ -277,15 +291,15 @@ def global_potentials(
 def mutual_information_loss(
     Y: Array, data: Dataset, mu: float, width: float
 ) -> tuple[float, Array]:
-    """Return minus the energy of all pairs over its range, and the gradient (n, d)."""
+    """Return minus the energy of all pairs, divided by Σ |c_ij|, and its gradient (n, d)."""
     classes = data.strata
     w = data.sample_weight
     pull, push = pull_and_push(global_alpha(classes, classes, w), mu)
     own = _class_shares(classes, classes, w)[classes + 1]
-    extent_of_row = (pull * own + np.abs(push) * (1 - own)) * w.sum()
-    extent = float(w @ extent_of_row) or 1
-    pull = pull * w / extent
-    push = push * w / extent
+    row_sizes = (pull * own + np.abs(push) * (1 - own)) * w.sum()
+    total_size = float(w @ row_sizes) or 1
+    pull = pull * w / total_size
+    push = push * w / total_size
     total = 0.0
     gradient = np.zeros_like(Y)
     for block, similar, dissimilar in global_potentials(Y, classes, Y, classes, w, width):

@@ -1,4 +1,4 @@
-"""What a fitted IEM reports of single rows: α, their two energies, and the forces on them."""
+"""IEM's results for single rows: α, the two energies, and the information forces (gradients)."""
 
 from collections.abc import Iterable
 
@@ -20,18 +20,22 @@ from similarity_learn._shared.arrays import Array, Matrix
 from similarity_learn._shared.nearest import MatchParams, closest, collect
 from similarity_learn._shared.rows import Rows
 
-SAME_PLACE = 1e-8  # of the width: a query this near to a training row of its class is that row
+# A query is taken to be a training row of its class if their squared distance is below this share
+# of the width.
+SAME_ROW_DISTANCE = 1e-8
 
 # The training rows that have a class: their embedding (m, d), classes (m,) and weights (m,)
 Gallery = tuple[Array, Array, Array]
-# Blocks of rows, with their weighted G (block, m) to the similar and the dissimilar gallery rows
+# For each block of rows: its slice, and its weighted potentials G (block, m) to the similar and to
+# the dissimilar gallery rows
 Potentials = Iterable[tuple[slice, Matrix, Matrix]]
 
 
 def gallery_of(Y: Array, data: Dataset) -> Gallery:
-    """Return the gallery, for the embedding Y of the deduplicated data."""
+    """Return the labelled training rows, given the embedding Y of the deduplicated data."""
     distinct = data.deduplicate()
-    classes = np.empty(len(distinct), np.int64)  # under the codes that they have in ``data``
+    # Deduplicating renumbers the classes, so take their codes from ``data``.
+    classes = np.empty(len(distinct), np.int64)
     classes[data.inverse] = data.without_zero_weights().strata
     known = classes >= 0
     return Y[known], classes[known], distinct.sample_weight[known]
@@ -51,14 +55,14 @@ def training_energies(
     if energy.n_neighbors is None:
         alpha, potentials = _global_terms(Y, distinct.strata, gallery, energy.width)
     else:
-        found = distinct.supervision.neighborhoods(Y, energy.n_neighbors, seed)
-        alpha, potentials = _local_terms(Y, w, found, gallery, energy.width)
+        neighborhoods = distinct.supervision.neighborhoods(Y, energy.n_neighbors, seed)
+        alpha, potentials = _local_terms(Y, w, neighborhoods, gallery, energy.width)
     energies = np.empty((len(Y), 2))
     for block, similar, dissimilar in potentials:
         energies[block] = np.column_stack([similar.sum(axis=1), dissimilar.sum(axis=1)])
     energies /= w[distinct.strata >= 0].sum()
 
-    as_given = np.zeros((len(data), 3))  # a row of zero weight has none of them
+    as_given = np.zeros((len(data), 3))  # rows of zero weight get zeros
     as_given[data.sample_weight > 0] = np.column_stack([alpha, energies])[data.inverse]
     return as_given[:, 0].copy(), as_given[:, 1:].copy()
 
@@ -68,7 +72,7 @@ def information_forces(
 ) -> tuple[Array, Array]:
     """Return the gradients (n, d) of each query's two terms of Eq. 9, with the gallery fixed.
 
-    Without ``classes``, a query has that of its nearest gallery row.
+    Without ``classes``, each query takes the class of its nearest gallery row.
     """
     assert energy.width is not None
     width = energy.width
@@ -78,14 +82,16 @@ def information_forces(
     if energy.n_neighbors is None:
         alpha, potentials = _global_terms(Y, classes, gallery, width)
     else:
-        in_gallery = (squared < SAME_PLACE * width) & (classes == gallery_classes[nearest])
+        in_gallery = (squared < SAME_ROW_DISTANCE * width) & (classes == gallery_classes[nearest])
         itself = np.where(in_gallery, nearest, -1)
-        found = query_neighborhoods(Y, classes, Z, gallery_classes, energy.n_neighbors, itself)
+        neighborhoods = query_neighborhoods(
+            Y, classes, Z, gallery_classes, energy.n_neighbors, itself
+        )
         sample_weight = np.where(in_gallery, gallery_weight[nearest], np.median(gallery_weight))
-        alpha, potentials = _local_terms(Y, sample_weight, found, gallery, width)
+        alpha, potentials = _local_terms(Y, sample_weight, neighborhoods, gallery, width)
     gradients = np.empty((2, *Y.shape))
-    for block, *kinds in potentials:
-        for gradient, G in zip(gradients, kinds, strict=True):
+    for block, *similar_and_dissimilar in potentials:
+        for gradient, G in zip(gradients, similar_and_dissimilar, strict=True):
             gradient[block] = G @ Z - G.sum(axis=1)[:, None] * Y[block]
     gradients *= 2 / (width * gallery_weight.sum())
     pull, push = pull_and_push(alpha[:, None], energy.mu)
@@ -100,15 +106,15 @@ def _global_terms(
 
 
 def _local_terms(
-    Y: Array, sample_weight: Array, found: Neighborhoods, gallery: Gallery, width: float
+    Y: Array, sample_weight: Array, neighborhoods: Neighborhoods, gallery: Gallery, width: float
 ) -> tuple[Array, Potentials]:
-    """Return α and the potentials of the neighbours that were found."""
+    """Return α and the potentials, with each row's given neighbours."""
     Z, gallery_classes, gallery_weight = gallery
-    G = potential(edge_squares(Y, Z, found.source, found.target), width)
-    G *= found.edge_weight * gallery_weight[found.target]
-    similar, dissimilar = (
-        sparse.csr_array((G * kind, (found.source, found.target)), shape=(len(Y), len(Z)))
-        for kind in (found.similar, ~found.similar)
-    )
-    alpha = local_alpha(found, sample_weight, gallery_classes, gallery_weight)
+    source, target, is_similar, edge_weight = neighborhoods
+    G = potential(edge_squares(Y, Z, source, target), width)
+    G *= edge_weight * gallery_weight[target]
+    shape = (len(Y), len(Z))
+    similar = sparse.csr_array((G * is_similar, (source, target)), shape=shape)
+    dissimilar = sparse.csr_array((G * ~is_similar, (source, target)), shape=shape)
+    alpha = local_alpha(neighborhoods, sample_weight, gallery_classes, gallery_weight)
     return alpha, [(slice(None), similar, dissimilar)]

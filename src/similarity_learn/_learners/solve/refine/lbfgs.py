@@ -1,11 +1,13 @@
-"""The refinement loop: L-BFGS on a linear map, in rounds, tethered to its start.
+"""The refinement loop: L-BFGS on a linear map, with a penalty for leaving the starting point.
 
-It knows no loss. With F the rows' features (n, k) and Y the embedding at the start, it minimises
+It works with any loss. With F the rows' features (n, k) and Y the embedding at the start, it finds
+the change Δ (k, d) of the map that minimises
 
     loss(Y + F Δ) + tether * ‖Δ / unit‖²
 
-A loss may rest on neighbours, which change as the rows move. So it is asked anew every few
-iterations, and the result is the round that is best by its own neighbours, not the last.
+The second term is called the *tether*. A loss may depend on the rows' neighbours, which change as
+the rows move. So the loop runs in *rounds* of a few iterations, and rebuilds the loss after each.
+It returns the round with the lowest loss under its own neighbours, which may not be the last.
 """
 
 from collections.abc import Callable, Hashable
@@ -22,18 +24,20 @@ from similarity_learn._learners.solve.supervision.losses import Objective
 from similarity_learn._shared.arrays import FEW_COLUMNS, Array
 from similarity_learn._shared.reporting import counting
 
-ITERATIONS_PER_ROUND = 10  # finding neighbours costs about as much as these
-PATIENCE = 100  # iterations without a clearly better round, where rounds only trade neighbours
-CORRECTIONS = 5  # that L-BFGS remembers; a round is too short to use more
-FLAT_SLOPE = 1e-12
+ITERATIONS_PER_ROUND = 10  # finding the neighbours costs about as much as this many iterations
+# Stop after this many iterations without a clearly better round. Rounds can go on exchanging
+# neighbours without any gain.
+PATIENCE = 100
+CORRECTIONS = 5  # the history size of L-BFGS; a round is too short to use more
+FLAT_SLOPE = 1e-12  # a gradient with no larger entry counts as zero
 
-# From the embedding at the start of a round to two objectives: one by its own neighbours, which
-# judges it, and the one to descend next
+# Takes the embedding between two rounds, and returns two objectives. The first uses that
+# embedding's own neighbours, and scores the round that ended. The second is minimised next.
 Rounds = Callable[[Array], tuple[Objective, Objective]]
 
 
 class Loss(Hashable, Protocol):
-    """A way to refine a closed form through this loop. The search can validate several."""
+    """A way to refine a closed-form solution with this loop. The search can compare several."""
 
     def refine(self, problem: Problem, solution: Solution) -> Solution:
         """Improve a solution by gradient steps on the embedded training rows."""
@@ -46,28 +50,28 @@ class StopRule(NamedTuple):
     """When the loop ends."""
 
     max_iter: int
-    tol: float  # the least gain that counts
+    tol: float  # a decrease of the loss by no more than this counts as no improvement
     max_evaluations: int = 15_000  # of the loss in one round; this is SciPy's default
 
 
 class Descent(NamedTuple):
-    """What the loop found."""
+    """The result of the loop."""
 
-    departure: Array  # Δ, (k, d)
-    history: Array  # (n_iter,): what is minimised, after each iteration
+    departure: Array  # Δ, (k, d): the change of the map from its start
+    history: Array  # (n_iter,): the loss plus the tether, after each iteration
     converged: bool
-    is_flat: bool  # the loss had no slope at all
+    is_flat: bool  # the gradient was zero at the start
 
 
 @dataclass(frozen=True)
 class TetheredMap:
-    """The map as L-BFGS sees it: Δ as a flat, preconditioned vector x."""
+    """The map and its tether as L-BFGS sees them, with Δ as a flat, preconditioned vector x."""
 
     F: Array  # (n, k)
     Y: Array  # (n, d): the embedding at Δ = 0
     tether: float
     unit: float = 1.0
-    damping: Array | float = 1.0  # (k, 1): slows some features, so that all move alike
+    damping: Array | float = 1.0  # (k, 1): a preconditioner, so that all features converge alike
 
     def pack(self, departure: Array) -> Array:
         """Turn Δ (k, d) into x."""
@@ -84,25 +88,26 @@ class TetheredMap:
     def evaluate(self, x: Array, objective: Objective) -> tuple[float, Array]:
         """Return the objective plus the tether, and the gradient with respect to x."""
         value, gradient = objective(self.embed(x))
-        stretch = self.unpack(x) / self.unit
-        slope = 2 * self.tether * stretch + self.unit * product(self.F.T, gradient)
-        return self.tether * float(np.square(stretch).sum()) + value, (self.damping * slope).ravel()
+        scaled_change = self.unpack(x) / self.unit
+        map_gradient = 2 * self.tether * scaled_change + self.unit * product(self.F.T, gradient)
+        penalty = self.tether * float(np.square(scaled_change).sum())
+        return penalty + value, (self.damping * map_gradient).ravel()
 
 
 def descend(tethered: TetheredMap, departure: Array, rounds: Rounds, stop: StopRule) -> Descent:
-    """Run rounds from the given Δ (k, d), until they no longer gain."""
+    """Run rounds of L-BFGS from the given Δ (k, d), until they stop improving the loss."""
     if stop.max_iter == 0:
         return Descent(departure, np.empty(0), converged=True, is_flat=False)
     x = tethered.pack(departure)
     objective = rounds(tethered.embed(x))[1]
-    # A round starts where the last was judged, so an unchanged objective is not evaluated twice.
-    evaluate = _remembering(tethered.evaluate)
+    # A round starts where the last one was scored, often with the same objective.
+    evaluate = _cache_last_call(tethered.evaluate)
     is_flat = bool(np.abs(evaluate(x, objective)[1]).max() < FLAT_SLOPE)
     converged = is_flat
     history: list[float] = []
     best_x = x
     best_value = np.inf
-    last_gain = 0  # the iteration after which a round was last clearly better
+    last_improved = 0  # the iteration at which a round last improved by more than tol
     with counting("iterations", stop.max_iter) as advance:
 
         def record(intermediate_result: dict[str, float]) -> None:
@@ -116,44 +121,52 @@ def descend(tethered: TetheredMap, departure: Array, rounds: Rounds, stop: StopR
             before = function(x)[0]
             options = {"maxiter": allowed, "maxcor": CORRECTIONS, "ftol": 0, "gtol": FLAT_SLOPE}
             options |= {"maxfun": stop.max_evaluations, "maxls": min(stop.max_evaluations // 2, 20)}
-            end = minimize(
+            result = minimize(
                 function, x, jac=True, method="L-BFGS-B", callback=record, options=options
             )
-            x = end.x
+            x = result.x
             taken = len(history) - done
             # A round that max_iter cut short has not shown that little is left to gain.
-            was_whole = allowed == ITERATIONS_PER_ROUND or taken < allowed
-            converged = taken == 0 or (was_whole and before - end.fun <= stop.tol)
+            ran_fully = allowed == ITERATIONS_PER_ROUND or taken < allowed
+            converged = taken == 0 or (ran_fully and before - result.fun <= stop.tol)
 
-            judge, objective = rounds(tethered.embed(x))
-            value = evaluate(x, judge)[0]
+            current_loss, objective = rounds(tethered.embed(x))
+            value = evaluate(x, current_loss)[0]
             if value < best_value - stop.tol:
-                last_gain = len(history)
+                last_improved = len(history)
             if value < best_value:
                 best_x = x
                 best_value = value
-            converged = converged or len(history) - last_gain >= PATIENCE
-    # Finding that there is nothing to gain counts as an iteration.
+            converged = converged or len(history) - last_improved >= PATIENCE
+    # If no step was taken, the check of the start counts as one iteration.
     history = history or [evaluate(x, objective)[0]]
     return Descent(tethered.unpack(best_x), np.array(history), converged, is_flat)
 
 
-def _remembering(
+def _cache_last_call(
     evaluate: Callable[[Array, Objective], tuple[float, Array]],
 ) -> Callable[..., tuple[float, Array]]:
-    """Return ``evaluate``, with a memory of its last call."""
-    last: list[tuple[Array, Objective, tuple[float, Array]]] = []
+    """Wrap ``evaluate`` so that a repeat of its last call is not computed again."""
+    last_x: Array = np.empty(0)
+    last_objective: Objective | None = None
+    last_result: tuple[float, Array] = (np.nan, np.empty(0))
 
-    def remembered(x: Array, objective: Objective) -> tuple[float, Array]:
-        if not (last and last[0][1] is objective and np.array_equal(last[0][0], x)):
-            last[:] = [(x.copy(), objective, evaluate(x, objective))]
-        return last[0][2]
+    def cached(x: Array, objective: Objective) -> tuple[float, Array]:
+        nonlocal last_x, last_objective, last_result
+        if objective is not last_objective or not np.array_equal(x, last_x):
+            last_result = evaluate(x, objective)
+            last_x = x.copy()
+            last_objective = objective
+        return last_result
 
-    return remembered
+    return cached
 
 
 def product(A: Array, B: Array) -> Array:
-    """Return A @ B from SciPy's BLAS, as L-BFGS uses: two thread pools stall each other."""
+    """Return A @ B, computed by SciPy's BLAS.
+
+    L-BFGS uses that BLAS too. NumPy has its own, and the two thread pools would stall each other.
+    """
     gemm, gemv = get_blas_funcs(("gemm", "gemv"), (A,))
     by_rows = A.flags.c_contiguous
     B = B.astype(A.dtype)

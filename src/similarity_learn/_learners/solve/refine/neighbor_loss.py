@@ -14,19 +14,20 @@ from similarity_learn._learners.solve.refine.lbfgs import StopRule, TetheredMap,
 
 # These bound the cost, whatever the size of the data.
 MAX_ROWS = 10_000
-MAX_WIDE_ROWS = 6000  # where the output has more columns than MAX_AXES
-MAX_FOLD_ROWS = 750  # enough to show whether the steps do harm
-MAX_AXES = 200  # of F; the fainter ones mostly fit noise
+MAX_WIDE_ROWS = 6000  # if the output has more columns than MAX_AXES
+MAX_FOLD_ROWS = 750  # on a validation fold; enough to show whether the steps do harm
+MAX_AXES = 200  # columns of F; axes of lower variance mostly fit noise
 MAX_COLUMNS = 64  # of Δ
-# On more rows the passes over pairs are most of a fit. A fold's rounding matters less.
+# With more rows than these, the loss over all pairs takes most of a fit's time, so it is computed
+# in float32. A validation fold switches sooner, because rounding matters less there.
 SINGLE_PRECISION_ROWS = 800
 SINGLE_PRECISION_FOLD_ROWS = 250
-# One round. Stopping early is part of the regularisation.
+# A single short round. Stopping early is part of the regularisation.
 STOP = StopRule(max_iter=8, tol=np.inf, max_evaluations=12)
-# Of the softmax over distances on the unit sphere. From 12 to 34,
-# images, speech and tables gain alike.
+# The inverse temperature of the softmax over distances on the unit sphere. Any value from 12 to 34
+# gives about the same gain on images, speech and tables.
 SHARPNESS = 15.0
-TETHER = 10.0  # on ‖Δ‖², against the loss summed over the rows
+TETHER = 10.0  # the weight of ‖Δ‖², relative to the loss summed over the rows
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class NeighborLoss:
     """The loss of ``refine=True``."""
 
     def refine(self, problem: Problem, solution: Solution) -> Solution:
-        """Take the steps, and turn the output to its principal axes again."""
+        """Take the L-BFGS steps, and rotate the output to its principal axes again."""
         space = problem.space
         basis = space.basis
         n_rows = MAX_WIDE_ROWS if solution.W.shape[1] > MAX_AXES else MAX_ROWS
@@ -43,29 +44,29 @@ class NeighborLoss:
         W = solution.W / size
         offset = solution.offset / size
         d = W.shape[1]
-        # The last column holds the offset, if there is one.
-        moves = (np.arange(d) < MAX_COLUMNS - 1) | (np.arange(d) == d - 1)
+        # Refine the leading columns and the last one, which holds the offset if there is one.
+        is_refined = (np.arange(d) < MAX_COLUMNS - 1) | (np.arange(d) == d - 1)
         axes = np.eye(basis.rank, min(basis.rank, MAX_AXES))
         axes /= np.sqrt(basis.variance(axes))
-        most = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
-        dtype = np.float32 if len(sample.data) > most else np.float64
+        max_double_rows = SINGLE_PRECISION_FOLD_ROWS if problem.on_fold else SINGLE_PRECISION_ROWS
+        dtype = np.float32 if len(sample.data) > max_double_rows else np.float64
         Z, F = np.hsplit(sample.embed(np.hstack([W, axes])).astype(dtype), [d])
         Z += offset
 
         # An offset shrinks all angles by this factor, which the loss must make up for.
         shrinkage = np.sqrt(1 + offset @ offset)
         data = sample.data
-        Y = Z.compress(moves, axis=1)
-        rest = Z.compress(~moves, axis=1)
+        Y = Z.compress(is_refined, axis=1)
+        fixed_columns = Z.compress(~is_refined, axis=1)
         objective = data.supervision.neighbor_loss(
-            Y, rest, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
+            Y, fixed_columns, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )
         tether = TETHER * shrinkage**2 / len(Z)
         tethered = TetheredMap(np.ascontiguousarray(F), Y, tether)
-        start = np.zeros((axes.shape[1], moves.sum()))
+        start = np.zeros((axes.shape[1], is_refined.sum()))
         descent = descend(tethered, start, lambda Y: (objective, objective), STOP)
-        W[:, moves] += axes @ descent.departure
-        if problem.on_fold:  # no turn changes a score
+        W[:, is_refined] += axes @ descent.departure
+        if problem.on_fold:  # the rotation would not change the score
             return replace(solution, W=W * size)
 
         variances, rotation = principal_axes(basis, W * size)

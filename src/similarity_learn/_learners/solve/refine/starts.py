@@ -1,4 +1,4 @@
-"""Where IEM's refinement starts. Each function here stands in for the closed form's ``solve``."""
+"""The starting points of IEM's refinement. Each one replaces the closed form's ``solve``."""
 
 import numpy as np
 
@@ -7,13 +7,14 @@ from similarity_learn._learners.solve.closed_form.problem import (
     Settings,
     Solution,
     solve,
-    too_many,
+    too_many_components,
 )
 from similarity_learn._learners.solve.features.space import Space
 from similarity_learn._shared.arrays import Array
 
 MAX_AUTO_COMPONENTS = 256  # every iteration's time grows with the columns
-SPARE_COMPONENTS = 48  # that "auto" gives a start that ignores the labels, beyond the classes
+# For a PCA or random start, "auto" takes one column for each class and this many more.
+EXTRA_COMPONENTS = 48
 
 
 def discriminant_start(problem: Problem, settings: Settings, n_components: int | None) -> Solution:
@@ -52,21 +53,24 @@ def given_start(
 
 
 def warm_start(problem: Problem, settings: Settings, components: Array, first: Array) -> Solution:
-    """Resume a fitted model's components, still tethered to those that it first started at."""
+    """Resume from a fitted model's components. The tether still pulls toward ``first``.
+
+    ``first`` holds the components at which the model's first fit started.
+    """
     W = problem.space.directions_of(components)
     anchor = problem.space.directions_of(first)
     return Solution(W, np.zeros(W.shape[1]), np.empty(0), settings, anchor)
 
 
 def _auto_components(space: Space) -> int:
-    """Return how many columns "auto" gives a start that ignores the labels."""
-    return min(space.data.n_strata + SPARE_COMPONENTS, MAX_AUTO_COMPONENTS, space.basis.rank)
+    """Return the number of columns that "auto" means for a PCA or random start."""
+    return min(space.data.n_strata + EXTRA_COMPONENTS, MAX_AUTO_COMPONENTS, space.basis.rank)
 
 
 def _start(space: Space, W: Array, settings: Settings, rescale: bool = True) -> Solution:
     """Check W (rank, d) and, with ``rescale``, give its output a total variance of one."""
     if W.shape[1] > space.basis.rank:
-        raise too_many(W.shape[1], space.basis.rank, "the rank of the kernel")
+        raise too_many_components(W.shape[1], space.basis.rank, "the rank of the kernel")
     variance = space.basis.variance(W)
     if not variance > 0:
         raise ValueError("init maps every row to one point. Give components that are not zero.")
