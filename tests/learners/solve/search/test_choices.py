@@ -37,7 +37,7 @@ def test_a_lucky_lead_does_not_beat_the_first_choice(model, name, first):
 
 
 def test_many_rows_get_a_small_ridge():
-    """Only the difference of two features, a hundredth of their spread, parts the classes."""
+    """Only the difference of two features, a hundredth of their spread, tells the class."""
     rng = np.random.RandomState(0)
     y = np.arange(600) % 3
     shared = rng.randn(600, 3)
@@ -79,7 +79,7 @@ def test_a_tether_is_chosen_on_few_cases():
     assert (table["stage"][0], table["n_folds"][0]) == ("tether", 1)
 
 
-def test_a_wide_start_of_iem_must_earn_its_cost():
+def test_a_wide_start_of_iem_needs_a_lead_to_win():
     table = (
         IEMMetricLearner(n_landmarks=30, max_iter=0).fit(*blobs(sizes=(40,) * 3)).search_results_
     )

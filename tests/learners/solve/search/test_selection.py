@@ -12,7 +12,7 @@ def chosen(scores, n_cases, penalties=None, **options):
     return select(candidates, folds, lambda fold, alive: {k: scores[k] for k in alive}, **options)
 
 
-def test_the_worst_leave_first_and_the_earlier_wins_a_tie():
+def test_the_worst_are_dropped_first_and_the_earlier_wins_a_tie():
     results = chosen([0.51, 0.55, 0.59, 0.52, 0.59, 0.53, 0.54, 0.56], n_cases=5)
     assert [result.settings for result in results] == [2, 4, 7, 1, 6, 5, 3, 0]
     assert [result.n_folds for result in results] == [12, 12, 4, 4, 2, 2, 2, 2]
@@ -23,11 +23,11 @@ def test_large_folds_decide_sooner():
     assert [result.n_folds for result in results] == [12, 12, 1, 1]
 
 
-def test_a_clear_lead_ends_the_folds():
+def test_a_clear_lead_stops_the_validation():
     assert [result.n_folds for result in chosen([0.8, 0.9], n_cases=100)] == [1, 1]
 
 
-def test_a_family_stays_as_a_whole():
+def test_a_family_is_kept_or_dropped_together():
     results = chosen([0.1, 0.9, 0.9, 0.1], n_cases=100, family=lambda k: k // 2)
     assert [result.n_folds for result in results] == [12] * 4
 

@@ -1,1 +1,1 @@
-"""The choice, by validation, of every setting that was left at `auto`."""
+"""The cross-validated search for every setting that was left at "auto"."""

@@ -1,4 +1,4 @@
-"""The scores of settings on the folds, with one factorisation for all that can share it."""
+"""Scores settings on validation folds. Settings share a factorisation wherever they can."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,8 @@ from similarity_learn._learners.solve.supervision.scorers import (
 )
 from similarity_learn._shared.arrays import Array
 
-MAX_KEPT_ENTRIES = 10_000_000  # of the validation rows' coordinates that later stages reuse
+# The validation rows' coordinates are cached for later stages, up to this many entries in all.
+MAX_CACHED_ENTRIES = 10_000_000
 
 T = TypeVar("T")
 Scores = dict[Settings, float]
@@ -26,7 +27,7 @@ Scores = dict[Settings, float]
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores settings, and remembers what a later stage would compute again."""
+    """Scores settings, and caches the feature spaces and scores that later stages need again."""
 
     feature_map: FeatureMap
     _estimates: dict[Fold, Scores] = field(default_factory=lambda: defaultdict(dict))
@@ -44,18 +45,18 @@ class Evaluator:
                 missing.append(features)
         for features, space, F_val in self.feature_map.fit_fold(fold.train, fold.X_val, missing):
             problem = Problem(space, on_fold=True)
-            kept = sum(coordinates.size for _, coordinates in self._problems.values())
-            if kept + F_val.size <= MAX_KEPT_ENTRIES:
+            n_cached = sum(coordinates.size for _, coordinates in self._problems.values())
+            if n_cached + F_val.size <= MAX_CACHED_ENTRIES:
                 self._problems[fold, features] = (problem, F_val)
             yield features, problem, F_val
 
     def keep_only(self, features: FeatureParams) -> None:
-        """Forget the spaces of all other features."""
+        """Drop the cached feature spaces of all other ``FeatureParams``."""
         for key in [key for key in self._problems if key[1] != features]:
             del self._problems[key]
 
     def estimate(self, fold: Fold, grid: list[Settings]) -> Scores:
-        """Score blends with all their columns, and any offset in a column of its own."""
+        """Score settings cheaply: a blend keeps all its columns, and its offset is an extra one."""
         scores = self._estimates[fold]
         new = _grouped([each for each in grid if each not in scores], attrgetter("features"))
         for features, problem, F_val in self.problems(fold, list(new)):
@@ -68,8 +69,8 @@ class Evaluator:
         for _, problem, F_val in self.problems(fold, [grid[0].features]):
             for settings in filter(problem.loses_columns, grid):
                 scores[settings] = score_solution(fold, F_val, solve(problem, settings))
-            whole = [settings for settings in grid if settings not in scores]
-            scores |= _score_together(problem, F_val, fold.scorer, whole)
+            untruncated = [settings for settings in grid if settings not in scores]
+            scores |= _score_together(problem, F_val, fold.scorer, untruncated)
         return scores
 
 
@@ -97,34 +98,47 @@ def _score_together(problem: Problem, F_val: Array, scorer: Scorer, grid: list[S
 
 
 def _score_paper(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Settings]) -> Scores:
-    """Score one solver of the paper at one ridge. A longer solution starts with the shorter."""
+    """Score several n_components of one paper solver at one ridge.
+
+    It solves only for the largest, because the smaller solutions are its leading columns.
+    """
     rank = problem.space.basis.rank
     if problem.space.fixed.auto_components and rank < len(problem.space.basis.mean):
-        # The rows limit the rank. More columns than that were not validated, nor fit fewer rows.
+        # The number of rows limits the rank. More columns than that could not be validated, and
+        # would fail in a refit on fewer rows.
         grid = [settings for settings in grid if (settings.n_components or 0) <= max(rank, 2)]
     longest = max(settings.n_components or 0 for settings in grid) if grid else 0
     if longest == 0:
         return {}
-    Z = F_val @ problem.solve_paper(grid[0].solver, grid[0].reg, min(longest, rank))[1]
+    _, W = problem.solve_paper(grid[0].solver, grid[0].reg, min(longest, rank))
+    Z = F_val @ W
     return {settings: score_embedding(scorer, Z[:, : settings.n_components]) for settings in grid}
 
 
 def _score_blends(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Settings]) -> Scores:
-    """Score blends of one factorisation, from the products of the metrics that they mix."""
+    """Score blends that share one factorisation.
+
+    A blend's inner products are a weighted sum of those of its metrics. So each metric's products
+    are computed once for each ridge, and no blend is solved.
+    """
     basis = problem.space.basis
     assert grid[0].blend is not None
     factorization = problem.factorize(grid[0].blend.n_neighbors)
     dtype = scoring_dtype(scorer, len(F_val))
-    unit = np.sqrt(basis.S_e.sum() / basis.weight)  # keeps float32 in range
-    gain = unit * np.sqrt(basis.weight)
-    turned, unseen = np.hsplit((F_val / unit).astype(dtype), [basis.rank])
+    # Dividing by the rows' root mean square norm keeps the products within the range of float32.
+    unit = np.sqrt(basis.S_e.sum() / basis.weight)
+    rescale = unit * np.sqrt(basis.weight)
+    rotated, unseen = np.hsplit((F_val / unit).astype(dtype), [basis.rank])
     if factorization.axes is not None:
-        turned = turned @ factorization.axes.astype(dtype)
-    identity = scorer.products(turned)
+        rotated = rotated @ factorization.axes.astype(dtype)
+    identity = scorer.products(rotated)
     one: Array = np.ones((), dtype)
-    constant = np.broadcast_to(one, identity[0].shape), np.broadcast_to(one, len(turned))
-    unchanged = [identity, constant, *([scorer.products(unseen)] if unseen.size else [])]
-    units = np.array([1 / basis.weight] * 3 + [unit**2, 1, unit**2])
+    constant = np.broadcast_to(one, identity[0].shape), np.broadcast_to(one, len(rotated))
+    ridge_free = [identity, constant]  # the metrics that are the same at every ridge
+    if unseen.size:
+        ridge_free.append(scorer.products(unseen))
+    # These factors undo ``unit`` and ``rescale`` in each metric's products.
+    rescalings = np.array([1 / basis.weight] * 3 + [unit**2, 1, unit**2])
     scores: Scores = {}
     for reg, group in _grouped(grid, attrgetter("reg")).items():
         terms = factorization.terms(reg)
@@ -135,14 +149,15 @@ def _score_blends(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Set
         }
         if not blends:
             continue
-        separated = turned @ (gain * terms.V).astype(dtype)
-        metrics = [  # in the order of ``BlendTerms.mixture``
-            scorer.products(separated),
-            scorer.products(separated * np.sqrt(terms.shares).astype(dtype)),
-            scorer.products(turned * (gain * terms.whitening).astype(dtype)),
-            *unchanged,
+        discriminant = rotated @ (rescale * terms.V).astype(dtype)
+        metrics = [  # in the order of ``BlendTerms.coefficients``
+            scorer.products(discriminant),
+            scorer.products(discriminant * np.sqrt(terms.shares).astype(dtype)),
+            scorer.products(rotated * (rescale * terms.whitening).astype(dtype)),
+            *ridge_free,
         ]
-        mixtures = (units * [terms.mixture(blend) for blend in blends.values()]).astype(dtype)
-        found = scorer.score(metrics, mixtures[:, : len(metrics)])
-        scores |= dict(zip(blends, found.tolist(), strict=True))
+        coefficients = [terms.coefficients(blend) for blend in blends.values()]
+        mixtures = (rescalings * coefficients).astype(dtype)
+        blend_scores = scorer.score(metrics, mixtures[:, : len(metrics)])
+        scores |= dict(zip(blends, blend_scores.tolist(), strict=True))
     return scores

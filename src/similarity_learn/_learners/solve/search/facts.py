@@ -1,4 +1,4 @@
-"""All that decides what a search tries: the user's parameters, and a few facts about the data."""
+"""The inputs that decide a search space: the user's parameters, and a few facts about the data."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +33,7 @@ class Params:
 
     @property
     def has_open_blend(self) -> bool:
-        """Whether the blend is to be chosen. Only then is anything added to what was asked for."""
+        """Whether the blend is searched. Only then are scalings, offsets and refining tried too."""
         return self.solvers == ("blend",) and self.blend is None
 
     @property
@@ -45,12 +45,14 @@ class Params:
 
 
 class DataFacts:
-    """What the search may know of the data. A fact that takes a pass is found when first read."""
+    """The facts that a search space depends on. Those that need a pass over X are lazy."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
         self.n_features = data.rows.n_features
-        self.n_classes = data.n_strata  # or slices of a target, or chains of similar pairs
+        # For a continuous target this counts its bins, and for pairs the connected sets of similar
+        # rows.
+        self.n_classes = data.n_strata
         self.has_labels = data.supervision.judges_all_pairs  # classes or numbers, and not pairs
         self.is_continuous = data.supervision.is_continuous
         self.has_groups = data.groups is not None
@@ -59,7 +61,7 @@ class DataFacts:
 
     @cached_property
     def n_rows(self) -> int:
-        """How many different rows there are, or how many the stream behind them had."""
+        """The number of distinct rows or, for a stream, of all its labelled rows."""
         moments = self._data.stream_moments
         return len(self._data.deduplicate()) if moments is None else moments.n_labeled
 

@@ -12,15 +12,18 @@ from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.splits import Split, first_folds, make_splits
 
 N_FOLDS = 4
-# Folds are made until they hold out so many cases, which measures an error to about a point.
-# Small data is split anew to get nearer to it.
+# A *case* is one held-out query, pair or triplet. Folds are made until they hold out this many,
+# which measures an error rate to about one percentage point. Small data is split again, up to
+# MAX_REPEATS times in all, to get nearer to that number.
 ENOUGH_CASES = 600
-ENOUGH_SHARE = 0.1  # of the rows: a large fit can afford to be surer, and has more to lose
-MOST_CASES = 3000
+# Large data holds out this share of its rows, up to MAX_CASES. It can afford a more precise
+# estimate, and a wrong choice loses more there.
+ENOUGH_SHARE = 0.1
+MAX_CASES = 3000
 MAX_REPEATS = 2
 MIN_UNSEEN_CLASSES = 4  # two to train on, and two to hold out
 
-# The most rows that one fold trains on, so that a fold takes about a second whatever its route.
+# The most rows that one fold trains on, so that a fold takes about a second with any method.
 MAX_FOLD_ROWS = 4500
 MAX_WIDE_FOLD_ROWS = 1500  # where each fold needs the Gram matrix
 MAX_CHEAP_FOLD_ROWS = 20_000  # where no cost is quadratic in the rows
@@ -34,19 +37,22 @@ class CVConfig:
     max_train: int
     euclidean: bool = False  # the output is compared by distance, and not by cosine
     n_folds: int | None = None  # None takes as many as the size of the data calls for
-    splits: list[Split] | None = None  # the user's own
-    unseen_classes: bool = False
+    splits: list[Split] | None = None  # the user's own splits
+    unseen_classes: bool = False  # hold out whole classes
     seed: int = 0
 
     @property
-    def is_open(self) -> bool:
-        """Whether the number of folds is ours to choose."""
+    def has_auto_folds(self) -> bool:
+        """Whether the user gave neither a number of folds nor splits."""
         return self.n_folds is None and self.splits is None
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Rows to fit on, and the rows that the scorer looks at. Those may include a gallery."""
+    """The rows to fit on, the rows to score, and their scorer.
+
+    ``X_val`` holds the held-out rows, after any training rows that serve as their gallery.
+    """
 
     train: Dataset
     X_val: Rows
@@ -69,21 +75,22 @@ def linear_fold_rows(data: Dataset, approximate: bool) -> int:
 
 def make_folds(data: Dataset, cv: CVConfig) -> list[Fold]:
     """Return the folds that can be scored; on tiny data there may be none."""
-    enough = max(ENOUGH_CASES, min(len(data.deduplicate()) * ENOUGH_SHARE, MOST_CASES))
-    if not cv.is_open or data.groups is not None:
+    enough = max(ENOUGH_CASES, min(len(data.deduplicate()) * ENOUGH_SHARE, MAX_CASES))
+    if not cv.has_auto_folds or data.groups is not None:
         enough = np.inf
     folds = []
     if data.supervision.holds_out_rows or cv.splits is not None or data.groups is not None:
-        folds = first_folds(_scored(_split_rows(data, cv), cv), enough)
+        folds = first_folds(_scorable_folds(_split_rows(data, cv), cv), enough)
     if folds or cv.splits is not None:
         return folds
-    # No row can be spared, as in a star of pairs. So both sides share the rows.
+    # Holding out rows left nothing to score, as when all pairs share one row. So hold out pairs or
+    # triplets, and use the same rows on both sides.
     data = data.deduplicate().sample(cv.max_train, cv.seed)
     splits = (
         (replace(data, supervision=kept), replace(data, supervision=held))
         for kept, held in data.supervision.split_judgements(cv.n_folds or N_FOLDS, cv.seed)
     )
-    return first_folds(_scored(splits, cv), enough)
+    return first_folds(_scorable_folds(splits, cv), enough)
 
 
 def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]]:
@@ -99,7 +106,7 @@ def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]
         return
     whole = data.deduplicate()
     data = whole.sample(cv.max_train * n_folds // (n_folds - 1), cv.seed)
-    as_scored = replace(data, sample_weight=_weights_in_whole(data, whole))
+    reweighted = replace(data, sample_weight=_restored_class_weights(data, whole))
     groups = data.supervision.fold_groups()
     if groups is None and cv.unseen_classes and data.n_strata >= MIN_UNSEEN_CLASSES:
         groups = data.strata
@@ -112,20 +119,23 @@ def _split_rows(data: Dataset, cv: CVConfig) -> Iterator[tuple[Dataset, Dataset]
     groups = np.where(data.strata >= 0, groups, -1)
     for repeat in range(1 if cv.n_folds else MAX_REPEATS):
         for train, held_out in make_splits(groups, n_folds, (cv.seed + repeat) % 2**32, strata):
-            yield data.take(train), as_scored.take(held_out)
+            yield data.take(train), reweighted.take(held_out)
 
 
-def _weights_in_whole(sample: Dataset, whole: Dataset) -> Array:
-    """A sample evens out the classes. Return weights (n,) that give them their shares back."""
+def _restored_class_weights(sample: Dataset, whole: Dataset) -> Array:
+    """Return weights (n,) for a sample that give each class its weight in the whole data.
+
+    They are needed because sampling makes the classes more equal in size.
+    """
     if len(sample) == len(whole) or not whole.supervision.judges_all_pairs:
         return sample.sample_weight
-    slots = sample.strata + 1
-    in_whole = np.bincount(whole.strata + 1, whole.sample_weight)[slots]
-    in_sample = np.bincount(slots, sample.sample_weight)[slots]
+    codes = sample.strata + 1
+    in_whole = np.bincount(whole.strata + 1, whole.sample_weight)[codes]
+    in_sample = np.bincount(codes, sample.sample_weight)[codes]
     return np.asarray(sample.sample_weight * in_whole / in_sample)
 
 
-def _scored(splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig) -> Iterator[Fold]:
+def _scorable_folds(splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig) -> Iterator[Fold]:
     """Yield the fold of each split that can be scored."""
     for train, held_out in splits:
         if len(train) < 2 or len(held_out) == 0:
@@ -133,6 +143,8 @@ def _scored(splits: Iterator[tuple[Dataset, Dataset]], cv: CVConfig) -> Iterator
         train = train.sample(cv.max_train, cv.seed)
         weights = held_out.sample_weight
         if found := train.supervision.scorer(held_out.supervision, weights, cv.euclidean, cv.seed):
-            scorer, seen, held = found
-            positions = np.r_[train.rows.positions[seen], held_out.rows.positions[held]]
+            scorer, train_rows, held_out_rows = found
+            positions = np.r_[
+                train.rows.positions[train_rows], held_out.rows.positions[held_out_rows]
+            ]
             yield Fold(train, replace(train.rows, index=positions), scorer)

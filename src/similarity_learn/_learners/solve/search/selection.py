@@ -1,7 +1,7 @@
-"""The one rule by which anything is chosen: the best held-out score, less its penalty.
+"""The rule for every choice: the best held-out score, minus the candidate's penalty, wins.
 
-Folds are spent only while there is doubt. After each, what is clearly behind leaves, and so does
-the worse half of the rest (successive halving).
+Candidates are scored on more folds only while the winner is in doubt. After each fold, those that
+are clearly behind are dropped. So is the worse half of the rest, at intervals (successive halving).
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -13,9 +13,12 @@ from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import track
 from similarity_learn._shared.splits import HeldOut
 
-FOLDS_TO_HALVE = 2
-CASES_TO_CUT = 80  # large folds are sure sooner: after n cases, a share of at most 80 / n stays
-# Standard errors. Candidates err on mostly the same cases, so their difference is surer than that.
+FOLDS_TO_HALVE = 2  # the candidates are halved after every so many folds
+# Large folds decide sooner: after n held-out cases, a share of at most 80 / n of the candidates
+# stays.
+CASES_TO_PRUNE = 80
+# A candidate that is this many standard errors behind the best is dropped. That is enough because
+# candidates err on mostly the same cases, so their difference is more precise than either score.
 CLEAR_LEAD = 1.5
 SAME_SCORE = 1e-6  # smaller differences are rounding
 
@@ -29,11 +32,12 @@ class Candidate(NamedTuple, Generic[S_co]):
     """Settings that may be chosen."""
 
     settings: S_co
-    penalty: float = 0.0  # in standard errors: the lead that it needs, as a smaller one is luck
+    # The lead that it needs to win, in standard errors. A smaller lead is put down to chance.
+    penalty: float = 0.0
 
 
 class Result(NamedTuple, Generic[S_co]):
-    """How one candidate did."""
+    """The held-out score of one candidate."""
 
     settings: S_co
     score: float  # the mean over the cases of its folds
@@ -42,7 +46,10 @@ class Result(NamedTuple, Generic[S_co]):
 
 
 def standard_error(score: float, n_cases: float) -> float:
-    """Return that of a share of won cases. One more win and loss keep it above zero."""
+    """Return the standard error of a score, taken as a proportion of ``n_cases``.
+
+    One success and one failure are added, so that the result is never zero.
+    """
     share = (score * n_cases + 1) / (n_cases + 2)
     return float(np.sqrt(share * (1 - share) / n_cases))
 
@@ -53,38 +60,44 @@ def select(
     evaluate: Callable[[F, list[S]], Mapping[S, float]],
     family: Callable[[S], Hashable] = lambda settings: settings,
 ) -> list[Result[S]]:
-    """Score candidates, and return them best first. Of equals the earlier wins.
+    """Score the candidates, and return their results, best first. The earlier wins a tie.
 
-    A ``family`` is the part of the settings that is to be chosen. Its members stay or leave
-    together, and the folds end when one family is left. A candidate that ``evaluate`` leaves out
-    scores nothing on that fold.
+    ``family`` returns the part of the settings that is being chosen. The candidates of one family
+    are kept or dropped together, and scoring stops when one family is left. A candidate that
+    ``evaluate`` leaves out scores zero on that fold.
     """
     settings = [candidate.settings for candidate in candidates]
     penalties = np.array([candidate.penalty for candidate in candidates])
-    numbers: dict[Hashable, int] = {}
-    families = np.array([numbers.setdefault(family(each), len(numbers)) for each in settings])
+    family_numbers: dict[Hashable, int] = {}
+    for each in settings:
+        family_numbers.setdefault(family(each), len(family_numbers))
+    families = np.array([family_numbers[family(each)] for each in settings])
     totals, scores, deductions, n_folds = np.zeros((4, len(candidates)))
 
     def ranked(among: Array) -> Array:
+        """Sort candidates by the number of folds that they lasted, then by penalised score."""
         merits = np.round((scores - deductions)[among] / SAME_SCORE)
         return among[np.lexsort((-merits, -n_folds[among]))]
 
-    alive = np.arange(len(candidates))
+    remaining = np.arange(len(candidates))
     n_cases = 0
     for done, fold in enumerate(track(folds, "validation"), start=1):
-        found = evaluate(fold, [settings[index] for index in alive])
-        totals[alive] += [fold.n_cases * found.get(settings[index], 0.0) for index in alive]
+        fold_scores = evaluate(fold, [settings[index] for index in remaining])
+        totals[remaining] += [
+            fold.n_cases * fold_scores.get(settings[index], 0.0) for index in remaining
+        ]
         n_cases += fold.n_cases
-        n_folds[alive] = done
-        scores[alive] = np.minimum(totals[alive] / n_cases, 1)  # rounding may pass it
-        error = standard_error(scores[alive].max(), n_cases)
-        deductions[alive] = penalties[alive] * error
+        n_folds[remaining] = done
+        scores[remaining] = np.minimum(totals[remaining] / n_cases, 1)  # rounding may exceed 1
+        error = standard_error(scores[remaining].max(), n_cases)
+        deductions[remaining] = penalties[remaining] * error
 
         merits = scores - deductions
-        close = alive[merits[alive] >= merits[alive].max() - CLEAR_LEAD * error]
-        share = min(CASES_TO_CUT / n_cases, 0.5 ** (done // FOLDS_TO_HALVE))
-        leaders = list(dict.fromkeys(families[ranked(close)]))[: max(int(share * len(numbers)), 2)]
-        alive = alive[np.isin(families[alive], leaders)]
+        contenders = remaining[merits[remaining] >= merits[remaining].max() - CLEAR_LEAD * error]
+        share = min(CASES_TO_PRUNE / n_cases, 0.5 ** (done // FOLDS_TO_HALVE))
+        n_kept = max(int(share * len(family_numbers)), 2)
+        leaders = list(dict.fromkeys(families[ranked(contenders)]))[:n_kept]
+        remaining = remaining[np.isin(families[remaining], leaders)]
         if len(leaders) == 1:
             break
     return [
@@ -93,10 +106,10 @@ def select(
     ]
 
 
-class _Pooled(NamedTuple):
+class _PooledFold(NamedTuple):
     n_cases: int
 
 
 def best_of(candidates: Sequence[Candidate[S]], scores: Mapping[S, float], n_cases: int) -> S:
-    """Apply the rule to scores that were already measured, on so many cases."""
-    return select(candidates, [_Pooled(n_cases)], lambda fold, settings: scores)[0].settings
+    """Return the best settings by the same rule, for scores already measured on ``n_cases``."""
+    return select(candidates, [_PooledFold(n_cases)], lambda fold, settings: scores)[0].settings

@@ -1,4 +1,4 @@
-"""What is left to choose, as one pure function for each learner.
+"""The settings that each learner searches, as a pure function of its parameters and the data.
 
 docs/mathematics.md prints these functions as a table.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from similarity_learn._learners.solve.closed_form.blend import Blend
 from similarity_learn._learners.solve.features import unseen
 from similarity_learn._learners.solve.features.kernel_functions import (
-    OF_A_DISTANCE,
+    DISTANCE_BASED,
     WITH_GAMMA,
     Kernel,
 )
@@ -23,17 +23,18 @@ from similarity_learn._learners.solve.search.folds import MAX_KERNEL_FOLD_ROWS, 
 
 T = TypeVar("T")
 
-# In every grid the first value is the choice where nothing can be validated.
+# The first value of every grid is used if the data is too small to validate on.
 SCALINGS: tuple[Standardize, ...] = ("unit", False)
-# Pixels of digits want a ridge near 1, and faces one a hundred times smaller.
+# The best ridge is near 1 for the pixels of digits, and a hundred times smaller for faces.
 RIDGES = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.002)
 COARSE_RIDGES = (0.3, 0.01)
-# With so many rows for each feature even faint directions are known, and a ridge only hides them.
+# With this many rows for each feature, even directions of low variance are well estimated. A large
+# ridge would only suppress them, so smaller ridges are tried.
 MANY_ROWS_PER_FEATURE = 50
 SMALL_COARSE_RIDGES = (0.03, 0.002)
 IDENTITY = Blend(0.0, 0.0, 1.0)
 DISCRIMINANT = Blend(flat=True)
-# These tell good features from bad.
+# These few blends are enough to compare feature spaces.
 COARSE_BLENDS = (
     Blend(identity=1.0, flat=True),
     DISCRIMINANT,
@@ -48,36 +49,43 @@ BLENDS = (
     Blend(1.0, 0.3, 0.3, flat=True),
     Blend(1.0, 0.3, 3.0, flat=True),
 )
-STAND_IN = Blend(whitened=0.1)
-OFFSETS = (0.0, 0.5, 1.5)  # faces want none; classes at the centre or on one ray, the largest
-# A cosine about the centre sees only the sign of a predicted number. These make it a distance.
+# IEM chooses its kernel with this blend when it does not start from the discriminant.
+KERNEL_CHOICE_BLEND = Blend(whitened=0.1)
+# Faces do best with no offset. Classes at the centre, or along one ray, need the largest.
+OFFSETS = (0.0, 0.5, 1.5)
+# For a continuous target, a centred cosine would see only the sign of the prediction. These offsets
+# make it act like a distance.
 CONTINUOUS_OFFSETS = (1.5, 4.0)
-MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each
+MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each component
 
-# An approximate basis has 12 dimensions for each class, within the bounds: about as many
-# conjugate-gradient steps as a ridge solution needs to settle.
+# An approximate basis has this many dimensions for each class, within KRYLOV_SIZES. A ridge
+# regression needs about that many conjugate-gradient steps to converge.
 KRYLOV_STEPS = 12
 KRYLOV_SIZES = (512, 2048)
-MAX_EXACT_SIDE = 6000  # beyond so many rows and features alike, an exact basis takes minutes
-AUTO_EXACT_SIDE = 2048  # from these on, it takes longer than the approximation
+MAX_EXACT_SIDE = 6000  # if both rows and features exceed this, an exact basis takes minutes
+AUTO_EXACT_SIDE = 2048  # if both exceed this, an exact basis is slower than an approximate one
 AUTO_EXACT_SPARSE_SIDE = 1000
 
-# Multiples of one over the mean distance. The best varies over two decades between data sets, and
-# the exponential kernel cares less.
+# The gammas to try, as multiples of one over the mean distance. The best one varies a hundredfold
+# between data sets. The exponential kernel is less sensitive to it.
 GAMMA_FACTORS = (1.0, 0.25, 2.5, 0.03, 6.0)
 EXPONENTIAL_GAMMA_FACTORS = (1.0, 0.2, 3.0)
 RELEVANCE_ROUNDS = (0, 3)
 MAX_RELEVANCE_FEATURES = 2000  # with more, a round costs more than a fold, and mostly fits noise
-SKETCH_AXES = 200  # principal axes of a kernel that an open blend keeps beside the discriminant
-PAIR_SKETCH_AXES = 300  # pairs give no discriminant to keep
-FEW_AXES = 100  # by which a kernel is judged where no class will be met again
-MIN_SKETCH_ROWS = 150  # on fewer, the whole space costs no more
+SKETCH_AXES = 200  # principal axes that a kernel's sketch keeps besides the discriminant
+PAIR_SKETCH_AXES = 300  # more for pairs, because their sketch has no discriminant
+# Principal axes of the sketch on which kernels are compared, if validation holds out whole classes
+# or groups, or the supervision is pairs. Otherwise the discriminant is enough.
+COARSE_SKETCH_AXES = 100
+MIN_SKETCH_ROWS = 150  # with fewer rows, the exact basis costs no more than a sketch
 
-# The penalty of the widest output, in standard errors. The first only lets the narrower of equals
-# win. IEM's descent takes ten times as long on a wide start, so that must earn it.
-WIDTH = 0.01
-IEM_WIDTH = 0.25
-TETHERS = (0.1, 10.0)  # IEM's. The second all but keeps the start, which suits few, wide rows.
+# The penalty of the output with the most columns, in standard errors. The first only breaks ties in
+# favour of fewer columns. IEM's is larger, because a wide start takes ten times as long to refine.
+WIDTH_PENALTY = 0.01
+IEM_WIDTH_PENALTY = 0.25
+# IEM's tethers. The second keeps the map close to its start, which suits few rows with many
+# features.
+TETHERS = (0.1, 10.0)
 
 
 class KernelChoice(NamedTuple):
@@ -96,20 +104,20 @@ class SearchSpace:
     solvers: tuple[str, ...]
     ridges: tuple[float, ...]
     coarse_ridges: tuple[float, ...]
-    blends: tuple[Blend, ...]  # none for the paper's solvers
+    blends: tuple[Blend, ...]  # empty for the paper's solvers
     offsets: tuple[float, ...]
-    widths: tuple[int | None, ...]  # None keeps all of a blend's columns
-    losses: tuple[Loss | None, ...]  # with which to refine the closed form
+    widths: tuple[int | None, ...]  # values of n_components; None keeps all of a blend's columns
+    losses: tuple[Loss | None, ...]  # to refine the closed form with; None means no refinement
     kernels: tuple[KernelChoice, ...] = (KernelChoice(),)
-    relevances: tuple[int, ...] = (0,)
-    n_axes: int | None = None  # of an approximate basis; None is exact
-    coarse_axes: int | None = None  # the same, while the features are judged
+    relevances: tuple[int, ...] = (0,)  # rounds of feature relevance
+    n_axes: int | None = None  # the size of an approximate basis; None for the exact one
+    coarse_axes: int | None = None  # the same, while scalings and kernels are compared
     keep_unseen: bool = False
-    width_penalty: float = WIDTH
-    ridge_factor: float = 1.0  # from the ridge that was validated to that of the final fit
+    width_penalty: float = WIDTH_PENALTY
+    ridge_factor: float = 1.0  # the validated reg is multiplied by this for the final fit
 
 
-def open_or_fixed(given: T | None, grid: tuple[T, ...]) -> tuple[T, ...]:
+def _given_or_grid(given: T | None, grid: tuple[T, ...]) -> tuple[T, ...]:
     """Return the user's value alone, or else the grid."""
     return grid if given is None else (given,)
 
@@ -124,14 +132,17 @@ def csml_space(params: Params, facts: DataFacts) -> SearchSpace:
     if not params.has_open_blend:
         return space
     has_few_rows = facts.n_rows <= facts.n_features
-    if has_few_rows:  # each class then has a direction of its own, and an offset only makes hubs
+    if has_few_rows:
+        # Each class then has a direction of its own. An offset would only create hubs, which are
+        # rows that are near to many others.
         space = replace(space, offsets=space.offsets[:1])
     is_narrow = (params.n_components or facts.n_features) < min(facts.n_rows, facts.n_features)
     if is_narrow or params.fixed.pca_components or not _may_keep_unseen(params, facts):
         return space
     if not has_few_rows:
         return replace(space, keep_unseen=facts.has_constant_features)
-    # A few rows say little about anything, so no change comes first, and no direction is dropped.
+    # So few rows are weak evidence. The unchanged features are therefore the first choice, and no
+    # direction is dropped.
     blends = [IDENTITY, *(blend for blend in space.blends if blend.full_rank and blend != IDENTITY)]
     scalings = sorted(space.scalings, key=bool)
     return replace(space, scalings=tuple(scalings), blends=tuple(blends), keep_unseen=True)
@@ -142,7 +153,8 @@ def kernel_csml_space(params: Params, facts: DataFacts) -> SearchSpace:
     space = _kernel_space(params, facts, may_sketch=(params.n_components or 0) <= SKETCH_AXES // 2)
     if params.reg is not None:
         return space
-    # Rows beyond the landmarks raise the unit of reg. This keeps the ridge that was validated.
+    # reg is relative to the mean eigenvalue, which grows with the rows once they outnumber the
+    # landmarks. The factor keeps the absolute ridge that was validated.
     n_validated = max(params.n_landmarks, MAX_KERNEL_FOLD_ROWS * N_FOLDS // (N_FOLDS - 1))
     return replace(space, ridge_factor=min(1, n_validated / facts.n_rows))
 
@@ -150,36 +162,40 @@ def kernel_csml_space(params: Params, facts: DataFacts) -> SearchSpace:
 def iem_space(
     params: Params, facts: DataFacts, energy: EnergyParams, init: str, has_open_tether: bool
 ) -> SearchSpace:
-    """Return what ``IEMMetricLearner`` searches. Its start is validated whole, and then cut."""
-    if init != "discriminant":  # a plain closed form then stands in, to choose the kernel
+    """Return what ``IEMMetricLearner`` searches.
+
+    Its start is validated with all its columns, and is cut to n_components afterwards.
+    """
+    if init != "discriminant":  # a closed form is then solved only to choose the kernel
         scalings = _kernel_space(params, facts, may_sketch=False).scalings
-        params = replace(params, reg=RIDGES[0], blend=STAND_IN, n_axes=None)
+        params = replace(params, reg=RIDGES[0], blend=KERNEL_CHOICE_BLEND, n_axes=None)
         space = replace(_kernel_space(params, facts, False), widths=(None,), losses=(energy,))
         return space if init == "given" else replace(space, scalings=scalings)
-    # In few columns the refinement needs the whole space to place the rows.
+    # With a fixed n_components, the refinement needs the exact basis to place the rows well.
     space = _kernel_space(params, facts, may_sketch=params.n_components is None)
     space = replace(
-        space, offsets=(0.0,), widths=(None,), losses=(energy,), width_penalty=IEM_WIDTH
+        space, offsets=(0.0,), widths=(None,), losses=(energy,), width_penalty=IEM_WIDTH_PENALTY
     )
     if not params.has_open_blend:
         return space
     if params.n_components is not None and params.n_components < facts.n_classes:
-        # How compact the classes are predicts the result better than the narrowed start does.
-        is_compact = facts.has_labels and facts.n_classes > 2
-        return replace(space, blends=(DISCRIMINANT,), coarse_axes=None) if is_compact else space
+        # The discriminant's score predicts the refined result better than that of a truncated
+        # blend.
+        is_multiclass = facts.has_labels and facts.n_classes > 2
+        return replace(space, blends=(DISCRIMINANT,), coarse_axes=None) if is_multiclass else space
     if has_open_tether and facts.n_rows <= MAX_KERNEL_FOLD_ROWS:  # few rows are easily overfitted
         return replace(space, losses=tuple(replace(energy, tether=tether) for tether in TETHERS))
     return space
 
 
 def _closed_form_space(params: Params, facts: DataFacts, may_scale: bool) -> SearchSpace:
-    """Return what the learners search alike."""
+    """Return the part of the search space that all learners share."""
     fixed = params.fixed
     space = SearchSpace(
-        scalings=open_or_fixed(params.standardize, (False,)),
+        scalings=_given_or_grid(params.standardize, (False,)),
         solvers=params.solvers,
-        ridges=open_or_fixed(params.reg, RIDGES),
-        coarse_ridges=open_or_fixed(params.reg, COARSE_RIDGES),
+        ridges=_given_or_grid(params.reg, RIDGES),
+        coarse_ridges=_given_or_grid(params.reg, COARSE_RIDGES),
         blends=(),
         offsets=(0.0,),
         widths=(params.n_components,),
@@ -188,8 +204,9 @@ def _closed_form_space(params: Params, facts: DataFacts, may_scale: bool) -> Sea
     if params.blend is not None:
         return replace(space, blends=(params.blend,), offsets=(params.blend.offset,))
     if not params.has_open_blend:
-        return replace(space, widths=open_or_fixed(params.n_components, _paper_widths(facts)))
-    # Two classes part in one column, where all margins are wide, right or wrong.
+        return replace(space, widths=_given_or_grid(params.n_components, _paper_widths(facts)))
+    # For two classes the discriminant alone has one column. All its margins are then wide, whether
+    # right or wrong, so it is not tried.
     is_binary = facts.has_labels and facts.n_classes <= 2
     blends = [blend for blend in BLENDS if blend.full_rank or not is_binary]
     space = replace(space, blends=tuple(blends))
@@ -200,36 +217,39 @@ def _closed_form_space(params: Params, facts: DataFacts, may_scale: bool) -> Sea
         space = replace(space, scalings=SCALINGS)
     if params.refine is not None:
         return space
-    if params.unseen_classes:  # the steps fit the training classes, so for others they must win
+    if params.unseen_classes:
+        # Refining fits the training classes, so for new classes it is the second choice.
         return replace(space, losses=(None, NeighborLoss()))
     return replace(space, losses=(NeighborLoss(),) if facts.has_labels else (NeighborLoss(), None))
 
 
 def _kernel_space(params: Params, facts: DataFacts, may_sketch: bool) -> SearchSpace:
-    """Return what the kernel learners search alike."""
+    """Return the part of the search space that the kernel learners share."""
     name = params.kernels[0].name
     # A given gamma refers to the features as they are.
-    may_scale = params.gamma is None and name in (*OF_A_DISTANCE, "linear")
+    may_scale = params.gamma is None and name in (*DISTANCE_BASED, "linear")
     space = _closed_form_space(params, facts, may_scale)
-    may_stretch = may_scale and name in OF_A_DISTANCE and space.scalings != (False,)
-    tries_relevance = may_stretch and 1 < facts.n_features <= MAX_RELEVANCE_FEATURES
+    allows_relevance = may_scale and name in DISTANCE_BASED and space.scalings != (False,)
+    tries_relevance = allows_relevance and 1 < facts.n_features <= MAX_RELEVANCE_FEATURES
     n_axes = coarse_axes = params.n_axes
     if params.has_open_blend and params.fixed.allows_sketch(params.kernels[0]):
         wanted = SKETCH_AXES if facts.has_labels else PAIR_SKETCH_AXES
-        n_axes = wanted if may_sketch and _sketch_pays(wanted, params, facts) else None
-        few = FEW_AXES if _meets_new_rows(params, facts) or facts.has_groups else 0
-        coarse_axes = few if _sketch_pays(few, params, facts) else n_axes
+        n_axes = wanted if may_sketch and _sketch_saves_time(wanted, params, facts) else None
+        n_coarse = (
+            COARSE_SKETCH_AXES if _compares_new_rows(params, facts) or facts.has_groups else 0
+        )
+        coarse_axes = n_coarse if _sketch_saves_time(n_coarse, params, facts) else n_axes
     return replace(
         space,
         kernels=tuple(choice for kernel in params.kernels for choice in _gammas(kernel, params)),
-        relevances=open_or_fixed(params.relevance, RELEVANCE_ROUNDS if tries_relevance else (0,)),
+        relevances=_given_or_grid(params.relevance, RELEVANCE_ROUNDS if tries_relevance else (0,)),
         n_axes=n_axes,
         coarse_axes=coarse_axes,
     )
 
 
 def _gammas(kernel: Kernel, params: Params) -> list[KernelChoice]:
-    """Return a kernel under each gamma that is to be tried."""
+    """Return one choice for each gamma that is to be tried with a kernel."""
     if kernel.name not in WITH_GAMMA:
         return [KernelChoice(kernel)]
     if params.gamma is not None:
@@ -238,7 +258,7 @@ def _gammas(kernel: Kernel, params: Params) -> list[KernelChoice]:
     return [KernelChoice(kernel, factor=factor) for factor in factors]
 
 
-def _sketch_pays(n_axes: int, params: Params, facts: DataFacts) -> bool:
+def _sketch_saves_time(n_axes: int, params: Params, facts: DataFacts) -> bool:
     """Whether a sketch of a kernel has less than half of the whole space's dimensions."""
     size = n_axes + len(SKETCH_REGS) * facts.n_classes * facts.has_labels
     return min(params.n_landmarks, facts.n_rows) > max(MIN_SKETCH_ROWS, 2 * size)
@@ -248,27 +268,27 @@ def _krylov_axes(params: Params, facts: DataFacts) -> int | None:
     """Return the size of an approximate basis of the features, if one is needed or saves time."""
     size = min(max(KRYLOV_STEPS * facts.n_classes, KRYLOV_SIZES[0]), KRYLOV_SIZES[1])
     is_narrow = (params.n_components or 0) <= KRYLOV_SIZES[0] // 2
-    is_free = params.has_open_blend and is_narrow and not params.fixed.pca_components
+    may_approximate = params.has_open_blend and is_narrow and not params.fixed.pca_components
     side: float = MAX_EXACT_SIDE
-    if is_free and not _may_keep_unseen(params, facts):
+    if may_approximate and not _may_keep_unseen(params, facts):
         faster_from = AUTO_EXACT_SPARSE_SIDE if facts.is_sparse else AUTO_EXACT_SIDE
         side = min(side, max(faster_from, 1.5 * size))
     is_large = facts.n_features > side and facts.n_rows > side
     return size if is_large and not facts.is_stream else None  # a stream has its scatter already
 
 
-def _meets_new_rows(params: Params, facts: DataFacts) -> bool:
+def _compares_new_rows(params: Params, facts: DataFacts) -> bool:
     """Whether new rows will be compared with each other, and not with the training rows."""
     return params.unseen_classes or not facts.has_labels
 
 
 def _may_keep_unseen(params: Params, facts: DataFacts) -> bool:
-    """Whether the directions in which no training row varies matter, and can be held."""
-    return _meets_new_rows(params, facts) and facts.n_features <= unseen.MAX_FEATURES
+    """Whether the directions in which no training row varies matter, and fit in memory."""
+    return _compares_new_rows(params, facts) and facts.n_features <= unseen.MAX_FEATURES
 
 
 def _paper_widths(facts: DataFacts) -> tuple[int, ...]:
-    """Return the n_components to try for a solver of the paper; never one, where ρ is ±1."""
+    """Return the n_components to try for the paper's solvers. With 1, every ρ would be ±1."""
     # Eq. 43 has c useful directions. Algorithm 1 goes on finding some beyond them.
     c = min(max(facts.n_classes - 1, 2), MAX_PAPER_COMPONENTS // 2)
     widths = [c, 2 * c, 3 * c, *(2**power for power in range(1, 8))]
