@@ -22,7 +22,7 @@ def test_a_tree_finds_the_same_neighbours_as_comparing_all_rows(same, form, monk
     assert sorted(zip(*found[:2], strict=True)) == sorted(zip(*expected[:2], strict=True))
     assert_close(np.sort(found.squared), np.sort(expected.squared))
     if form == "plain":  # then the tree leaves only the smallest classes open
-        assert len(set(edges._by_tree(Y, *request).source)) > 420
+        assert len(set(edges._nearest_by_tree(Y, *request).source)) > 420
 
 
 def test_a_tree_finds_the_same_epsilon_graphs(monkeypatch):

@@ -71,13 +71,13 @@ def test_neither_the_order_of_rows_and_judgements_nor_storage_matters(kind):
     assert_close(CSML(**model.chosen_params_).fit(X, **KINDS[kind]).M_, model.M_)
 
 
-def test_only_the_order_of_the_scores_counts_and_no_weight_is_absence():
+def test_only_the_order_of_the_scores_counts_and_zero_weight_drops_a_pair():
     expected = clone(FIXED).fit(X, pairs=PAIRS[:300], pair_scores=SCORES[:300]).M_
     given = {"pairs": PAIRS[:, ::-1], "pair_scores": 7 + np.exp(SCORES)}
     assert_close(clone(FIXED).fit(X, **given, pair_weight=5 * (np.arange(600) < 300)).M_, expected)
 
 
-def test_a_row_without_weight_takes_its_triplets_with_it():
+def test_triplets_with_a_row_of_zero_weight_are_dropped():
     expected = clone(FIXED).fit(X[:90], triplets=TRIPLETS[TRIPLETS.max(axis=1) < 90]).M_
     assert_close(clone(FIXED).fit(X, None, np.arange(120) < 90, triplets=TRIPLETS).M_, expected)
 
@@ -94,7 +94,7 @@ def test_one_triplet_and_two_graded_pairs_are_enough():
             assert np.isfinite(kind().fit(X, **given).similarity(NEW)).all()
 
 
-def test_graded_pairs_are_scored_by_spearman_and_a_collapse_earns_nothing():
+def test_graded_pairs_are_scored_by_spearman_and_a_collapsed_embedding_scores_zero():
     pairs = np.unique(np.sort(PAIRS), axis=0)
     grades = np.sort(RNG.randint(5, size=len(pairs)))[::-1]
     scorer = GradedScorer(pairs, np.ones(len(pairs)), False, rankdata(grades))
@@ -121,6 +121,6 @@ def test_graded_pairs_are_scored_by_spearman_and_a_collapse_earns_nothing():
         ({"pairs": PAIRS, "pair_labels": SCORES}, "pair_scores"),
     ],
 )
-def test_bad_judgements_name_their_cure(given, message):
+def test_bad_judgements_raise_errors_that_say_what_to_do(given, message):
     with pytest.raises(ValueError, match=message):
         CSML().fit(X, **given)

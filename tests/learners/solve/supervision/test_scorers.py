@@ -11,7 +11,7 @@ from similarity_learn._learners.solve.supervision.scorers import NeighborScorer,
 
 
 def wins(p, q):
-    return expit((q - p - scorers.LEAST_MARGIN) / (q + p) / scorers.TEMPERATURE)
+    return expit((q - p - scorers.MIN_MARGIN) / (q + p) / scorers.TEMPERATURE)
 
 
 @pytest.mark.parametrize("tile_bytes", [1, 10**6])
@@ -31,7 +31,7 @@ def test_the_neighbor_score_is_the_weighted_mean_soft_margin(
     A, B = rng.randn(2, n + 12, 3) + rng.randn(2, len(sizes), 3)[:, classes]
     Z = np.c_[A, np.sqrt(0.3) * B]
     points = Z if euclidean else normalize(Z)
-    squared = cdist(points[queries], points[:n], "sqeuclidean") + scorers.LEAST_DISTANCE**2
+    squared = cdist(points[queries], points[:n], "sqeuclidean") + scorers.MIN_DISTANCE**2
     squared[queries[:, None] == np.arange(n)] = np.inf
     own = classes[queries, None] == np.arange(len(sizes))
     rules = []
@@ -61,7 +61,7 @@ def test_the_pair_score_is_the_weighted_area_under_the_roc_curve():
 
 
 @pytest.mark.parametrize("noise", [0, 1e-7])
-def test_an_output_that_tells_nothing_apart_scores_nothing(noise):
+def test_a_collapsed_embedding_scores_zero(noise):
     Z = 1 + noise * np.random.RandomState(0).randn(30, 2)
     classes = np.r_[np.repeat([0, 1, 2], 8), np.arange(6) % 3]
     neighbors = NeighborScorer(classes, 24, np.arange(24, 30), np.ones(6), 0.04, False)

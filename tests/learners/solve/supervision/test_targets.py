@@ -114,12 +114,12 @@ def test_the_score_is_that_of_the_better_weighted_regression():
         ({"target_type": "classes"}, np.c_[Y, Y], "target_type='continuous'"),
     ],
 )
-def test_bad_targets_name_their_cure(params, y, message):
+def test_bad_targets_raise_errors_that_say_what_to_do(params, y, message):
     with pytest.raises(ValueError, match=message):
         clone(FIXED).set_params(**params).fit(X, y)
 
 
-def test_a_stream_and_dask_name_their_cure():
+def test_a_stream_and_dask_raise_errors_that_say_what_to_do():
     import dask.array as da
 
     assert not hasattr(LINEAR, "partial_fit")

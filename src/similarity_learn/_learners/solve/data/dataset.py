@@ -1,4 +1,4 @@
-"""Training rows with their supervision and weights: the one value that every fit starts from."""
+"""Training rows with their supervision and weights. Every fit starts from a ``Dataset``."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Dataset:
     supervision: Supervision
     sample_weight: Array
     groups: Array | None = None
-    outliers: Array | None = None  # (n,) mask of rows that must not decide a scale
+    outliers: Array | None = None  # (n,) mask of rows to ignore when estimating scales
     precomputed: bool = False  # the rows are those of a square kernel matrix
     is_deduplicated: bool = False  # the result of ``deduplicate``, or part of one
     stream_moments: Moments | None = None  # of a whole stream, if these rows are its sample
@@ -39,12 +39,12 @@ class Dataset:
 
     @property
     def strata(self) -> Array:
-        """Each row's class, or what stands for one; (n,), from 0 or UNKNOWN."""
+        """Each row's class, or its stratum if there are no classes; (n,), from 0 or UNKNOWN."""
         return self.supervision.strata
 
     @property
     def n_strata(self) -> int:
-        """How many strata have any weight."""
+        """The number of strata with a positive weight."""
         return int(np.count_nonzero(np.bincount(self.strata + 1, self.sample_weight)[1:]))
 
     @property
@@ -53,7 +53,7 @@ class Dataset:
         return int(self.strata.max(initial=UNKNOWN)) + 1
 
     def take(self, which: Array) -> Dataset:
-        """Select rows by number. They are no longer the sample of a stream."""
+        """Select rows by number. The result has no ``stream_moments``."""
         return replace(
             self,
             rows=self.rows.take(which),
@@ -65,7 +65,7 @@ class Dataset:
         )
 
     def sample(self, size: int, seed: int) -> Dataset:
-        """Select at most ``size`` rows that keep the supervision meaningful."""
+        """Sample at most ``size`` rows, in the way that suits the kind of supervision."""
         sample = self.take(self.supervision.sample(size, seed))
         if len(sample) == len(self):
             return sample
@@ -73,15 +73,15 @@ class Dataset:
         return replace(sample, sample_weight=weights)
 
     def without_zero_weights(self) -> Dataset:
-        """Drop the rows that count as absent."""
+        """Drop the rows of weight zero."""
         return self if self.sample_weight.all() else self.take(np.flatnonzero(self.sample_weight))
 
     def without_outliers(self) -> Dataset:
-        """Drop the rows that are marked as corrupt."""
+        """Drop the rows that are marked as outliers."""
         return self if self.outliers is None else self.take(np.flatnonzero(~self.outliers))
 
     def moments(self) -> Moments:
-        """Sum the moments of the rows as given, by stratum."""
+        """Return the mean, the scatter matrix and the stratum means of the rows."""
         return moments_of(self.rows, self.strata, self.sample_weight)
 
     def distances(self, feature_scale: Array | None) -> Distances:
@@ -89,15 +89,15 @@ class Dataset:
         return Distances(self.rows.scaled(feature_scale), self.precomputed)
 
     def deduplicate(self) -> Dataset:
-        """Sort rows and strata by content, and merge copies of a row into its weight.
+        """Sort rows and strata by content, and merge duplicate rows by adding their weights.
 
-        Everything random starts from this, so that row order and class names change nothing.
+        Every random step starts from this result, so that row order and class names change nothing.
         """
         return self if self.is_deduplicated else self._deduplication[0]
 
     @property
     def inverse(self) -> Array:
-        """The row of ``deduplicate()`` that each row of ``without_zero_weights()`` became."""
+        """For each row of ``without_zero_weights()``, its row number in ``deduplicate()``."""
         return self._deduplication[1]
 
     @cached_property
@@ -110,7 +110,7 @@ class Dataset:
         ranks = np.unique(ranks, return_inverse=True)[1]
         strata = number_by_content(data.strata, ranks, data.sample_weight)
 
-        keys = np.array([data.supervision.copy_keys(), strata, ranks])
+        keys = np.array([data.supervision.duplicate_keys(), strata, ranks])
         order = np.lexsort(keys)
         is_first = np.diff(keys[:, order], prepend=-2).any(axis=0)
         inverse = np.empty(len(data), np.intp)

@@ -2,7 +2,7 @@
 
 **The default graph is never built.** It joins all rows of a class, and all rows of different
 classes, with unit weights. Its scatter follows from class sums: see ``ClassScatters`` in
-``_closed_form/scatter.py``. This module serves the other settings, and judged pairs.
+``closed_form/scatter.py``. This module serves the other settings, and labelled pairs.
 
 A graph's weights Δ are symmetric with a zero diagonal. Δ is only ever multiplied by blocks of
 features, so no graph needs an n x n array.
@@ -32,8 +32,8 @@ from similarity_learn._shared.rows import Rows
 DEFAULT_NEIGHBORS = 5  # the usual size of a local graph's neighbourhood; the paper fixes none
 RADIUS_MARGIN = 1e-12  # joins rows at exactly the radius, whatever their rounding
 
-# Row numbers, and those rows of a product (n_rows, n_features)
-Products = Iterator[tuple[slice | Array, Array]]
+# A matrix product in blocks. Each item holds row numbers, and those rows (n_rows, n_features).
+ProductBlocks = Iterator[tuple[slice | Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -52,83 +52,83 @@ GLOBAL_BINARY: GraphRules = (GraphRule(), GraphRule())
 
 
 class Graph(Protocol):
-    """Edge weights Δ (n, n), known through their products."""
+    """A matrix of edge weights Δ (n, n) that is accessed only by multiplying with it."""
 
-    def multiply(self, F: Rows, row_scale: Array) -> Products:
+    def multiply(self, F: Rows, row_scale: Array) -> ProductBlocks:
         """Yield the rows of Δ diag(row_scale) F, block by block. Rows left out are zero."""
 
 
-def _scaled(F: Rows, row_scale: Array, which: slice | Array) -> Array:
+def _scaled_rows(F: Rows, row_scale: Array, which: slice | Array) -> Array:
     """Return the rows ``which`` of diag(row_scale) F."""
     return np.asarray(F.read(which) * row_scale[which, None])
 
 
-def _combine(mixing: Matrix, which: Array, F: Rows, row_scale: Array) -> Array:
-    """Return mixing @ (diag(row_scale) F)[which], reading F in blocks."""
-    total = np.zeros((mixing.shape[0], F.n_features))
+def _weighted_sums(coefficients: Matrix, which: Array, F: Rows, row_scale: Array) -> Array:
+    """Return coefficients @ (diag(row_scale) F)[which], reading F in blocks."""
+    total = np.zeros((coefficients.shape[0], F.n_features))
     for part in blocks(len(which), F.row_bytes, at_least=1024):
-        total += mixing[:, part] @ _scaled(F, row_scale, which[part])
+        total += coefficients[:, part] @ _scaled_rows(F, row_scale, which[part])
     return total
 
 
 @dataclass(frozen=True)
 class SparseGraph:
-    """Edges that are few enough to list: kNN and small ε graphs, and judged pairs."""
+    """A graph with few enough edges to store: a kNN graph, a small ε graph, or labelled pairs."""
 
     matrix: Sparse
-    as_joined: bool = False  # take each edge as a unit one, and join each row to itself too
+    binary_with_loops: bool = False  # give every edge weight 1, and join each row to itself
 
-    def multiply(self, F: Rows, row_scale: Array) -> Products:
+    def multiply(self, F: Rows, row_scale: Array) -> ProductBlocks:
         """Read, for each block of rows, only the rows that it is joined to."""
         edge_bytes = 64 * self.matrix.nnz / max(len(F), 1)
         for block in blocks(len(F), max(F.row_bytes, edge_bytes), at_least=F.n_features):
             edges = self.matrix[block]
-            if self.as_joined:
+            if self.binary_with_loops:
                 edges = (edges != 0) + sparse.eye_array(*edges.shape, k=block.start, format="csr")
             needed, columns = np.unique(edges.indices, return_inverse=True)
             shape = (edges.shape[0], len(needed))
             compact = sparse.csr_array((edges.data, columns, edges.indptr), shape=shape)
-            yield block, _combine(compact.tocsc(), needed, F, row_scale)
+            yield block, _weighted_sums(compact.tocsc(), needed, F, row_scale)
 
 
 @dataclass(frozen=True)
 class ClassGraph:
-    """One half of the default graph, for when the other half is not the default."""
+    """The default intrinsic or penalty graph, for when the other graph is not the default."""
 
     classes: Array
     same: bool
 
-    def multiply(self, F: Rows, row_scale: Array) -> Products:
-        """A row's product is its class's sum less itself, or the sum of all other classes."""
+    def multiply(self, F: Rows, row_scale: Array) -> ProductBlocks:
+        """A row's product is the sum of its class minus itself, or the sum of all other classes."""
         known = np.flatnonzero(self.classes >= 0)
         members = indicator(self.classes[known], np.ones(len(known)), self.classes.max() + 1)
-        sums = _combine(members, known, F, row_scale)
+        sums = _weighted_sums(members, known, F, row_scale)
         total = sums.sum(axis=0)
         for block in blocks(len(known), F.row_bytes, at_least=F.n_features):
             rows = known[block]
             own = sums[self.classes[rows]]
-            product = own - _scaled(F, row_scale, rows) if self.same else total - own
+            product = own - _scaled_rows(F, row_scale, rows) if self.same else total - own
             yield rows, product
 
 
 @dataclass(frozen=True)
 class ComplementGraph:
-    """Unit edges between all rows that ``joined`` does not join."""
+    """Edges of weight 1 between all pairs of rows that have no edge in ``joined``."""
 
     joined: Sparse
 
-    def multiply(self, F: Rows, row_scale: Array) -> Products:
-        """A row's product is the sum of all rows, less itself and those joined to it."""
+    def multiply(self, F: Rows, row_scale: Array) -> ProductBlocks:
+        """A row's product is the sum of all rows, minus itself and its neighbours in ``joined``."""
         n = len(F)
-        total = _combine(np.ones((1, n)), np.arange(n), F, row_scale)
-        left_out = SparseGraph(self.joined, as_joined=True)
+        total = _weighted_sums(np.ones((1, n)), np.arange(n), F, row_scale)
+        left_out = SparseGraph(self.joined, binary_with_loops=True)
         for rows, product in left_out.multiply(F, row_scale):
             yield rows, total - product
 
 
 @dataclass(frozen=True)
 class TiledGraph:
-    """Too many weighted edges to store: they are computed anew, tile by tile."""
+    """A graph with too many weighted edges to store. Each product recomputes them tile by tile."""
 
     distances: Distances
     classes: Array
@@ -137,24 +137,25 @@ class TiledGraph:
 
     def tiles(self) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Yield (rows, columns, squared distances, a mask of the edges among them)."""
-        reach = np.inf if self.rule.radius is None else self.rule.radius**2 * (1 + RADIUS_MARGIN)
+        radius = self.rule.radius
+        max_squared = np.inf if radius is None else radius**2 * (1 + RADIUS_MARGIN)
         for batch in class_batches(self.classes, self.same):
             measure = self.distances.to(batch)
             for block in blocks(len(batch), 24 * len(batch), at_least=64):
                 rows = batch[block]
                 squared = measure(rows)
-                joined = (squared < reach) & ~excluded(self.classes, rows, batch, self.same)
+                joined = (squared < max_squared) & ~excluded(self.classes, rows, batch, self.same)
                 yield rows, batch, squared, joined
 
-    def multiply(self, F: Rows, row_scale: Array) -> Products:
+    def multiply(self, F: Rows, row_scale: Array) -> ProductBlocks:
         """Weight each tile's edges, and multiply by them."""
         for rows, columns, squared, joined in self.tiles():
-            if callable(self.rule.weights):  # it is shown the edges only
+            if callable(self.rule.weights):  # the user's function sees only actual edges
                 weights = np.zeros_like(squared)
                 weights[joined] = edge_weights(squared[joined], self.rule)
             else:
                 weights = edge_weights(squared, self.rule) * joined
-            yield rows, _combine(weights, columns, F, row_scale)
+            yield rows, _weighted_sums(weights, columns, F, row_scale)
 
 
 def degrees(graph: Graph, sample_weight: Array) -> Array:
@@ -169,7 +170,7 @@ def edge_weights(squared: Array, rule: GraphRule) -> Array:
     """Weight edges by their squared lengths (section 4.3)."""
     if not callable(rule.weights):
         return np.exp(squared / -rule.width) if rule.width else np.ones_like(squared)
-    with np.errstate(over="ignore"):  # it may be harmless; the result is checked
+    with np.errstate(over="ignore"):  # an overflow may be harmless; the result is checked below
         weights = np.asarray(rule.weights(squared), dtype=np.float64)
     if weights.shape != squared.shape or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
@@ -179,20 +180,20 @@ def edge_weights(squared: Array, rule: GraphRule) -> Array:
     return weights
 
 
-def _with_width(rule: GraphRule, total_squared: float, n_edges: int) -> GraphRule:
-    """Give a Gaussian without a width the mean squared length of its edges."""
+def _with_default_width(rule: GraphRule, total_squared: float, n_edges: int) -> GraphRule:
+    """Set a Gaussian rule's width, if it has none, to the mean squared length of the edges."""
     if rule.weights != "gaussian" or rule.width is not None:
         return rule
     return replace(rule, width=total_squared / n_edges if total_squared > 0 else 1.0)
 
 
 def sparse_graph(edges: Edges, n_rows: int, rule: GraphRule) -> SparseGraph:
-    """Join two rows if either chose the other, and weight the edge by the rule."""
+    """Return the symmetric graph that joins two rows if an edge runs either way between them."""
     low = np.minimum(edges.source, edges.target)
     high = np.maximum(edges.source, edges.target)
     first = np.unique(low.astype(np.int64) * n_rows + high, return_index=True)[1]
     squared = edges.squared[first]
-    weights = edge_weights(squared, _with_width(rule, squared.sum(), len(squared)))
+    weights = edge_weights(squared, _with_default_width(rule, squared.sum(), len(squared)))
     upper = sparse.csr_array((weights, (low[first], high[first])), shape=(n_rows, n_rows))
     return SparseGraph(upper + upper.T)
 
@@ -217,11 +218,14 @@ def graph_of_classes(
     graph = TiledGraph(distances(), classes, same, rule)
     if rule.kind == "global" and (rule.width or callable(rule.weights)):
         return graph
-    return _measured(graph)
+    return _list_edges_or_set_width(graph)
 
 
-def _measured(graph: TiledGraph) -> Graph:
-    """Pass over the edges once: to find a Gaussian's width, and to list a small ε graph."""
+def _list_edges_or_set_width(graph: TiledGraph) -> Graph:
+    """Return a small ε graph as a sparse graph, and any other with its Gaussian width set.
+
+    This takes at most one pass over the tiles.
+    """
     max_listed = working_bytes() // (4 * EDGE_BYTES) if graph.rule.kind == "epsilon" else -1
     if graph.rule.radius is not None:
         radius = graph.rule.radius * np.sqrt(1 + RADIUS_MARGIN)
@@ -240,11 +244,11 @@ def _measured(graph: TiledGraph) -> Graph:
             listed.append(Edges(rows[row], columns[column], lengths))
     if n_edges <= max_listed:
         return sparse_graph(join_edges(listed), len(graph.classes), graph.rule)
-    return replace(graph, rule=_with_width(graph.rule, total_squared, n_edges))
+    return replace(graph, rule=_with_default_width(graph.rule, total_squared, n_edges))
 
 
 def graph_of_pairs(pairs: Sparse, rule: GraphRule, distances: Callable[[], Distances]) -> Graph:
-    """Take judged pairs (n, n) as the edges, and multiply their weights by the rule's."""
+    """Use labelled pairs (n, n) as the edges, and multiply their weights by the rule's."""
     if rule == GraphRule():
         return SparseGraph(pairs)
     upper = sparse.triu(pairs, format="coo")
@@ -255,7 +259,7 @@ def graph_of_pairs(pairs: Sparse, rule: GraphRule, distances: Callable[[], Dista
 def require_edges(
     graph: Graph, classes: Array, same: bool, rule: GraphRule, distances: Callable[[], Distances]
 ) -> None:
-    """Refuse a radius or a width that leaves a graph empty."""
+    """Raise ValueError if the radius or the weights leave a graph without edges."""
     if rule == GraphRule() or degrees(graph, np.ones(len(classes))).any():
         return
     squared = nearest_edges(distances(), classes, 1, same).squared

@@ -1,1 +1,1 @@
-"""What the user says is alike: each kind gives graphs, neighbours and a validation score."""
+"""The kinds of supervision. Each provides graphs, neighbours, a loss and a validation score."""

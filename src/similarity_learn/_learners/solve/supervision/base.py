@@ -15,35 +15,36 @@ from similarity_learn._learners.solve.supervision.scorers import Scorer
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks.labels import UNKNOWN
 
-MAX_TARGETS = 6  # of a regression; random mixtures stand for more strata than this
+MAX_TARGETS = 6  # with more strata than this, regression targets are random codes, not one-hot
 
 
 @dataclass(frozen=True)
 class Supervision(ABC):
-    """What the user said about which of n rows are alike."""
+    """What is known about which of n rows are similar: labels, targets, pairs or triplets."""
 
-    # (n,) codes from 0, or UNKNOWN: sets of alike rows, over which samples and folds are spread
+    # (n,) codes from 0, or UNKNOWN. A stratum is a set of similar rows, such as a class. Samples
+    # and folds are stratified by them.
     strata: Array
     # The names of the classes, sorted, for a kind that has any
     labels: Array = field(default_factory=lambda: np.empty(0), kw_only=True)
-    # Whether the strata judge every pair of rows, as classes do. Then class sums stand for the
-    # default graph, and a row's neighbours may be sought anywhere.
+    # Whether the strata say of every pair if it is similar, as classes do. Then the default
+    # graph's scatter follows from class sums, and any row may be a neighbour of any other.
     judges_all_pairs: ClassVar[bool]
     can_stream: ClassVar[bool] = False  # whether later batches can be added to it
-    holds_out_rows: ClassVar[bool] = True  # in validation; otherwise judgements are held out
-    is_continuous: ClassVar[bool] = False  # whether the strata are slices of a number
+    holds_out_rows: ClassVar[bool] = True  # if False, validation holds out pairs or triplets
+    is_continuous: ClassVar[bool] = False  # whether the strata are slices of a continuous target
 
     @abstractmethod
     def take(self, which: Array) -> Self:
-        """Return what was said about the rows ``which``."""
+        """Return the supervision of the rows ``which``."""
 
     @abstractmethod
-    def copy_keys(self) -> Array:
+    def duplicate_keys(self) -> Array:
         """Return keys (n,). Equal rows of a stratum may be merged if their keys are equal too."""
 
     @abstractmethod
     def sample(self, size: int, seed: int) -> Array:
-        """Return the sorted numbers of at most ``size`` rows, about which much is known."""
+        """Return the sorted numbers of at most ``size`` rows that preserve much supervision."""
 
     @abstractmethod
     def require_learnable(self, sample_weight: Array) -> None:
@@ -63,17 +64,21 @@ class Supervision(ABC):
 
     @abstractmethod
     def neighbor_loss(
-        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+        self, Y: Array, fixed: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
-        """Return the loss that refines a correlation: of the columns Y, beside fixed ones."""
+        """Return the loss that refines CSML, as a function of the embedding's trainable columns.
+
+        Y (n, d) holds their starting values, and ``fixed`` holds the embedding's other columns.
+        """
 
     @abstractmethod
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
-        """Return a scorer of what is learned from these rows; None if there is nothing to score.
+        """Return a scorer for a fold that trains on these rows; None if nothing can be scored.
 
-        With it come the rows that it looks at: some of these, then some of the held-out ones.
+        The result is (scorer, training row numbers, held-out row numbers). The scorer expects the
+        embeddings of those rows, in that order.
         """
 
     def regression_targets(self, seed: int) -> Array:
@@ -81,24 +86,24 @@ class Supervision(ABC):
         n_strata = self.strata.max() + 1
         if n_strata > MAX_TARGETS:
             codes = np.random.RandomState(seed).standard_normal((n_strata, MAX_TARGETS))
-        else:
-            codes = np.eye(n_strata, 1 if n_strata == 2 else n_strata)  # two mirror each other
+        else:  # one-hot; for two strata the second column would be redundant
+            codes = np.eye(n_strata, 1 if n_strata == 2 else n_strata)
         return np.asarray(codes[self.strata])
 
     def stratum_means(self, means: Array, sample_weight: Array) -> Array:
-        """Return what the closed form takes for the strata's means (n_strata, rank)."""
+        """Return the means (n_strata, rank) that the closed form should use as class means."""
         return means
 
     def fold_groups(self) -> Array | None:
-        """Return groups (n,) that a fold must not cut, or it loses most of what was said."""
+        """Return groups (n,) of rows to keep in one fold, so that few pairs are lost; or None."""
         return None
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
-        """Yield training and held-out judgements on the same rows, if rows cannot be spared."""
+        """Yield folds that keep all rows, and split the pairs or triplets: (training, held out)."""
         yield from ()
 
 
 def close_gaps(strata: Array) -> Array:
-    """Renumber strata from 0 without gaps, in their order. UNKNOWN stays."""
+    """Renumber the strata consecutively from 0, in their order. UNKNOWN is unchanged."""
     codes = np.unique(np.r_[UNKNOWN, strata], return_inverse=True)[1]
     return codes[1:] - 1

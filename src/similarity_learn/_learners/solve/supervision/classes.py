@@ -1,4 +1,4 @@
-"""Class labels: rows of one class are alike, and rows of two are not."""
+"""Class labels: rows of the same class are similar, and rows of different classes are not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from similarity_learn._learners.solve.graphs.neighborhoods import (
     NeighborCounts,
     Neighborhoods,
     class_neighborhoods,
-    searches,
+    neighbor_searches,
 )
 from similarity_learn._learners.solve.supervision.base import Supervision
 from similarity_learn._learners.solve.supervision.losses import Objective, softmax_loss
@@ -24,8 +24,8 @@ from similarity_learn._shared.sampling import class_sample, shuffle
 # the cost of a candidate.
 MAX_QUERIES = 750
 MAX_GALLERY = 1500
-# The share of the score that rewards ranking a whole class first. For known classes it only
-# settles near-ties of the nearest neighbour. New classes are met in retrieval, where it matters.
+# The share of the score that rewards ranking a whole class first. For classes seen in training it
+# only breaks near-ties. Unseen classes are typical of retrieval, where the whole ranking matters.
 RANKING_SHARE = 0.06
 UNSEEN_RANKING_SHARE = 0.5
 
@@ -34,7 +34,7 @@ UNSEEN_RANKING_SHARE = 0.5
 class ClassLabels(Supervision):
     """The strata are the classes. They may be renumbered; ``codes`` never are."""
 
-    codes: Array  # (n,) into the labels, or UNKNOWN
+    codes: Array  # (n,) indices into the labels, or UNKNOWN
     judges_all_pairs = True
     can_stream = True
 
@@ -46,7 +46,7 @@ class ClassLabels(Supervision):
     def take(self, which: Array) -> Self:
         return replace(self, strata=self.strata[which], codes=self.codes[which])
 
-    def copy_keys(self) -> Array:
+    def duplicate_keys(self) -> Array:
         return np.zeros(len(self.strata), int)
 
     def sample(self, size: int, seed: int) -> Array:
@@ -65,47 +65,51 @@ class ClassLabels(Supervision):
         return class_neighborhoods(Y, self.strata, counts, seed)
 
     def require_neighbor_memory(self, counts: NeighborCounts) -> None:
-        for k, same in searches(counts):
+        for k, same in neighbor_searches(counts):
             require_edge_memory(self.strata, k, same)
 
     def neighbor_loss(
-        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+        self, Y: Array, fixed: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
-        return softmax_loss(self.strata, sample_weight, rest, sharpness, seed)
+        return softmax_loss(self.strata, sample_weight, fixed, sharpness, seed)
 
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
-        """Held-out rows query the training rows or, if their classes are new, each other."""
+        """Held-out rows are queries against the training rows.
+
+        If none of their classes occurs in training, they are queries against each other.
+        """
         if len(np.unique(self.strata[self.strata >= 0])) < 2:
             return None
-        seen = self.known_sample(MAX_GALLERY, seed)
-        held = held_out.known_sample(MAX_GALLERY, seed)
-        is_query = np.isin(held_out.codes[held], self.codes[seen])
+        train_rows = self.labeled_sample(MAX_GALLERY, seed)
+        held_out_rows = held_out.labeled_sample(MAX_GALLERY, seed)
+        is_query = np.isin(held_out.codes[held_out_rows], self.codes[train_rows])
         if is_query.any():
-            n_gallery = len(seen)
-            held = held[_draw_queries(is_query, seed)]
-            queries = len(seen) + np.arange(len(held))
+            n_gallery = len(train_rows)
+            held_out_rows = held_out_rows[_draw_queries(is_query, seed)]
+            queries = len(train_rows) + np.arange(len(held_out_rows))
             ranking_share = RANKING_SHARE
         else:
-            seen = seen[:0]
-            n_gallery = len(held)
-            has_classmate = np.bincount(held_out.codes[held])[held_out.codes[held]] > 1
+            train_rows = train_rows[:0]
+            n_gallery = len(held_out_rows)
+            held_out_codes = held_out.codes[held_out_rows]
+            has_classmate = np.bincount(held_out_codes)[held_out_codes] > 1
             queries = _draw_queries(has_classmate, seed)
             ranking_share = UNSEEN_RANKING_SHARE
-        codes = np.r_[self.codes[seen], held_out.codes[held]]
+        codes = np.r_[self.codes[train_rows], held_out.codes[held_out_rows]]
         gallery_codes = list(dict.fromkeys(codes[:n_gallery].tolist()))
         if len(queries) == 0 or len(gallery_codes) < 2:
             return None
-        classes = np.empty(codes.max() + 1, np.int64)  # numbered along the gallery
+        classes = np.empty(codes.max() + 1, np.int64)  # renumbered in the gallery's order
         classes[gallery_codes] = np.arange(len(gallery_codes))
-        query_weight = held_out_weight[held[queries - len(seen)]]
+        query_weight = held_out_weight[held_out_rows[queries - len(train_rows)]]
         scorer = NeighborScorer(
             classes[codes], n_gallery, queries, query_weight, ranking_share, euclidean
         )
-        return scorer, seen, held
+        return scorer, train_rows, held_out_rows
 
-    def known_sample(self, size: int, seed: int) -> Array:
+    def labeled_sample(self, size: int, seed: int) -> Array:
         """Return the numbers of at most ``size`` rows that have a class, sorted by class."""
         known = np.flatnonzero(self.strata >= 0)
         known = known[self.take(known).sample(size, seed)]
@@ -119,7 +123,7 @@ def _draw_queries(eligible: Array, seed: int) -> Array:
 
 
 def require_classes(n_rows: int, class_weights: Array) -> None:
-    """Require two classes, and a class with two rows or the weight of two."""
+    """Raise ValueError unless there are two classes, and one has two rows or a weight of two."""
     present = np.count_nonzero(class_weights)
     if present < 2:
         raise ValueError(

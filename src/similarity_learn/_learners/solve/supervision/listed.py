@@ -1,6 +1,6 @@
 """Triplets and graded pairs: lists of judgements that say more than "similar" or "dissimilar".
 
-The closed form sees them as two weighted graphs. The refinement and the validation see the list.
+The closed form uses them as two weighted graphs. The refinement and the validation use the list.
 """
 
 from abc import abstractmethod
@@ -21,7 +21,7 @@ from similarity_learn._learners.solve.supervision.pairs import (
     MAX_LOSS_PAIRS,
     MAX_PAIRS,
     PairGraphs,
-    first_rows,
+    rows_of_first_judgements,
     strata_of,
     symmetric_graph,
 )
@@ -30,10 +30,11 @@ from similarity_learn._shared.arrays import Array, Sparse
 from similarity_learn._shared.sampling import shuffle, weighted_ranks
 from similarity_learn._shared.splits import make_splits
 
-# Of the triplets' loss, against that for classes. Most are in order from the start, and a sharper
-# loss would learn from the few others alone.
+# The triplet loss's sharpness relative to that for classes. Most triplets are in order from the
+# start, and a sharper loss would learn only from the few that are not.
 RELATIVE_SHARPNESS = 0.5
-# Of the grades' loss, against the tether. At 1 the steps fitted the noise in a few hundred grades.
+# The weight of the graded loss against the tether, the penalty for moving from the start.
+# A weight of 1 overfits a few hundred noisy grades.
 GRADED_WEIGHT = 0.25
 
 
@@ -44,7 +45,8 @@ class Judgements(PairGraphs):
     listed: Array  # (m, 2) or (m, 3) row numbers
     weight: Array  # (m,)
     grades: Array  # (m,) ranks from 0 to 1; all 1 for triplets
-    holds_out_rows = False  # a quarter of the rows would hold one pair in 16, and one triplet in 64
+    # Holding out a quarter of the rows would hold out only one pair in 16, or one triplet in 64.
+    holds_out_rows = False
 
     @staticmethod
     @abstractmethod
@@ -53,15 +55,19 @@ class Judgements(PairGraphs):
 
     @classmethod
     def of_list(cls, listed: Array, weight: Array, grades: Array, n_rows: int) -> Self:
-        """Build the graphs. The strata are the chains of the pairs in the upper half of grades."""
+        """Build the two graphs and the strata from a list of judgements.
+
+        The strata are the connected components of the pairs whose grades are in the upper half. For
+        triplets, those are all pairs (anchor, nearer).
+        """
         similar, dissimilar = cls._graphs(listed, weight, grades, n_rows)
         is_high = grades > 0.5
-        chains = symmetric_graph(listed[is_high, :2], weight[is_high], n_rows)
-        strata = strata_of(chains, similar + dissimilar)
+        high_graph = symmetric_graph(listed[is_high, :2], weight[is_high], n_rows)
+        strata = strata_of(high_graph, similar + dissimilar)
         return cls(strata, similar, dissimilar, dissimilar.nnz // 2, listed, weight, grades)
 
     def _select(self, kept: Array, listed: Array, strata: Array) -> Self:
-        """Keep some judgements, under the row numbers ``listed``."""
+        """Keep the judgements ``kept``. ``listed`` is the whole list, perhaps renumbered."""
         selected = (listed[kept], self.weight[kept], self.grades[kept])
         graphs = self._graphs(*selected, len(strata))
         return type(self)(strata, *graphs, self.n_judged_dissimilar, *selected)
@@ -79,7 +85,11 @@ class Judgements(PairGraphs):
         return np.asarray(order[shuffle(len(order), seed)])
 
     def _draw(self, sample_weight: Array, limit: int, seed: int) -> tuple[Array, Array, Array]:
-        """Draw up to ``limit`` judgements: their rows, their weights times their rows', grades."""
+        """Draw up to ``limit`` judgements.
+
+        Return their row numbers, each judgement's weight times the weights of its rows, and their
+        grades.
+        """
         drawn = self._shuffled(seed)[:limit]
         listed = self.listed[drawn]
         return listed, self.weight[drawn] * sample_weight[listed].prod(axis=1), self.grades[drawn]
@@ -88,15 +98,15 @@ class Judgements(PairGraphs):
         n_rows = len(self.strata)
         if n_rows <= size:
             return np.arange(n_rows)
-        return first_rows(self.listed[self._shuffled(seed)], n_rows, size, seed)
+        return rows_of_first_judgements(self.listed[self._shuffled(seed)], n_rows, size, seed)
 
     def split_judgements(self, n_folds: int, seed: int) -> Iterator[tuple[Self, Self]]:
-        """Hold out all judgements of some chains if there are many, or else random ones."""
-        chains = self.fold_groups()
-        if chains is None:
+        """Hold out whole connected components if there are many, or else random judgements."""
+        components = self.fold_groups()
+        if components is None:
             groups = np.unique(self.listed, axis=0, return_inverse=True)[1].ravel()
         else:
-            groups = chains[self.listed[:, 0]]
+            groups = components[self.listed[:, 0]]
         for split in make_splits(groups, n_folds, seed):
             train, held_out = (self._select(side, self.listed, self.strata) for side in split)
             yield replace(train, strata=strata_of(train.similar, train.dissimilar)), held_out
@@ -122,10 +132,10 @@ class Triplets(Judgements):
             )
 
     def neighbor_loss(
-        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+        self, Y: Array, fixed: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
         triplets, weight, _ = self._draw(sample_weight, MAX_LOSS_PAIRS, seed)
-        return triplet_loss(triplets, weight, rest, RELATIVE_SHARPNESS * sharpness)
+        return triplet_loss(triplets, weight, fixed, RELATIVE_SHARPNESS * sharpness)
 
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
@@ -144,7 +154,7 @@ class GradedPairs(Judgements):
 
     @staticmethod
     def _graphs(listed: Array, weight: Array, grades: Array, n_rows: int) -> tuple[Sparse, Sparse]:
-        """Each pair is in both graphs: the higher its grade, the more in the similar one."""
+        """Put each pair in both graphs. A higher grade gives it more weight in the similar one."""
         similar = symmetric_graph(listed, weight * grades**2, n_rows)
         return similar, symmetric_graph(listed, weight * (1 - grades) ** 2, n_rows)
 
@@ -160,10 +170,10 @@ class GradedPairs(Judgements):
         return len(np.unique(self.grades)) > 1
 
     def neighbor_loss(
-        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+        self, Y: Array, fixed: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
         pairs, weight, grades = self._draw(sample_weight, 2 * MAX_LOSS_PAIRS, seed)
-        return graded_loss(pairs, grades, weight, rest, GRADED_WEIGHT)
+        return graded_loss(pairs, grades, weight, fixed, GRADED_WEIGHT)
 
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int

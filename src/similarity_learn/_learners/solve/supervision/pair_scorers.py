@@ -4,15 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from similarity_learn._learners.solve.supervision.scorers import LEAST_DISTANCE, Products, wins
+from similarity_learn._learners.solve.supervision.scorers import (
+    MIN_DISTANCE,
+    Products,
+    margin_score,
+)
 from similarity_learn._shared.arrays import Array, pair_products, reciprocal
 
-DIGITS = 9  # beyond which two similarities are equal
+DIGITS = 9  # squared distances are rounded to this many decimals, so that ties are exact
 
 
 @dataclass(frozen=True)
-class _OfPairs:
-    """What the scorers of listed pairs share."""
+class _BasePairScorer:
+    """Computes the distances of listed pairs, for the scorers below."""
 
     pairs: Array  # (n_pairs, 2) numbers of validation rows
     weight: Array  # of each pair, or of each triplet
@@ -32,8 +36,8 @@ class _OfPairs:
 
 
 @dataclass(frozen=True)
-class PairScorer(_OfPairs):
-    """Scores the area under the ROC curve, with nothing for a tie. The similar pairs come first."""
+class PairScorer(_BasePairScorer):
+    """Scores the area under the ROC curve, with no credit for ties. Similar pairs come first."""
 
     n_similar: int
 
@@ -47,14 +51,16 @@ class PairScorer(_OfPairs):
         order = np.argsort(closeness, axis=1, kind="stable")
         is_similar = order < self.n_similar
         weights = self.weight[order]
-        beaten = np.cumsum(weights * ~is_similar, axis=1)
-        won = (weights * is_similar * beaten).sum(axis=1)
-        return np.asarray(won / (self.weight[: self.n_similar].sum() * beaten[:, -1]))
+        dissimilar_below = np.cumsum(weights * ~is_similar, axis=1)
+        weight_in_order = (weights * is_similar * dissimilar_below).sum(axis=1)
+        return np.asarray(
+            weight_in_order / (self.weight[: self.n_similar].sum() * dissimilar_below[:, -1])
+        )
 
 
 @dataclass(frozen=True)
-class TripletScorer(_OfPairs):
-    """Scores the share of triplets in order, softly. The nearer pairs come first."""
+class TripletScorer(_BasePairScorer):
+    """Scores a smoothed share of correctly ordered triplets. The pairs come from ``as_pairs``."""
 
     @property
     def n_cases(self) -> int:
@@ -62,15 +68,15 @@ class TripletScorer(_OfPairs):
 
     def score(self, metrics: list[Products], mixtures: Array) -> Array:
         squared = np.maximum(self.squared_distances(metrics, mixtures), 0)
-        near, far = np.hsplit(np.sqrt(squared + LEAST_DISTANCE**2), 2)
-        return np.asarray(wins(near, far) @ self.weight / self.weight.sum())
+        near, far = np.hsplit(np.sqrt(squared + MIN_DISTANCE**2), 2)
+        return np.asarray(margin_score(near, far) @ self.weight / self.weight.sum())
 
 
 @dataclass(frozen=True)
-class GradedScorer(_OfPairs):
-    """Scores (1 + Spearman's correlation) / 2. The pairs come by descending grade."""
+class GradedScorer(_BasePairScorer):
+    """Scores (1 + Spearman's correlation) / 2. The pairs are sorted by descending grade."""
 
-    grades: Array  # their ranks, which equal grades share
+    grades: Array  # as ranks; equal grades have the same rank
 
     @property
     def n_cases(self) -> int:
@@ -78,12 +84,12 @@ class GradedScorer(_OfPairs):
 
     def score(self, metrics: list[Products], mixtures: Array) -> Array:
         closeness = -self.squared_distances(metrics, mixtures).round(DIGITS)
-        # The sort is stable, so pairs that tie are ranked against their grades, and earn nothing.
+        # The sort is stable, so tied pairs are ranked opposite to their grades and get no credit.
         order = np.argsort(closeness, axis=1, kind="stable")
         shares = self.weight / self.weight.sum()
         grades = self.grades - shares @ self.grades
-        ordered = shares[order]
-        ranks = np.cumsum(ordered, axis=1) - ordered / 2 - 0.5
-        covariances = (ordered * ranks * grades[order]).sum(axis=1)
-        variances = (ordered * ranks**2).sum(axis=1) * (shares @ grades**2)
+        ordered_shares = shares[order]
+        ranks = np.cumsum(ordered_shares, axis=1) - ordered_shares / 2 - 0.5
+        covariances = (ordered_shares * ranks * grades[order]).sum(axis=1)
+        variances = (ordered_shares * ranks**2).sum(axis=1) * (shares @ grades**2)
         return np.asarray((1 + covariances / np.sqrt(variances)) / 2)

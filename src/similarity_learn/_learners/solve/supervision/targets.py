@@ -1,7 +1,8 @@
-"""Continuous targets: rows are alike when their targets are near.
+"""Continuous targets: rows are similar when their targets are close.
 
-Each target is replaced by its normal scores, so only its order counts. The closed form takes
-slices of near targets as its classes. The refinement and the validation see the targets themselves.
+Each target is replaced by its normal scores, so only its order counts. For the closed form the
+targets are binned into slices, which act as classes. The refinement and the validation use the
+normal scores themselves.
 """
 
 from dataclasses import dataclass, replace
@@ -21,48 +22,51 @@ from similarity_learn._shared.arrays import Array, indicator, reciprocal
 from similarity_learn._shared.checks.labels import UNKNOWN
 from similarity_learn._shared.sampling import proportional_sample, shuffle, weighted_ranks
 
-MAX_SLICES = 16  # one target's slices then hold 99% of its variance
+MAX_SLICES = 16  # this many slices explain 99% of the variance of a single target
 ROWS_PER_SLICE = 8
-# Slices are not classes: they lie along a line. The closed form takes their means' departures from
-# a linear fit to the targets at this share, or a kernel would part every slice from its neighbours.
-CURVATURE = 0.5
-RELATIVE_SHARPNESS = 0.5  # of the softmax, against that for classes: noise wants more neighbours
-NEIGHBOR_COUNTS = (5, 20)  # of the regressions that validate; the better one counts
-ERROR_WEIGHT = 2.0  # against the tether; more suits a target far from linear, and less a noisy one
+# Unlike classes, slices are ordered. Their means are shrunk towards a linear fit on the targets,
+# keeping this share of the residual. Otherwise a kernel would separate even adjacent slices.
+NONLINEAR_SHARE = 0.5
+# The softmax's sharpness relative to that for classes. Noisy targets need more neighbours.
+RELATIVE_SHARPNESS = 0.5
+NEIGHBOR_COUNTS = (5, 20)  # validation tries kNN regression with both, and keeps the better
+# The weight of the squared error against the tether, the penalty for moving from the start.
+# A larger one suits a strongly nonlinear target, and a smaller one suits a noisy target.
+ERROR_WEIGHT = 2.0
 
 
 @dataclass(frozen=True)
 class ContinuousTargets(ClassLabels):
-    """The strata are the slices."""
+    """Regression targets. The strata are slices: sets of rows with close targets."""
 
     targets: Array  # (n, n_targets), centred and of total variance one; zero where UNKNOWN
-    can_stream = False  # a rank needs all rows
+    can_stream = False  # ranking the targets needs all rows at once
     is_continuous = True
 
     @classmethod
     def of_values(cls, values: Array, is_known: Array, sample_weight: Array) -> Self:
-        """Rank and slice the values (n, n_targets) of the rows that are known and have weight."""
+        """Rank and slice the values (n, n_targets) of the known rows of positive weight."""
         present = np.flatnonzero(is_known & (sample_weight > 0))
         targets = np.zeros(values.shape)
         strata = np.full(len(values), UNKNOWN)
         if len(present):
-            distinct, places = np.unique(values[present], axis=0, return_inverse=True)
-            places = places.ravel()
-            weights = np.bincount(places, sample_weight[present])
+            distinct, inverse = np.unique(values[present], axis=0, return_inverse=True)
+            inverse = inverse.ravel()
+            weights = np.bincount(inverse, sample_weight[present])
             scores = _normal_scores(distinct, weights)
             n_slices = int(np.clip(len(distinct) // ROWS_PER_SLICE, 4, MAX_SLICES))
-            targets[present] = scores[places]
-            strata[present] = _slices(scores, weights, n_slices)[places]
+            targets[present] = scores[inverse]
+            strata[present] = _slices(scores, weights, n_slices)[inverse]
         return cls(strata, strata, targets)
 
     def take(self, which: Array) -> Self:
         return replace(super().take(which), targets=self.targets[which])
 
-    def copy_keys(self) -> Array:
+    def duplicate_keys(self) -> Array:
         return np.asarray(np.unique(self.targets, axis=0, return_inverse=True)[1].ravel())
 
     def sample(self, size: int, seed: int) -> Array:
-        """The rare targets at both ends must not be drawn more often than the common ones."""
+        """Sample slices in proportion to their sizes, so as not to oversample extreme targets."""
         return proportional_sample(self.strata, shuffle(len(self.strata), seed), size)
 
     def require_learnable(self, sample_weight: Array) -> None:
@@ -77,38 +81,47 @@ class ContinuousTargets(ClassLabels):
         return self.targets
 
     def stratum_means(self, means: Array, sample_weight: Array) -> Array:
+        """Shrink the slices' means towards their weighted linear fit on the targets."""
         members = indicator(self.strata, sample_weight, self.strata.max() + 1)
         weights = members.sum(axis=1)
         sums = members @ np.column_stack([np.ones(len(self.strata)), self.targets])
-        root = np.sqrt(weights[weights > 0])[:, None]
-        design = sums[weights > 0] / root
-        fitted = design @ np.linalg.lstsq(design, root * means, rcond=1e-9)[0] / root
-        return np.asarray(fitted + CURVATURE * (means - fitted))
+        sqrt_weights = np.sqrt(weights[weights > 0])[:, None]
+        design = sums[weights > 0] / sqrt_weights
+        fitted = (
+            design @ np.linalg.lstsq(design, sqrt_weights * means, rcond=1e-9)[0] / sqrt_weights
+        )
+        return np.asarray(fitted + NONLINEAR_SHARE * (means - fitted))
 
     def neighbor_loss(
-        self, Y: Array, rest: Array, sample_weight: Array, sharpness: float, seed: int
+        self, Y: Array, fixed: Array, sample_weight: Array, sharpness: float, seed: int
     ) -> Objective:
         targets = np.sqrt(ERROR_WEIGHT) * self.targets
         sharpness *= RELATIVE_SHARPNESS
-        return regression_loss(targets, self.strata, sample_weight, rest, sharpness, seed)
+        return regression_loss(targets, self.strata, sample_weight, fixed, sharpness, seed)
 
     def scorer(
         self, held_out: Self, held_out_weight: Array, euclidean: bool, seed: int
     ) -> tuple[Scorer, Array, Array] | None:
         """The training rows nearest to a held-out row should predict its targets."""
-        seen = self.known_sample(MAX_GALLERY, seed)
-        held = held_out.known_sample(MAX_QUERIES, seed)
-        if len(held) == 0 or len(np.unique(self.strata[seen])) < 2:
+        train_rows = self.labeled_sample(MAX_GALLERY, seed)
+        held_out_rows = held_out.labeled_sample(MAX_QUERIES, seed)
+        if len(held_out_rows) == 0 or len(np.unique(self.strata[train_rows])) < 2:
             return None
-        scorer = RegressionScorer(self.targets[seen], held_out.targets[held], held_out_weight[held])
-        return scorer, seen, held
+        scorer = RegressionScorer(
+            self.targets[train_rows],
+            held_out.targets[held_out_rows],
+            held_out_weight[held_out_rows],
+        )
+        return scorer, train_rows, held_out_rows
 
 
 def _normal_scores(values: Array, weights: Array) -> Array:
-    """Map each column to the normal quantiles of its ranks, centred, with one unit of variance."""
+    """Map each column to the normal quantiles of its ranks, centred, with a total variance of 1."""
     ranks = np.column_stack([weighted_ranks(column, weights) for column in values.T])
-    least = 0.5 / max(weights.sum(), len(weights))  # a row of tiny weight is no outlier
-    scores = ndtri(np.clip(ranks, least, 1 - least))
+    min_rank = 0.5 / max(
+        weights.sum(), len(weights)
+    )  # so that a tiny weight gives no extreme score
+    scores = ndtri(np.clip(ranks, min_rank, 1 - min_rank))
     scores = scores - np.average(scores, axis=0, weights=weights)
     varies = np.ptp(values, axis=0) > 0
     variances = np.average(scores**2, axis=0, weights=weights) * varies
@@ -116,12 +129,19 @@ def _normal_scores(values: Array, weights: Array) -> Array:
 
 
 def _slices(targets: Array, weights: Array, n_slices: int) -> Array:
-    """Number slices (n,) by cutting the widest one in two, at its widest target's mean."""
+    """Return each row's slice, (n,).
+
+    The slice with the largest scatter is repeatedly cut in two, at the mean of the target that
+    varies most in it.
+    """
 
     def cut(rows: Array) -> tuple[float, Array, Array]:
-        gaps = targets[rows] - np.average(targets[rows], axis=0, weights=weights[rows])
-        scatters = (weights[rows] @ gaps**2 / weights.sum()).round(12)  # so that ties stay ties
-        is_upper = gaps[:, scatters.argmax()] > 1e-9
+        """Return a slice's scatter, or 0 if it cannot be cut, and its lower and upper rows."""
+        deviations = targets[rows] - np.average(targets[rows], axis=0, weights=weights[rows])
+        scatters = (weights[rows] @ deviations**2 / weights.sum()).round(
+            12
+        )  # so that ties stay ties
+        is_upper = deviations[:, scatters.argmax()] > 1e-9
         return scatters.sum() * is_upper.any(), rows[~is_upper], rows[is_upper]
 
     slices = np.zeros(len(targets), int)
@@ -139,9 +159,10 @@ def _slices(targets: Array, weights: Array, n_slices: int) -> Array:
 
 @dataclass(frozen=True)
 class RegressionScorer:
-    """Scores 1 / (1 + the mean squared error) of a nearest-neighbour regression: 1 / (2 - R²).
+    """Scores a nearest-neighbour regression by 1 / (1 + mean squared error), or 1 / (2 - R²).
 
-    The gallery's rows come first. A neighbour weighs as much as it is more similar than the next.
+    The validation rows are the gallery followed by the queries. Each of the k neighbours is
+    weighted by how much its similarity exceeds that of neighbour k + 1.
     """
 
     gallery_targets: Array
@@ -158,26 +179,26 @@ class RegressionScorer:
 
     def score(self, metrics: list[Products], mixtures: Array) -> Array:
         n_gallery = len(self.gallery_targets)
-        inners = np.stack([inner for inner, _ in metrics])
+        inner_products = np.stack([inner for inner, _ in metrics])
         norms = mixtures @ np.stack([norms[:n_gallery] for _, norms in metrics])
         errors = []
         for mixture, squared_lengths in zip(mixtures, norms, strict=True):
-            closeness = np.tensordot(mixture, inners, axes=1)
-            closeness *= reciprocal(np.sqrt(np.maximum(squared_lengths, 0)))
-            errors.append(self._least_error(closeness))
+            similarities = np.tensordot(mixture, inner_products, axes=1)
+            similarities *= reciprocal(np.sqrt(np.maximum(squared_lengths, 0)))
+            errors.append(self._least_error(similarities))
         return np.asarray(1 / (1 + np.array(errors)))
 
-    def _least_error(self, closeness: Array) -> float:
-        """Return the least mean squared error, from the queries' closeness to the gallery."""
-        counts = np.minimum(NEIGHBOR_COUNTS, closeness.shape[1] - 1)
+    def _least_error(self, similarities: Array) -> float:
+        """Return the least error over NEIGHBOR_COUNTS, from similarities (n_queries, n_gallery)."""
+        counts = np.minimum(NEIGHBOR_COUNTS, similarities.shape[1] - 1)
         n_kept = counts.max() + 1
-        nearest = np.sort(np.partition(closeness, -n_kept, axis=1)[:, -n_kept:], axis=1)
-        targets = np.column_stack([np.ones(closeness.shape[1]), self.gallery_targets])
+        nearest = np.sort(np.partition(similarities, -n_kept, axis=1)[:, -n_kept:], axis=1)
+        targets = np.column_stack([np.ones(similarities.shape[1]), self.gallery_targets])
         errors = []
         for k in counts:
-            weights = closeness - nearest[:, -k - 1, None]
+            weights = similarities - nearest[:, -k - 1, None]
             sums = np.maximum(weights, 0, out=weights) @ targets.astype(weights.dtype)
-            predicted = sums[:, 1:] * reciprocal(sums[:, :1])  # the mean, if all rows tie
+            predicted = sums[:, 1:] * reciprocal(sums[:, :1])  # 0, the mean target, if all rows tie
             squared = np.square(predicted - self.query_targets).sum(axis=1)
             errors.append(float(np.average(squared, weights=self.query_weight)))
         return min(errors)
