@@ -1,1 +1,1 @@
-"""Training rows with their supervision, and the statistics that stand for them in a stream."""
+"""Training rows with their supervision, and the statistics that summarise a stream of them."""

@@ -1,4 +1,4 @@
-"""Each feature's own mean and variances. Unlike ``Moments`` they stay small on wide data."""
+"""The mean and variances of each feature. Unlike ``Moments``, they stay small on wide data."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,21 +19,22 @@ class Marginals:
     weight: float
     mean: Array
     variances: Array
-    within: Array  # the variance about the class means, of the rows that have a class
+    within: Array  # the within-class variance of the labelled rows
 
     @classmethod
     def of_moments(cls, moments: Moments) -> Self:
-        """Read them off a scatter matrix."""
+        """Derive the statistics from moments that were already computed."""
         total = moments.variances()
         explained = moments.class_weights @ (moments.class_means - moments.mean) ** 2
-        if (rest := moments.unlabeled) is not None:
-            explained += rest.weight * (rest.variances() + (rest.mean - moments.mean) ** 2)
+        if (unlabeled := moments.unlabeled) is not None:  # they have no part in ``within``
+            mean_squares = unlabeled.variances() + (unlabeled.mean - moments.mean) ** 2
+            explained += unlabeled.weight * mean_squares
         within = np.maximum(moments.weight * total - explained, 0) / moments.class_weights.sum()
         return cls(moments.weight, moments.mean, total, within)
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
-        """Sum them over the rows, class by class, so that no table of class means is held."""
+        """Compute the statistics in one pass in class order, without storing all class means."""
         order = np.argsort(data.strata, kind="stable")
         rows = data.rows.take(order)
         classes = data.strata[order]
@@ -41,7 +42,7 @@ class Marginals:
         class_weights = np.bincount(classes + 1, w)
         origin = origin_of(data.rows, np.float64)
         sums, squares, labeled_squares, explained = np.zeros((4, rows.n_features))
-        carried: list[Matrix] = []  # the sum so far of a class that the last block cut
+        unfinished: list[Matrix] = []  # the partial sum of a class that continues in the next block
         for block in blocks(len(rows), rows.row_bytes):
             X = subtract(rows.read(block), origin)
             sums += w[block] @ X
@@ -51,17 +52,17 @@ class Marginals:
             present, codes = np.unique(classes[block], return_inverse=True)
             members = indicator(codes, w[block], len(present))
             class_sums = sparse.csr_array(members @ X) if is_sparse(X) else members @ X
-            if carried:
-                class_sums = stack([class_sums[:1] + carried.pop(), class_sums[1:]])
-            is_whole = (present >= 0) & (class_weights[present + 1] > 0)
+            if unfinished:
+                class_sums = stack([class_sums[:1] + unfinished.pop(), class_sums[1:]])
+            is_complete = (present >= 0) & (class_weights[present + 1] > 0)
             if block.stop < len(rows) and classes[block.stop] == present[-1]:
-                carried.append(class_sums[-1:])
-                is_whole[-1] = False
-            factors = is_whole / np.where(is_whole, class_weights[present + 1], 1)
+                unfinished.append(class_sums[-1:])
+                is_complete[-1] = False
+            factors = is_complete / np.where(is_complete, class_weights[present + 1], 1)
             explained += factors @ (class_sums * class_sums)
         require_finite(squares)
         weight = float(w.sum())
-        drift = sums / weight
-        variances = np.maximum(squares / weight - drift**2, 0)
+        mean_offset = sums / weight
+        variances = np.maximum(squares / weight - mean_offset**2, 0)
         within = np.maximum(labeled_squares - explained, 0) / class_weights[1:].sum()
-        return cls(weight, origin + drift, variances, within)
+        return cls(weight, origin + mean_offset, variances, within)

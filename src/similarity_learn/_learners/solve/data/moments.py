@@ -1,4 +1,4 @@
-"""Sufficient statistics of the default graph. They merge across blocks and machines."""
+"""Sufficient statistics for the default graph. They can be merged across blocks and machines."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.reporting import track
 from similarity_learn._shared.rows import Rows
 
-# Below this many multiplications, double precision costs too little to give up.
+# Below this many multiplications, single precision would save too little time to be worth it.
 SINGLE_PRECISION_WORK = 1e8
-# Single precision serves where the median eigenvalue is at least this share of the largest.
+# Single precision is accurate enough if the median eigenvalue exceeds this share of the largest.
 SINGLE_PRECISION_RANGE = 1e-4
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Weighted moments of some rows, centred so that an offset cancels no digits."""
+    """Weighted moments of some rows. They are centred, so that a large mean costs no precision."""
 
     weight: float
     mean: Array  # (n_features,)
@@ -39,14 +39,18 @@ class Moments:
     labels: Array  # (n_classes,), sorted
     class_weights: Array  # (n_classes,)
     class_means: Array  # (n_classes, n_features)
-    n_labeled: int  # rows with a class and a weight
-    resolution: float = EPS  # of the arithmetic that made the scatter
-    unlabeled: Moments | None = None  # of those rows, among all the above, that have no class
+    n_labeled: int  # the number of rows with a class and a positive weight
+    resolution: float = EPS  # the machine epsilon of the type in which the scatter was summed
+    unlabeled: Moments | None = None  # of the unlabelled rows alone; the totals include them too
 
     def scatter_about(self, point: Array) -> Array:
         """Return Σ w (x - point)(x - point)ᵀ."""
-        gap = self.mean - point
-        return self.scatter + self.weight * np.outer(gap, gap) if gap.any() else self.scatter
+        difference = self.mean - point
+        return (
+            self.scatter + self.weight * np.outer(difference, difference)
+            if difference.any()
+            else self.scatter
+        )
 
     def variances(self) -> Array:
         """Return each feature's variance, (n_features,)."""
@@ -72,17 +76,18 @@ def moments_of(rows: Rows, classes: Array, sample_weight: Array) -> Moments:
     require_finite(scatter)
 
     weight = float(sample_weight.sum())
-    drift = sums.sum(axis=0) / weight  # of the mean from the origin
-    scatter -= np.outer(weight * drift, drift)
+    mean_offset = sums.sum(axis=0) / weight  # the mean minus the origin
+    scatter -= np.outer(weight * mean_offset, mean_offset)
     class_weights = np.bincount(classes + 1, sample_weight)[1:]
     labels = np.flatnonzero(class_weights)
     unknown = np.flatnonzero((classes < 0) & (sample_weight > 0))
     unlabeled = None
     if len(unknown):
-        unlabeled = moments_of(rows.take(unknown), 0 * unknown, sample_weight[unknown])
+        one_class = np.zeros_like(unknown)
+        unlabeled = moments_of(rows.take(unknown), one_class, sample_weight[unknown])
     return Moments(
         weight=weight,
-        mean=origin + drift,
+        mean=origin + mean_offset,
         scatter=scatter,
         labels=labels,
         class_weights=class_weights[labels],
@@ -94,7 +99,7 @@ def moments_of(rows: Rows, classes: Array, sample_weight: Array) -> Moments:
 
 
 def require_moments_memory(n_inputs: int, n_classes: int = 0) -> None:
-    """Refuse moments that could not be held and solved."""
+    """Raise ValueError if the scatter matrix and its solver would not fit in memory."""
     cure = (
         "Reduce the features first, or use fewer landmarks. Wide sparse rows cannot stream, but "
         "CSML's fit takes them in memory."
@@ -104,18 +109,18 @@ def require_moments_memory(n_inputs: int, n_classes: int = 0) -> None:
 
 
 def require_finite(squares: Array) -> None:
-    """Refuse rows whose sums of squares overflowed."""
+    """Raise ValueError if the sums of squares overflowed."""
     if not np.isfinite(squares).all():
         raise ValueError("X holds values so large that their squares overflow. Rescale it.")
 
 
 def _working_dtype(rows: Rows) -> type:
-    """Return float32 for large, dense rows that are stored so and lose little by it."""
+    """Return float32 for large, dense float32 rows that are well conditioned; else float64."""
     as_stored = not rows.steps and not is_sparse(rows.source)
     large = len(rows) * rows.n_features**2 > SINGLE_PRECISION_WORK
     if not (as_stored and large and rows.source.dtype == np.float32):
         return np.float64
-    # A few strong factors that all features share would leave the rest below the rounding.
+    # If a few directions dominate the variance, float32 would lose the others to rounding.
     sample = rows.read(slice(None, None, 1 + len(rows) // 64))
     sample = sample - sample.mean(axis=0)
     sample *= reciprocal(sample.std(axis=0))
@@ -124,8 +129,11 @@ def _working_dtype(rows: Rows) -> type:
 
 
 def origin_of(rows: Rows, dtype: type) -> Array:
-    """Return a point near the mean; or zero if that is near enough, which spares a copy."""
-    # Evenly spaced rows stand for all, even when the data is sorted.
+    """Return a point near the mean, to subtract from the rows before summing their squares.
+
+    It is zero if the mean is small against the spread, which saves a copy of the rows.
+    """
+    # Evenly spaced rows are representative, even when the data is sorted.
     sample = rows.read(slice(None, None, 1 + len(rows) // 256), dtype)
     origin = origin_near(sample)
     if not is_sparse(sample) and (origin**2 <= 4 * sample.var(axis=0)).all():
@@ -138,9 +146,9 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
     weight = a.weight + b.weight
-    gap = b.mean - a.mean
-    mean = a.mean + gap * (b.weight / weight)
-    scatter = np.outer(gap * (a.weight * b.weight / weight), gap)
+    difference = b.mean - a.mean
+    mean = a.mean + difference * (b.weight / weight)
+    scatter = np.outer(difference * (a.weight * b.weight / weight), difference)
     scatter += a.scatter
     scatter += b.scatter
     labels = union([a.labels, b.labels])
@@ -148,9 +156,9 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     sums = np.zeros((len(labels), len(mean)))
     for part in (a, b):
         if len(part.labels):
-            at = np.searchsorted(labels, part.labels)
-            class_weights[at] += part.class_weights
-            sums[at] += part.class_weights[:, None] * (part.class_means - mean)
+            positions = np.searchsorted(labels, part.labels)
+            class_weights[positions] += part.class_weights
+            sums[positions] += part.class_weights[:, None] * (part.class_means - mean)
     return Moments(
         weight=weight,
         mean=mean,

@@ -1,4 +1,4 @@
-"""What a stream keeps of the rows that it has seen: moments that merge, and a bounded sample."""
+"""What a stream keeps of the rows that it has seen: their moments, and a bounded sample."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.moments import Moments, merge_moments, moments_of
 from similarity_learn._learners.solve.data.outliers import (
-    MAX_SHARE,
+    MAX_OUTLIER_SHARE,
     MIN_ROWS,
-    beyond_summary,
     extremes_of,
     find_outliers,
+    outliers_against_summary,
 )
 from similarity_learn._learners.solve.supervision.classes import ClassLabels, require_classes
 from similarity_learn._shared.arrays import Array, Matrix, stack, union
@@ -24,8 +24,8 @@ from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import class_sample, lexicographic_ranks, sampled_weights
 
 SAMPLE_ROWS = 3000  # as many as a fold's gallery and queries use
-MIN_FLUSH_ROWS = 256  # smaller batches wait: summing their moments one by one would be slow
-MAX_KEPT_BYTES = 256 * MIB  # of wide rows that fit keeps for partial_fit
+MIN_FLUSH_ROWS = 256  # smaller batches are buffered: summing each one's moments would be slow
+MAX_KEPT_BYTES = 256 * MIB  # the limit on wide rows that fit keeps for partial_fit
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Batch:
 
     X: Matrix
     labels: Array  # sorted
-    codes: Array  # into the labels, or UNKNOWN
+    codes: Array  # indices into the labels, or UNKNOWN
     sample_weight: Array
 
     @classmethod
@@ -51,7 +51,7 @@ class Batch:
         return Batch(self.X[which], self.labels, self.codes[which], self.sample_weight[which])
 
     def copy(self) -> Batch:
-        """Copy the rows that have weight: the caller may reuse its arrays."""
+        """Copy the rows of positive weight, since the caller may overwrite its arrays."""
         return self.take(np.flatnonzero(self.sample_weight))
 
     def dataset(self) -> Dataset:
@@ -64,22 +64,26 @@ def _class_labels(data: Dataset) -> ClassLabels:
     return data.supervision
 
 
-def join(batches: Sequence[Batch]) -> Batch:
+def join_batches(batches: Sequence[Batch]) -> Batch:
     """Stack batches, under the union of their labels."""
     if len(batches) == 1:
         return batches[0]
     labels = union([batch.labels for batch in batches])
     codes = []
     for batch in batches:
-        places = np.searchsorted(labels, batch.labels) if len(batch.labels) else np.empty(0, int)
-        codes.append(np.r_[places, UNKNOWN][batch.codes])
+        new_codes = np.searchsorted(labels, batch.labels) if len(batch.labels) else np.empty(0, int)
+        codes.append(np.r_[new_codes, UNKNOWN][batch.codes])
     sample_weight = np.concatenate([batch.sample_weight for batch in batches])
     X = stack([batch.X for batch in batches])
     return Batch(X, labels, np.concatenate(codes), sample_weight)
 
 
 def sample_of(batch: Batch, size: int) -> Batch:
-    """Keep the rows of least hash in each class, so that the order of arrival does not matter."""
+    """Sample at most ``size`` rows, evenly over the classes.
+
+    In each class the rows with the smallest hashes are kept, so that the order of arrival does not
+    matter.
+    """
     if size == 0:
         return batch.take(np.arange(0))
     if len(batch) <= size:
@@ -87,37 +91,37 @@ def sample_of(batch: Batch, size: int) -> Batch:
     rows = Rows(batch.X)
     direction = np.random.RandomState(0).standard_normal(rows.n_features)
     keys = np.concatenate([rows.read(block) @ direction for block in rows.blocks()])
-    # The last bits of a product depend on the row's place in its block, so they are dropped.
+    # The last bits of a product depend on the row's position in its block, so they are dropped.
     hashes = (keys.view(np.uint64) >> np.uint64(18)) * np.uint64(0x9E3779B97F4A7C15)
-    batch = replace(batch, sample_weight=_merge_copies(batch, hashes))
+    batch = replace(batch, sample_weight=_merge_duplicates(batch, hashes))
     present = np.flatnonzero(batch.sample_weight)
     return batch.take(present[class_sample(batch.codes[present], hashes[present], size)])
 
 
-def _merge_copies(batch: Batch, hashes: Array) -> Array:
-    """Return weights (n,) under which the first copy of a row stands for all in its class."""
+def _merge_duplicates(batch: Batch, hashes: Array) -> Array:
+    """Return weights (n,) in which a row's first copy has the weight of all copies in its class."""
     ordered = np.sort(hashes)
-    suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
-    if len(suspects) == 0:
+    colliding = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    if len(colliding) == 0:
         return batch.sample_weight
-    ranks = lexicographic_ranks(Rows(batch.X, suspects))
-    keys = ranks * (len(batch.labels) + 1) + batch.codes[suspects] + 1
+    ranks = lexicographic_ranks(Rows(batch.X, colliding))
+    keys = ranks * (len(batch.labels) + 1) + batch.codes[colliding] + 1
     _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
     weights = batch.sample_weight.copy()
-    weights[suspects] = 0
-    weights[suspects[first]] = np.bincount(copy_of, batch.sample_weight[suspects])
+    weights[colliding] = 0
+    weights[colliding[first]] = np.bincount(copy_of, batch.sample_weight[colliding])
     return weights
 
 
 @dataclass(frozen=True)
 class Summary:
-    """All that is left of the rows seen so far."""
+    """Everything that a stream keeps of the rows seen so far."""
 
     moments: Moments | None = None
     sample: Batch | None = None  # of the rows in the moments
-    pending: tuple[Batch, ...] = ()  # rows that take less room than their moments would
-    aside: Batch | None = None  # outliers so far. Later rows may show them to be a long tail.
-    extremes: Array | None = None  # (2, n_inputs), of the rows in the moments
+    pending: tuple[Batch, ...] = ()  # buffered rows, which take less memory than moments would
+    aside: Batch | None = None  # outliers so far; later rows may show that they are a heavy tail
+    extremes: Array | None = None  # (2, n_inputs) minima and maxima of the rows in the moments
 
     @property
     def n_aside(self) -> int:
@@ -125,15 +129,15 @@ class Summary:
         return 0 if self.aside is None else len(self.aside)
 
     def labels(self) -> list[Array]:
-        """Return the labels of each part."""
+        """Return the class labels of the moments, and those of each pending batch."""
         return [part.labels for part in (self.moments, *self.pending) if part is not None]
 
     def dataset(self) -> Dataset:
-        """Return the sample with the moments behind it or, before there are any, all rows."""
+        """Return the sample with its moments, or the pending rows if there is no sample yet."""
         batches = self.pending if self.sample is None else (self.sample,)
         if not batches:
             raise ValueError("There is no row with a positive weight. Add some.")
-        batch = join(batches)
+        batch = join_batches(batches)
         if self.moments is not None and len(batch):
             share = batch.sample_weight.sum() / self.moments.weight
             batch = replace(batch, sample_weight=sampled_weights(batch.sample_weight, share))
@@ -144,44 +148,41 @@ class Summary:
 class Summarizer:
     """Makes and merges summaries."""
 
-    inputs: Callable[[Rows], Rows] | None  # maps rows to what the moments sum; None sums nothing
+    inputs: Callable[[Rows], Rows] | None  # applied before summing; None computes no moments
     sample_size: int
-    screens: bool = False  # whether outliers are set aside
+    excludes_outliers: bool = False  # they are then kept in ``Summary.aside``
 
     def of(self, batch: Batch, earlier: Summary | None = None) -> Summary:
         """Summarise one batch. Its outliers are found within it, or against ``earlier`` rows."""
-        if not self.screens or self.inputs is None:
-            return self._summed(batch)
+        if not self.excludes_outliers or self.inputs is None:
+            return self._summarize_all(batch)
         batch = batch if batch.sample_weight.all() else batch.copy()
-        is_far = find_outliers(batch.dataset())
-        moments = earlier and earlier.moments
-        if (
-            earlier
-            and moments
-            and moments.n_labeled >= MIN_ROWS
-            and len(batch) <= 2 * MIN_FLUSH_ROWS
-        ):
-            is_far |= beyond_summary(self.inputs(Rows(batch.X)), moments, earlier.extremes)
-        if not is_far.any():
-            return self._summed(batch)
-        sound = self._summed(batch.take(np.flatnonzero(~is_far)))
-        return replace(sound, aside=batch.take(np.flatnonzero(is_far)))
+        is_outlier = find_outliers(batch.dataset())
+        if earlier is not None and earlier.moments is not None:
+            is_small = len(batch) <= 2 * MIN_FLUSH_ROWS
+            if is_small and earlier.moments.n_labeled >= MIN_ROWS:
+                inputs = self.inputs(Rows(batch.X))
+                is_outlier |= outliers_against_summary(inputs, earlier.moments, earlier.extremes)
+        if not is_outlier.any():
+            return self._summarize_all(batch)
+        inliers = self._summarize_all(batch.take(np.flatnonzero(~is_outlier)))
+        return replace(inliers, aside=batch.take(np.flatnonzero(is_outlier)))
 
-    def _summed(self, batch: Batch) -> Summary:
-        """Summarise all rows of a batch."""
+    def _summarize_all(self, batch: Batch) -> Summary:
+        """Summarise all rows of a batch, without looking for outliers."""
         if not batch.sample_weight.any():
             return Summary()
         moments = extremes = None
         if self.inputs is not None:
-            extremes = extremes_of(self.inputs(Rows(batch.X))) if self.screens else None
+            extremes = extremes_of(self.inputs(Rows(batch.X))) if self.excludes_outliers else None
             moments = moments_of(self.inputs(Rows(batch.X)), batch.codes, batch.sample_weight)
             moments = replace(moments, labels=batch.labels[moments.labels])
         return Summary(moments, sample_of(batch, self.sample_size), extremes=extremes)
 
     def of_fit(self, data: Dataset, summed: Dataset, moments: Moments | None) -> Summary | None:
-        """Summarise the data of a fit, or return None if that would take too much room.
+        """Summarise the data of a fit, or return None if that would take too much memory.
 
-        The fit may have summed ``moments`` already, by the strata of ``summed``.
+        ``moments``, if given, were computed by the fit. Their labels are the strata of ``summed``.
         """
         batch = Batch.of(data)
         if moments is None:
@@ -206,34 +207,47 @@ class Summarizer:
         for part in parts:
             moments = merge_moments(moments, part.moments)
         samples = [part.sample for part in parts if part.sample is not None]
-        merged = Summary(moments, sample_of(join(samples), self.sample_size) if samples else None)
-        if ends := [part.extremes for part in parts if part.extremes is not None]:
-            merged = replace(merged, extremes=extremes_of(Rows(np.concatenate(ends))))
-        aside = [part.aside for part in parts if part.aside is not None]
-        return self._reviewed(merged, join(aside)) if aside else merged
-
-    def _reviewed(self, summary: Summary, aside: Batch) -> Summary:
-        """Take back the rows that ``fit`` would keep: a tail, a far class, or too many."""
-        moments = summary.moments
-        is_far = np.zeros(len(aside), bool)
-        if self.screens and self.inputs is not None and moments is not None:
-            is_far = beyond_summary(self.inputs(Rows(aside.X)), moments, summary.extremes)
-            is_far &= np.r_[np.isin(aside.labels, moments.labels), True][aside.codes]
-            is_far &= is_far.sum() <= MAX_SHARE * (moments.n_labeled + len(aside))
-        if is_far.all():
-            return replace(summary, aside=aside)
-        merged = self.merge(summary, self._summed(aside.take(np.flatnonzero(~is_far))))
-        return (
-            self._reviewed(merged, aside.take(np.flatnonzero(is_far))) if is_far.any() else merged
+        merged = Summary(
+            moments, sample_of(join_batches(samples), self.sample_size) if samples else None
         )
+        if extremes_of_parts := [part.extremes for part in parts if part.extremes is not None]:
+            merged = replace(merged, extremes=extremes_of(Rows(np.concatenate(extremes_of_parts))))
+        aside = [part.aside for part in parts if part.aside is not None]
+        return self._recheck_outliers(merged, join_batches(aside)) if aside else merged
+
+    def _recheck_outliers(self, summary: Summary, aside: Batch) -> Summary:
+        """Merge into the summary those rows of ``aside`` that ``fit`` would not call outliers.
+
+        These are rows in a heavy tail, rows of a class that has no other rows, and all rows if they
+        are too many to be outliers.
+        """
+        moments = summary.moments
+        is_outlier = np.zeros(len(aside), bool)
+        if self.excludes_outliers and self.inputs is not None and moments is not None:
+            is_outlier = outliers_against_summary(
+                self.inputs(Rows(aside.X)), moments, summary.extremes
+            )
+            has_inliers = np.r_[np.isin(aside.labels, moments.labels), True]  # True for UNKNOWN
+            is_outlier &= has_inliers[aside.codes]
+            is_outlier &= is_outlier.sum() <= MAX_OUTLIER_SHARE * (moments.n_labeled + len(aside))
+        if is_outlier.all():
+            return replace(summary, aside=aside)
+        merged = self.merge(summary, self._summarize_all(aside.take(np.flatnonzero(~is_outlier))))
+        if not is_outlier.any():
+            return merged
+        return self._recheck_outliers(merged, aside.take(np.flatnonzero(is_outlier)))
 
     def add(self, summary: Summary, batch: Batch, n_inputs: int) -> Summary:
-        """Add a batch; small ones wait until they outgrow the moments of ``n_inputs`` inputs."""
+        """Add a batch to a summary.
+
+        Small batches are buffered until they take more memory than the moments of ``n_inputs``
+        inputs.
+        """
         if not batch.sample_weight.any():
             return summary
         if len(batch) + sum(map(len, summary.pending)) <= max(n_inputs, MIN_FLUSH_ROWS):
             return replace(summary, pending=(*summary.pending, batch.copy()))
-        if len(batch) <= MIN_FLUSH_ROWS:  # too few to judge their outliers alone
+        if len(batch) <= MIN_FLUSH_ROWS:  # too few rows to detect outliers among them alone
             return self.flush(replace(summary, pending=(*summary.pending, batch)))
         summary = self.flush(summary)
         return self.merge(summary, self.of(batch, summary))
@@ -242,10 +256,10 @@ class Summarizer:
         """Move the pending rows into the moments and the sample."""
         if not summary.pending:
             return summary
-        return self.merge(summary, self.of(join(summary.pending), summary))
+        return self.merge(summary, self.of(join_batches(summary.pending), summary))
 
     def require_learnable(self, moments: Moments, sample: Dataset) -> None:
-        """Refuse a stream without two classes, or without the sample that the settings need."""
+        """Raise ValueError if a stream lacks two classes, or the sample that the settings need."""
         require_classes(moments.n_labeled, moments.class_weights)
         if self.sample_size and len(sample) == 0:
             raise ValueError(
