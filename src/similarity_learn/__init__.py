@@ -18,7 +18,7 @@ from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarC
 from similarity_learn._tables.explanation import Explanation
 from similarity_learn.retrieval._adapter import RetrievalAdapter
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "CSML",

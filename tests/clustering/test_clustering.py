@@ -11,8 +11,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import pair_confusion_matrix
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import estimator_checks
 
 from similarity_learn import CSML, IdentityClustering, IEMMetricLearner
 from similarity_learn._clustering import cuts
@@ -83,11 +83,11 @@ def test_precision_is_traded_for_recall_as_the_held_out_figures_say():
 
 
 def test_the_cut_follows_a_collection_ten_times_as_large(monkeypatch):
-    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (30,))
+    monkeypatch.setattr(cuts, "_best_count", lambda scores: 30)
     model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
     rows, truth = catalogue(2000, 4)
     adjusted = adjusted_rand_score(truth, model.cluster(rows))
-    model._cut = replace(model._cut, drift=0.0)
+    model._cut = replace(model._cut, slope=0.0)
     assert adjusted > max(adjusted_rand_score(truth, model.cluster(rows)) + 0.05, 0.8)
 
 
@@ -163,22 +163,18 @@ def test_a_frames_columns_are_checked():
         IdentityClustering(QUICK).fit(frame, y).cluster(frame.iloc[:, ::-1])
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        "check_estimator_cloneable",
-        "check_no_attributes_set_in_init",
-        "check_set_params",
-        "check_estimator_repr",
-    ],
-)
-def test_the_conventions_that_need_no_identities(check):
-    getattr(estimator_checks, check)("IdentityClustering", IdentityClustering())
+def test_the_score_is_the_f1_of_pairs_and_serves_a_grid_search(model):
+    precision, recall = precision_and_recall(TRUTH[::-1], model.cluster(NEW))
+    assert model.score(NEW, TRUTH[::-1]) == pytest.approx(2 / (1 / precision + 1 / recall))
+    assert model.score(NEW[:1], ["alone"]) == 1
+    grid = {"learner__n_components": [2, 20]}
+    search = GridSearchCV(IdentityClustering(QUICK), grid, cv=GroupKFold(2)).fit(X, y, groups=y)
+    assert search.best_params_ == {"learner__n_components": 20}
 
 
 @pytest.mark.parametrize("k", [3, 30])
-def test_a_handful_of_rows_is_not_judged_by_its_own_crowding(k, monkeypatch):
-    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (k,))
+def test_a_handful_of_rows_is_not_judged_by_its_own_density(k, monkeypatch):
+    monkeypatch.setattr(cuts, "_best_count", lambda scores: k)
     model = IdentityClustering(QUICK).fit(*catalogue(200, 0))
     strangers = NEW[np.unique(TRUTH, return_index=True)[1][:10]]
     assert model.cluster(strangers).tolist() == list(range(10))
@@ -191,7 +187,7 @@ def test_it_warns_if_no_cut_is_of_any_use():
 
 
 def test_an_identity_far_larger_than_any_in_fit_stays_whole(monkeypatch):
-    monkeypatch.setattr(cuts, "NEIGHBOR_COUNTS", (10,))
+    monkeypatch.setattr(cuts, "_best_count", lambda scores: 10)
     popular = NEW[0] + 0.4 * np.random.RandomState(0).randn(80, 24)
     found = IdentityClustering(QUICK).fit(X, y).cluster(np.r_[popular, NEW])
     assert np.bincount(found[:80]).max() > 75

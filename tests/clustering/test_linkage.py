@@ -77,10 +77,10 @@ def test_the_tradeoff_counts_pairs():
         assert tradeoff.recall[place] == pytest.approx(right / (right + missed))
 
 
-def test_crowding_is_the_mean_of_the_nearest_others():
+def test_local_density_is_the_mean_of_the_nearest_others():
     points, _ = drawn(0)
     S = similarities(points) - 1000 * np.eye(60)
-    assert_close(points.crowding(3), np.sort(S)[:, -3:].mean(axis=1))
+    assert_close(points.local_densities(3), np.sort(S)[:, -3:].mean(axis=1))
 
 
 def test_no_square_matrix_is_held():

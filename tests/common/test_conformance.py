@@ -1,4 +1,4 @@
-"""scikit-learn's contracts."""
+"""scikit-learn's contracts away from the defaults, which test_every_estimator.py covers."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -20,34 +20,24 @@ from similarity_learn import (
     GeneralizedCorrelationClassifier,
     IEMMetricLearner,
     KernelCSML,
-    SimilarCasesClassifier,
-    SimilarCasesRegressor,
-    TableEncoder,
 )
 from similarity_learn._learners.solve.search import folds
 
 X, y = blobs()
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 QUICK = [CSML(**START), KernelCSML(gamma=0.05, **START), IEMMetricLearner(gamma=0.05, **START)]
-TABLES = [TableEncoder(), SimilarCasesClassifier(), SimilarCasesRegressor()]
 MODES = [
-    CSML(),
     CSML(solver="orthogonal", reg=0, center=False),
     CSML(solver="ratio_trace", reg=0.1, graph="knn", weights="gaussian", class_weight="balanced"),
     CSML(graph="epsilon", **START),
-    KernelCSML(),
     KernelCSML(n_landmarks=8, gamma=0.1, **START),
     KernelCSML(kernel="precomputed", **START),
     KernelCSML(solver="orthogonal", gamma=0.1, reg=0, coef_reg=1e-3, center=False),
-    IEMMetricLearner(),
     IEMMetricLearner(n_neighbors="all", mu=0.5, gamma=0.1, **START),
     IEMMetricLearner(n_neighbors=6, init="pca", gamma=0.1, n_landmarks=8),
-    GeneralizedCorrelationClassifier(),
     GeneralizedCorrelationClassifier(n_neighbors=3),
     GeneralizedCorrelationClassifier(n_neighbors="auto"),
-    GalleryClassifier(),
     GalleryClassifier("passthrough"),
-    *TABLES,
 ]
 
 
@@ -58,35 +48,6 @@ def test_estimator_checks(estimator, check, monkeypatch):
     # Hundreds of searches run here; splitting each anew would only repeat the same code.
     monkeypatch.setattr(folds, "MAX_REPEATS", 1)
     check(estimator)
-
-
-@pytest.mark.parametrize(
-    "estimator",
-    [*QUICK, GeneralizedCorrelationClassifier(), GalleryClassifier(QUICK[0]), *TABLES],
-    ids=repr,
-)
-def test_column_names(estimator):
-    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
-
-
-# These checks fit on arrays and transform frames, and the reverse.
-@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("estimator", [*QUICK, TableEncoder()], ids=repr)
-@pytest.mark.parametrize(
-    "check",
-    [
-        "check_get_feature_names_out_error",
-        "check_transformer_get_feature_names_out",
-        "check_transformer_get_feature_names_out_pandas",
-        "check_set_output_transform",
-        "check_set_output_transform_pandas",
-        "check_global_output_transform_pandas",
-        "check_set_output_transform_polars",
-        "check_global_set_output_transform_polars",
-    ],
-)
-def test_feature_names_and_set_output(estimator, check):
-    getattr(estimator_checks, check)(type(estimator).__name__, estimator)
 
 
 @pytest.mark.parametrize("learner", QUICK, ids=repr)

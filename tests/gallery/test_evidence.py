@@ -19,7 +19,7 @@ def test_the_evidence_follows_its_definition(sizes):
     X, y = blobs(sizes=sizes)
     queries = X[:3] + 0.7
     model = GalleryClassifier("passthrough", cv=2).fit(X[1:], y[1:]).enroll(X[:1], y[:1])
-    ((_, evidence),) = model._evidence(model._probes(queries))
+    ((_, evidence),) = model._gallery.evidence(model._queries(queries))
     S = normalize(queries) @ normalize(X).T
     inputs, asked = (normalize(rows - X[1:].mean(0)) for rows in (X, queries))
     for query, s, found in zip(asked, S, evidence, strict=True):
@@ -48,8 +48,8 @@ def test_the_weights_of_a_known_softmax_are_recovered():
 def test_the_threshold_is_a_quantile_of_the_best_of_more_chances(rate, growth):
     """The best of g uniform scores lies above t with probability 1 - t^g."""
     scores = (1 + np.arange(9999)) / 10_000
-    stand_ins = ImpostorScores(scores, np.full(9999, 50), np.arange(9999), None)
-    threshold = stand_ins.threshold(rate, 50 * growth)
+    impostors = ImpostorScores(scores, np.full(9999, 50), np.arange(9999), None)
+    threshold = impostors.threshold(rate, 50 * growth)
     assert rate - 5e-4 <= 1 - threshold**growth <= rate + 1e-12
 
 

@@ -80,7 +80,7 @@ def test_enrolling_and_removing_never_refit_and_leave_no_trace():
     assert model.score(*of_people(220, 240, False)) > 0.7
     found = model.kneighbors(PHOTOS[-6:-5], 1, return_distance=False)
     assert (found.item(), model.gallery_labels_[found].item()) == (139, 239)
-    stored = model._enrolled.inputs.take(found[0]).tobytes()
+    stored = model._gallery.rows.features.take(found[0]).tobytes()
     assert stored in pickle.dumps(model)
     assert model.remove(range(220, 239)).remove(239).learner_ is learner
     assert_close(model.predict_proba(PHOTOS[:50]), before)

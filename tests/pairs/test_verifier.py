@@ -1,11 +1,18 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import config_context
+from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import f1_score, precision_recall_curve
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import assert_close, blobs, people
 
 from similarity_learn import (
@@ -15,6 +22,8 @@ from similarity_learn import (
     KernelCSML,
     PairVerifier,
     draw_pairs,
+    load,
+    save,
 )
 
 X, y = people(count=120)
@@ -40,6 +49,40 @@ def test_drawn_pairs_are_balanced_true_and_cover_the_possible_ones():
 def test_any_learner_verifies_new_people(learner):
     verifier = PairVerifier(learner, rows=X).fit(PAIRS, SAME, groups=y[PAIRS])
     assert verifier.score(360 + NEW, NEW_SAME) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("learner", "is_good"),
+    [
+        (make_pipeline(StandardScaler(), LEARNER), True),
+        (
+            FrozenEstimator(make_pipeline(StandardScaler(), clone(LEARNER)).fit(X[:360], y[:360])),
+            True,
+        ),
+        (PCA(whiten=True), True),
+        ("passthrough", False),
+    ],
+    ids=["pipeline", "frozen pipeline", "unsupervised", "passthrough"],
+)
+def test_it_takes_the_learners_that_a_gallery_takes(learner, is_good):
+    verifier = PairVerifier(learner).fit(X[PAIRS], SAME)
+    rows = X[360:] if learner == "passthrough" else verifier.learner_.transform(X[360:])
+    cosines = cosine_similarity(rows)[tuple(NEW.T)]
+    assert_close(verifier.decision_function(X[360 + NEW]) + verifier.threshold_, cosines)
+    assert (verifier.score(X[360 + NEW], NEW_SAME) > 0.9) == is_good
+
+
+def test_it_takes_a_splitter_or_splits_and_saves_its_own_splitter():
+    def fitted(cv):
+        return PairVerifier(LEARNER, rows=X, cv=cv).fit(PAIRS, SAME, groups=y[PAIRS])
+
+    splits = list(IdentityKFold(4).split(PAIRS, SAME, y[PAIRS]))
+    verifier = fitted(IdentityKFold(4))
+    assert verifier.threshold_ == fitted(splits).threshold_ == fitted(4).threshold_
+    save(verifier, file := io.BytesIO())
+    assert load(io.BytesIO(file.getvalue())).cv.n_splits == 4
+    with pytest.raises(ValueError, match="lacks similar or dissimilar"):
+        fitted([(np.flatnonzero(SAME), np.flatnonzero(~SAME))])
 
 
 def test_vectors_and_row_numbers_agree_and_labels_come_back_as_given():

@@ -1,7 +1,8 @@
-"""Where to cut an average linkage, from held-out collections whose identities are known.
+"""Choosing where to cut an average linkage, on held-out collections whose identities are known.
 
-A row's *crowding* is its mean similarity to its nearest rows. Taking the mean of two rows' crowding
-off their similarity tames the regions in which everything looks alike.
+In some regions everything looks alike. To correct for that, the mean *local density* of two rows is
+subtracted from their similarity. A row's local density is its mean similarity to its nearest rows,
+as in cross-domain similarity local scaling (CSLS).
 """
 
 from dataclasses import dataclass
@@ -15,87 +16,94 @@ from similarity_learn._shared.reporting import warn
 
 Collections = list[tuple[Points, Array]]  # each with its rows' identities
 
-# Over which crowding may be measured; with 0 there is none. Of near equals the earlier wins: the
-# fewer the neighbours, the sooner two lone rows look like a pair.
+# Over how many neighbours the density may be measured; with 0 there is no correction. The earlier
+# wins a near tie, because with few neighbours two isolated rows soon look like a pair.
 NEIGHBOR_COUNTS = (0, 100, 30, 10, 3)
-# With fewer rows than these, for each neighbour or in all, a collection's crowding says little.
+# With fewer rows than these, for each neighbour or in all, a collection's densities are unreliable.
 ROWS_PER_NEIGHBOR = 6
 FEW_ROWS = 50
-# The rows of a large identity crowd each other, and would fall apart. So crowding never parts rows
-# whose similarity alone reached this precision, at a recall of a half or more.
-SURE = 0.95
-CROWDED = 0.99  # but this share of the held-out rows' crowding always counts in full
-N_PIECES = 3  # into which a collection is cut, to see how the best cut follows the crowding
+# The rows of a large identity raise each other's density, and would fall apart. So densities are
+# capped, to keep together the rows whose plain similarity reached this precision at a recall of ½.
+SURE_PRECISION = 0.95
+UNCAPPED_SHARE = 0.99  # but the cap is never below this quantile of the held-out densities
+N_PIECES = 3  # into which a collection is split, to see how the best cut depends on the density
 
 
 @dataclass(frozen=True)
 class Cut:
-    """How a threshold carries over to a new collection."""
+    """How the threshold from the held-out collections carries over to a new collection."""
 
     n_neighbors: int
-    crowding: float  # the mean of the held-out collections
-    drift: float  # how far the best cut falls as that rises
-    most_crowding: float
-    least_rows: int  # a smaller collection is cut by the similarity alone,
-    plain_threshold: float  # at this
+    mean_density: float  # in the held-out collections
+    slope: float  # how far the best cut falls for each unit that the mean density rises
+    max_density: float
+    min_rows: int  # a smaller collection gets no correction, and is cut at ``plain_threshold``
+    plain_threshold: float
 
     def applied(self, points: Points, threshold: float) -> tuple[Points, float]:
-        """Return a collection less its crowding, and where to cut it."""
-        if len(points) < self.least_rows:
+        """Return a collection with its densities subtracted, and the height at which to cut it."""
+        if len(points) < self.min_rows:
             return points, self.plain_threshold
-        crowding = np.minimum(points.crowding(self.n_neighbors), self.most_crowding)
-        shift = self.drift * (float(crowding.mean()) - self.crowding)
-        return _less(points, crowding), threshold - shift
+        densities = np.minimum(points.local_densities(self.n_neighbors), self.max_density)
+        shift = self.slope * (float(densities.mean()) - self.mean_density)
+        return _corrected(points, densities), threshold - shift
 
 
 def choose_cut(collections: Collections, precision: float | None) -> tuple[Cut, Tradeoff]:
-    """Choose the crowding's neighbours by F1, and return what each threshold gives with them."""
+    """Choose the number of neighbours by F1, and return what each threshold gives with it."""
     n_rows = min(len(points) for points, _ in collections)
-    most = max(n_rows // ROWS_PER_NEIGHBOR, NEIGHBOR_COUNTS[-1])
-    options = {k: _measured(collections, k) for k in NEIGHBOR_COUNTS if k <= most}
-    scores = {k: tradeoff.f1.max() for k, (tradeoff, _) in options.items()}
-    k = next(k for k in scores if scores[k] >= NEAR_BEST * max(scores.values()))
-    tradeoff, crowdings = options[k]
+    max_neighbors = max(n_rows // ROWS_PER_NEIGHBOR, NEIGHBOR_COUNTS[-1])
+    options = {k: _measured(collections, k) for k in NEIGHBOR_COUNTS if k <= max_neighbors}
+    k = _best_count({k: tradeoff.f1.max() for k, (tradeoff, _) in options.items()})
+    tradeoff, densities = options[k]
     _require_useful(tradeoff, precision)
 
     best = tradeoff.best(precision)
-    plain = (options.get(0) or _measured(collections, 0))[0]
-    is_sure = (plain.precision >= max(SURE, tradeoff.precision[best])) & (plain.recall > 0.5)
-    room = plain.cuts[is_sure].min(initial=np.inf) - tradeoff.cuts[best]
+    plain = options[0][0]
+    is_sure = plain.precision >= max(SURE_PRECISION, tradeoff.precision[best])
+    is_sure &= plain.recall > 0.5
+    cap = plain.cuts[is_sure].min(initial=np.inf) - tradeoff.cuts[best]
     cut = Cut(
         n_neighbors=k,
-        crowding=float(crowdings.mean()),
-        drift=_drift(collections, k, tradeoff, float(crowdings.mean())),
-        most_crowding=float(max(room, np.quantile(crowdings, CROWDED))),
-        least_rows=max(ROWS_PER_NEIGHBOR * k, min(n_rows, FEW_ROWS)),
+        mean_density=float(densities.mean()),
+        slope=_slope(collections, k, tradeoff, float(densities.mean())),
+        max_density=float(max(cap, np.quantile(densities, UNCAPPED_SHARE))),
+        min_rows=max(ROWS_PER_NEIGHBOR * k, min(n_rows, FEW_ROWS)),
         plain_threshold=float(plain.cuts[plain.best(precision)]),
     )
     return cut, tradeoff
 
 
-def _less(points: Points, crowding: Array) -> Points:
-    return Points(points.x, points.b + crowding / 2)
+def _best_count(f1_scores: dict[int, float]) -> int:
+    """Return the first number of neighbours whose F1 is close to the best."""
+    return next(k for k, f1 in f1_scores.items() if f1 >= NEAR_BEST * max(f1_scores.values()))
+
+
+def _corrected(points: Points, densities: Array) -> Points:
+    return Points(points.x, points.b + densities / 2)
 
 
 def _measured(collections: Collections, k: int) -> tuple[Tradeoff, Array]:
-    """Return what each cut gives with a crowding over k neighbours, and those crowdings."""
-    crowdings = [points.crowding(k) for points, _ in collections]
-    pairs = zip(collections, crowdings, strict=True)
-    tradeoff = tradeoff_of([(_less(points, each), truth) for (points, truth), each in pairs])
-    return tradeoff, np.concatenate(crowdings)
-
-
-def _drift(collections: Collections, k: int, whole: Tradeoff, crowding: float) -> float:
-    """Return how far the best cut falls as the crowding rises, from pieces to whole collections."""
-    pieces = [
-        (points.take(which), truth[which])
-        for points, truth in collections
-        for piece in range(N_PIECES)
-        if len(which := np.flatnonzero(truth % N_PIECES == piece)) > 1
+    """Return what each cut gives with densities over k neighbours, and all those densities."""
+    densities = [points.local_densities(k) for points, _ in collections]
+    corrected = [
+        (_corrected(points, each), identities)
+        for (points, identities), each in zip(collections, densities, strict=True)
     ]
-    smaller, crowdings = _measured(pieces, k)
+    return tradeoff_of(corrected), np.concatenate(densities)
+
+
+def _slope(collections: Collections, k: int, whole: Tradeoff, mean_density: float) -> float:
+    """Compare pieces with whole collections, to see how the best cut falls as the density rises."""
+    pieces = []
+    for points, identities in collections:
+        for piece in range(N_PIECES):
+            rows = np.flatnonzero(identities % N_PIECES == piece)
+            if len(rows) > 1:
+                pieces.append((points.take(rows), identities[rows]))
+    smaller, densities = _measured(pieces, k)
     fall = smaller.cuts[smaller.best()] - whole.cuts[whole.best()]
-    rise = crowding - crowdings.mean()
+    rise = mean_density - densities.mean()
     return float(np.clip(fall / rise, 0, 1)) if rise > 0 else 0.0
 
 

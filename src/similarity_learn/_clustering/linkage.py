@@ -56,7 +56,7 @@ class Points:
         costs, found = collect(nearest(Costs(len(queries), 2 * b.nbytes, of_block), search))
         return -costs - self.b[queries, None], found
 
-    def crowding(self, k: int) -> Array:
+    def local_densities(self, k: int) -> Array:
         """Return each point's mean similarity to its k nearest others."""
         if len(self) == 1 or k == 0:
             return np.zeros(len(self))
@@ -71,7 +71,7 @@ class Points:
 
 
 def as_points(outputs: Matrix, is_euclidean: bool) -> Points:
-    """Take unit rows by their cosine, and others by minus half of their squared distance."""
+    """Compare unit rows by their cosine, and other rows by minus half their squared distance."""
     return Points(outputs, is_euclidean * row_norms(outputs, squared=True).astype(np.float64) / 2)
 
 
@@ -107,7 +107,7 @@ def average_linkage(
             break
         numbers = np.arange(len(active))
         first = np.flatnonzero((partner[partner] == numbers) & (numbers < partner) & is_alive)
-        if len(first) == 0:  # rounding has made a ring of nearly equal pairs
+        if len(first) == 0:  # rounding has left no two clusters that are each other's nearest
             first = height.argmax(keepdims=True)
         second = partner[first]
         pairs.append(np.column_stack([names[first], names[second]]))
@@ -115,7 +115,7 @@ def average_linkage(
         ceiling[first] = np.minimum(height[first], np.minimum(ceiling[first], ceiling[second]))
         heights.append(ceiling[first])
 
-        # Whatever is beyond the cut from all others stays so, and retires.
+        # A cluster whose nearest is below the cut can never merge, so it is dropped.
         is_alive[second] = False
         renumbered = np.where(is_alive, np.cumsum(is_alive) - 1, -1)
         unchanged = renumbered.copy()
@@ -132,7 +132,7 @@ def average_linkage(
 
 
 def _excluded(asked: Array, apart: Array, n_clusters: int) -> Excluded:
-    """Bar some clusters from themselves, and from those that they must stay apart from."""
+    """Keep each asking cluster from finding itself, or one that it must stay apart from."""
     ends = np.r_[apart, apart[:, ::-1], np.c_[asked, asked]]
     graph = sparse.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(n_clusters,) * 2)
 

@@ -8,7 +8,7 @@ import numpy as np
 from similarity_learn._clustering.linkage import Merges, Points, average_linkage
 from similarity_learn._shared.arrays import Array, reciprocal
 
-NEAR_BEST = 0.98  # the cut lies amid those with this share of the best F1, which is noisy
+NEAR_BEST = 0.98  # F1 is noisy, so the cut is the middle one of those within this of the best
 N_CUTS = 400
 
 
@@ -27,14 +27,14 @@ class Tradeoff(NamedTuple):
         )
 
     def best(self, precision: float | None = None) -> int:
-        """Return the place of the best cut, among those that reach a precision if one is given."""
+        """Return the index of the best cut, among those that reach a precision if one is given."""
         if precision is None:
-            merits = self.f1 / NEAR_BEST >= self.f1.max()
+            is_good = self.f1 / NEAR_BEST >= self.f1.max()
         else:
             recall = self.recall * (self.precision >= precision)
-            merits = (recall == recall.max()) & (self.precision >= precision)
-        places = np.flatnonzero(merits)
-        return int(places[len(places) // 2])
+            is_good = (recall == recall.max()) & (self.precision >= precision)
+        good = np.flatnonzero(is_good)
+        return int(good[len(good) // 2])
 
 
 def tradeoff_of(collections: list[tuple[Points, Array]]) -> Tradeoff:

@@ -1,4 +1,4 @@
-"""Rows to which a few can be added without copying the many."""
+"""A matrix to which rows can be appended without copying all the earlier ones each time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,14 @@ from sklearn.utils.extmath import row_norms
 
 from similarity_learn._shared.arrays import Array, Matrix, dense, inner, is_sparse, stack
 
-RECENT_SHARE = 0.05  # of the settled rows, at which the recent ones join them
+MAX_RECENT = 0.05  # as a share of the older rows; then the two parts are joined
 
 
 @dataclass(frozen=True)
 class GrowingRows:
-    """The settled rows, followed by the recent ones. Neither array is ever written to."""
+    """The older rows, followed by the recent ones. Neither array is ever written to."""
 
-    settled: Matrix
+    older: Matrix
     recent: Matrix
 
     @classmethod
@@ -27,27 +27,27 @@ class GrowingRows:
 
     def extended(self, rows: Matrix) -> Self:
         """Add rows at the end."""
-        rows = sparse.csr_array(rows) if is_sparse(self.settled) else dense(rows)
-        recent = stack([self.recent, rows.astype(self.settled.dtype)])
-        if recent.shape[0] > RECENT_SHARE * self.settled.shape[0]:
-            return self.of(stack([self.settled, recent]))
-        return type(self)(self.settled, recent)
+        rows = sparse.csr_array(rows) if is_sparse(self.older) else dense(rows)
+        recent = stack([self.recent, rows.astype(self.older.dtype)])
+        if recent.shape[0] > MAX_RECENT * self.older.shape[0]:
+            return self.of(stack([self.older, recent]))
+        return type(self)(self.older, recent)
 
     def take(self, which: Array) -> Matrix:
         """Return a copy of some rows, whose numbers ascend."""
-        n_settled = self.settled.shape[0]
-        settled, recent = np.split(which, [np.searchsorted(which, n_settled)])
-        return stack([self.settled[settled], self.recent[recent - n_settled]])
+        n_older = self.older.shape[0]
+        older, recent = np.split(which, [np.searchsorted(which, n_older)])
+        return stack([self.older[older], self.recent[recent - n_older]])
 
     def products(self, queries: Matrix) -> Array:
         """Return the inner product of each query with each row, in the rows' precision."""
-        queries = queries.astype(self.settled.dtype, copy=False)
+        queries = queries.astype(self.older.dtype, copy=False)
         return np.hstack([inner(queries, part) for part in self._parts()])
 
     @cached_property
-    def norms(self) -> Array:
+    def squared_lengths(self) -> Array:
         """The rows' squared lengths."""
         return np.concatenate([row_norms(part, squared=True) for part in self._parts()])
 
     def _parts(self) -> list[Matrix]:
-        return [part for part in (self.settled, self.recent) if part.shape[0]]
+        return [part for part in (self.older, self.recent) if part.shape[0]]

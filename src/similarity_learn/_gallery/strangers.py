@@ -1,4 +1,8 @@
-"""The threshold that lets in a given share of strangers, and how sure that share is."""
+"""The threshold that lets in a given share of strangers, and a confidence interval for that share.
+
+A stranger is a row of no class in the gallery. Real ones are not at hand in ``fit``, so rows of
+held-out classes act as *impostors*. The threshold is a quantile of their match scores.
+"""
 
 from __future__ import annotations
 
@@ -11,66 +15,68 @@ from similarity_learn._gallery.evidence import EVIDENCE
 from similarity_learn._shared.arrays import Array
 
 CONFIDENCE = 0.9
-ACCEPTS_TO_SEE = 10  # held-out strangers above the threshold, where the data has enough
-# Three ways to score a match, as weights of its ``match_cues``; held-out rows choose. The second
-# suits faces, where a stranger is like several people at once. The third suits embeddings.
-SCORINGS = np.array([[1, 0, 0], [1, -0.5, 0], [0, 0, 1]])
-MAX_GROWTH = 1.5  # of the gallery, after which a stand-in is stale
+MIN_IMPOSTORS = 500  # where the data has them; so many measure a rate to about a point
+MIN_ACCEPTED = 10  # impostors above the threshold, where the data has enough
+# Three ways to score a match, as weights of its ``match_cues``. Held-out rows choose among them.
+# The second suits faces, where a stranger resembles several people at once. The third suits
+# embeddings.
+CUE_WEIGHTS = np.array([[1, 0, 0], [1, -0.5, 0], [0, 0, 1]])
+MAX_GROWTH = 1.5  # of the gallery, after which an impostor's score is out of date
 
 
 def match_cues(logits: Array, evidence: Array) -> Array:
-    """Return each row's best logit, its second best, and the best's ridge output; (n, 3)."""
+    """Return each row's highest logit, its second highest, and its best class's ridge output."""
     best = np.arange(len(logits)), logits.argmax(axis=1)
     second = np.partition(logits, -2, axis=1)[:, -2] if logits.shape[1] > 1 else logits[best]
-    second = np.where(np.isfinite(second), second, logits[best])  # a lone class counts twice
+    second = np.where(np.isfinite(second), second, logits[best])  # if there is only one class
     return np.column_stack([logits[best], second, evidence[best][:, EVIDENCE.index("ridge")]])
 
 
 @dataclass(frozen=True)
 class ImpostorScores:
-    """Rows that stood in for strangers: neither the learner nor the gallery had their class."""
+    """The match scores of rows whose class neither the learner nor the gallery had."""
 
     scores: Array
-    gallery_sizes: Array  # how many rows it was compared with
-    classes: Array  # a number that the rows of one class share
-    matches: Array  # the code of its best class, for an enrolled row; otherwise -1
+    gallery_sizes: Array  # how many rows each was compared with
+    classes: Array  # a number that the impostors of one class share
+    matches: Array  # for an enrolled row, the code of its best class; otherwise -1
 
     def take(self, which: Array | slice) -> ImpostorScores:
         """Select some."""
         return ImpostorScores(*(getattr(self, field.name)[which] for field in fields(self)))
 
-    @staticmethod
-    def joined(parts: list[ImpostorScores]) -> ImpostorScores:
-        """Pool several, in their order."""
-        names = [field.name for field in fields(ImpostorScores)]
-        return ImpostorScores(
-            *(np.concatenate([getattr(p, name) for p in parts]) for name in names)
-        )
+    def followed_by(self, later: ImpostorScores) -> ImpostorScores:
+        """Pool these with later ones."""
+        names = [field.name for field in fields(self)]
+        return ImpostorScores(*(np.r_[getattr(self, name), getattr(later, name)] for name in names))
 
     def latest(self, most: int, rate: float, gallery_size: int) -> ImpostorScores:
-        """Drop the oldest beyond ``most``, and the stale ones as far as the others suffice."""
-        n_fresh = int(np.count_nonzero(self._growth(gallery_size) <= MAX_GROWTH))
-        least = int(ACCEPTS_TO_SEE / 2 / rate)
-        return self.take(slice(-min(max(n_fresh, least), most), None))
+        """Keep at most the ``most`` latest. Drop those out of date, if the others suffice."""
+        n_current = int(np.count_nonzero(self._growth(gallery_size) <= MAX_GROWTH))
+        least = int(MIN_ACCEPTED / 2 / rate)
+        return self.take(slice(-min(max(n_current, least), most), None))
 
     def _growth(self, gallery_size: int) -> Array:
-        """A gallery of twice the size gives a stranger up to twice the chances."""
+        """Return by what factor the gallery has grown since each impostor was scored."""
         return np.asarray(np.maximum(gallery_size / self.gallery_sizes, 1))
 
     def threshold(self, rate: float, gallery_size: int) -> float:
-        """Return the lowest score such that, at this size, at most ``rate`` of them lie above.
+        """Return the lowest score that at most ``rate`` of the impostors pass, at this size.
 
-        As in conformal prediction, the stranger to come counts as one more above it.
+        As in conformal prediction, the stranger to come counts as one more above the threshold.
         """
         order = np.argsort(-self.scores, kind="stable")
-        growth = self._growth(gallery_size)
-        rates = _rate(1 + np.arange(len(order)), len(order) + 1, _running_mean(growth[order]))
-        return float(self.scores[order[max(int(np.searchsorted(rates > rate, True)) - 1, 0)]])
+        n_above = 1 + np.arange(len(order))
+        mean_growth = np.cumsum(self._growth(gallery_size)[order]) / n_above
+        rates = _after_growth(n_above / (len(order) + 1), mean_growth)
+        n_allowed = int(np.searchsorted(rates > rate, True))
+        return float(self.scores[order[max(n_allowed - 1, 0)]])
 
     def interval(self, threshold: float, gallery_size: int) -> tuple[float, float]:
-        """Return Clopper and Pearson's interval for the share that a threshold lets in.
+        """Return the Clopper-Pearson interval for the share of strangers that a threshold lets in.
 
-        The rows of one class pass or fail together, so they count as fewer (Kish's design effect).
+        The rows of one class tend to pass or fail together, so they count as fewer independent
+        rows (Kish's design effect).
         """
         passes = self.scores >= threshold
         share = float(passes.mean())
@@ -81,18 +87,24 @@ class ImpostorScores:
         low = betaincinv(n * share, n * (1 - share) + 1, tail) if share > 0 else 0.0
         high = betaincinv(n * share + 1, n * (1 - share), 1 - tail) if share < 1 else 1.0
         growth = self._growth(gallery_size)[passes if share > 0 else slice(None)].mean()
-        return float(_rate(low, 1, growth)), float(_rate(high, 1, growth))
+        return float(_after_growth(low, growth)), float(_after_growth(high, growth))
 
 
-def rows_needed(rate: float) -> int:
-    """Return how many stand-ins can show a rate at all."""
-    return int(np.ceil(1 / rate)) - 1
+def _after_growth(rate: Array | float, growth: Array | float) -> Array:
+    """Return a false-accept rate in a larger gallery, which gives a stranger more chances."""
+    return np.asarray(1 - (1 - rate) ** growth)
 
 
-def _rate(n_above: Array | float, n: int, growth: Array | float) -> Array:
-    """Return the share that passes at least once in ``growth`` independent chances."""
-    return np.asarray(1 - (1 - n_above / n) ** growth)
+def n_impostors_for(rate: float) -> int:
+    """Return how many impostors are enough to measure a rate."""
+    return int(max(MIN_IMPOSTORS, MIN_ACCEPTED / rate))
 
 
-def _running_mean(values: Array) -> Array:
-    return np.asarray(np.cumsum(values) / np.arange(1, len(values) + 1))
+def require_rows_for(rate: float, n_rows: int) -> None:
+    """Refuse a rate that is too low to be measured on so few rows."""
+    needed = int(np.ceil(1 / rate)) - 1
+    if n_rows < needed:
+        raise ValueError(
+            f"false_accept_rate={rate:g} takes at least {needed:,} different rows to measure, and "
+            f"there are {n_rows:,}. Add rows, or ask for {1 / n_rows:.2g} or more."
+        )

@@ -1,78 +1,68 @@
-"""The steps of ``GalleryClassifier.fit``: build a gallery, and measure it on held-out rows."""
+"""The steps of ``GalleryClassifier.fit``: build a gallery, and measure it on held-out rows.
+
+There are two kinds of folds. Those that hold out *rows* show how to weigh the evidence, and how
+often a known row is right. Those that hold out whole *classes* supply impostors for the threshold.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from similarity_learn._gallery.evidence import EVIDENCE, Enrolled, InputSpace, Queries
+from similarity_learn._gallery.evidence import EVIDENCE, evidence_for
+from similarity_learn._gallery.fitted import Measurement
 from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._gallery.rows import FeatureSpace, GalleryRows, Queries, merged_weights
 from similarity_learn._gallery.strangers import (
-    ACCEPTS_TO_SEE,
-    SCORINGS,
+    CUE_WEIGHTS,
     ImpostorScores,
     match_cues,
-    rows_needed,
+    n_impostors_for,
+    require_rows_for,
 )
 from similarity_learn._learners.checks.supervision import make_dataset
 from similarity_learn._learners.solve.data.marginals import Marginals
 from similarity_learn._learners.solve.data.outliers import find_outliers
 from similarity_learn._learners.solve.features.scaling import feature_scale
-from similarity_learn._shared.arrays import Array, is_sparse
-from similarity_learn._shared.checks import params as check
-from similarity_learn._shared.checks.inputs import take_rows
+from similarity_learn._shared.arrays import Array, Matrix, is_sparse
+from similarity_learn._shared.checks.inputs import check_rows, take_rows
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import content_ids, number_by_content, shuffle
 from similarity_learn._shared.softmax import fit_weights
 from similarity_learn._shared.splits import Split, make_splits
-from similarity_learn._shared.types import CVLike, MatrixLike
-from similarity_learn._shared.wrapping.held_out import (
-    ENOUGH_ROWS,
-    N_FOLDS,
-    Similarity,
-    class_splits,
-    held_out_folds,
-    is_prefit,
-)
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
+from similarity_learn._shared.wrapping.similarity import Similarity, is_prefit
 
-MIN_HELD_OUT = 6  # one for each weight
+MIN_HELD_OUT = len(EVIDENCE)  # one row for each weight
 MAX_QUERIES = 2000  # of one fold, beyond which a sample serves
-MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold holds in memory
+MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold keeps in memory
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
 
 
-def probes_of(similarity: Similarity, X: MatrixLike, space: InputSpace) -> Queries:
-    """Map rows as a gallery compares them. The results never share memory with X."""
-    inputs = Rows(similarity.inputs(X), steps=(space.prepare,))
-    return Queries(similarity.outputs(X), inputs.compact())
+def as_queries(similarity: Similarity, features: MatrixLike, space: FeatureSpace) -> Queries:
+    """Prepare features for comparison with a gallery. The result shares no memory with them."""
+    prepared = Rows(check_rows(features), steps=(space.prepare,)).compact()
+    return Queries(similarity.embeddings(features), prepared)
 
 
-def merged_weights(ids: Array, codes: Array, weights: Array) -> Array:
-    """Give the first copy of a row, within its class, the weight of all; the others get none."""
-    _, first, copies = np.unique(ids * (codes.max() + 1) + codes, True, True)
-    merged = np.zeros(len(ids))
-    merged[first] = np.bincount(copies, weights)
-    return merged
+class _Fold(NamedTuple):
+    """The held-out rows of one fold, compared with a gallery of its training rows."""
 
-
-class Calibration(NamedTuple):
-    """What the held-out rows of known classes showed."""
-
-    weights: Array  # of the evidence
-    cues: Array  # each row's ``match_cues``
-    row_weights: Array
-    accuracy: float | None
+    rows: Array
+    weights: Array
+    gallery_codes: Array  # the classes in that gallery
+    evidence: Iterator[Array]  # in blocks of (block, len(gallery_codes), 6)
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSet:
     """The checked arguments of a fit, without the rows of weight zero."""
 
     X: MatrixLike
-    y: Array  # as the learner gets it
+    y: Array  # the labels as the learner gets them
     codes: Array
     sample_weight: Array | None
     groups: Array | None
@@ -85,108 +75,146 @@ class Training:
         return np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
 
     @cached_property
+    def features(self) -> MatrixLike:
+        """What reaches the learner that was fitted on all rows."""
+        return self.similarity.features(self.X)
+
+    @cached_property
     def ids(self) -> Array:
-        """A number for each row that its copies share, whatever the rows' order."""
-        return content_ids(Rows(self.similarity.inputs(self.X)))
+        """A number for each row that only its copies share, whatever the rows' order."""
+        return content_ids(Rows(check_rows(self.features)))
 
     @cached_property
     def classes(self) -> Array:
-        """Each row's class, numbered so that the classes' names change no fold."""
+        """Each row's class, numbered by content so that the classes' names change no fold."""
         return number_by_content(self.codes, self.ids, self.weights)
 
-    def refit(self, rows: Array) -> Similarity:
-        """Fit the learner on some rows."""
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return self.similarity.refit(take_rows(self.X, rows), self.y[rows], sample_weight=weights)
+    def gallery(self) -> GalleryRows:
+        """Return the gallery of all rows."""
+        return self._gallery(self.similarity, self.features, np.arange(len(self.y)))
 
-    def gallery(self, similarity: Similarity, rows: Array | None = None) -> Enrolled:
-        """Enrol some rows, or all. The codes of their classes are closed up."""
-        X = self.X if rows is None else take_rows(self.X, rows)
-        which = slice(None) if rows is None else rows
-        codes = np.unique(self.codes[which], return_inverse=True)[1]
-        space = _input_space(similarity, X, codes, self.weights[which])
-        probes = probes_of(similarity, X, space)
-        weights = merged_weights(self.ids[which], codes, self.weights[which])
+    def _gallery(self, similarity: Similarity, features: MatrixLike, rows: Array) -> GalleryRows:
+        """Return a gallery of some rows, from their features. It numbers its classes from 0."""
+        codes = np.unique(self.codes[rows], return_inverse=True)[1]
+        space = _feature_space(similarity, check_rows(features), codes, self.weights[rows])
+        prepared = as_queries(similarity, features, space)
+        weights = merged_weights(self.ids[rows], codes, self.weights[rows])
         weights /= weights[weights > 0].mean()
-        outputs, inputs = GrowingRows.of(probes.outputs), GrowingRows.of(probes.inputs)
-        return Enrolled(outputs, inputs, codes, weights, space, similarity.width)
+        return GalleryRows(
+            embeddings=GrowingRows.of(prepared.embeddings),
+            features=GrowingRows.of(prepared.features),
+            codes=codes,
+            weights=weights,
+            space=space,
+            width=similarity.width,
+        )
 
-    def row_splits(self, cv: CVLike) -> list[Split]:
-        """Keep copies, or groups, together. A class with only one of those is never held out."""
-        units = self.ids if self.groups is None else self.groups
-        class_of_unit = np.unique(np.c_[self.classes, units], axis=0)[:, 0]
-        can_spare = np.bincount(class_of_unit)[self.classes] > 1
-        units = np.where(np.isin(units, units[can_spare]), units, -1)
-        strata = np.full(units.max() + 2, self.classes.max())
-        np.minimum.at(strata, units, self.classes)  # a group may hold several classes
-        return make_splits(units, _n_folds(cv), self.seed, strata[units])
+    def row_splits(self, n_folds: int) -> list[Split]:
+        """Split the rows, with copies or groups kept together.
 
-    def calibrate(self, splits: list[Split], enough: float) -> Calibration:
-        """Fit the evidence's weights on held-out rows whose class is in their fold's gallery."""
-        splits = [(t, h[np.isin(self.codes[h], self.codes[t])]) for t, h in splits]
+        A class that has only one distinct row, or one group, is never held out.
+        """
+        groups = self.ids if self.groups is None else self.groups
+        class_of_group = np.unique(np.c_[self.classes, groups], axis=0)[:, 0]
+        can_be_held_out = np.bincount(class_of_group)[self.classes] > 1
+        groups = np.where(np.isin(groups, groups[can_be_held_out]), groups, -1)
+        strata = np.full(groups.max() + 2, self.classes.max())
+        np.minimum.at(strata, groups, self.classes)  # a group may hold several classes
+        return make_splits(groups, n_folds, self.seed, strata[groups])
+
+    def measure(
+        self, row_splits: list[Split], enough: float, rate: float | None, n_folds: int
+    ) -> Measurement:
+        """Measure on ``enough`` held-out rows and, for a rate, on ``n_folds`` folds of classes."""
+        evidence_weights, known_cues, known_weights, accuracy = self._known_rows(row_splits, enough)
+
+        def measured(cue_weights: Array, impostors: ImpostorScores | None) -> Measurement:
+            known_scores = known_cues @ cue_weights
+            return Measurement(
+                evidence_weights, cue_weights, accuracy, known_scores, known_weights, impostors
+            )
+
+        if rate is None:
+            return measured(CUE_WEIGHTS[0], None)
+        cues, gallery_sizes, classes = self._impostors(evidence_weights, rate, n_folds)
+        no_matches = np.full(len(cues), -1)
+        options, costs = [], []
+        for cue_weights in CUE_WEIGHTS:
+            impostors = ImpostorScores(cues @ cue_weights, gallery_sizes, classes, no_matches)
+            options.append(measured(cue_weights, impostors))
+            threshold = impostors.threshold(rate, len(np.unique(self.ids)))
+            costs.append(known_weights @ (options[-1].known_scores <= threshold))
+        return options[np.argmin(costs)]  # the score that turns the fewest known rows away
+
+    def _known_rows(
+        self, splits: list[Split], enough: float
+    ) -> tuple[Array, Array, Array, float | None]:
+        """Fit the evidence's weights on held-out rows whose class is in their fold's gallery.
+
+        Return those weights, the rows' match cues, the rows' weights, and their accuracy.
+        """
+        splits = [
+            (train, held_out[np.isin(self.codes[held_out], self.codes[train])])
+            for train, held_out in splits
+        ]
         folds = []
-        for held, weights, present, evidence in self._evidence(splits, enough):
-            truth = np.searchsorted(present, self.codes[held])
-            folds.append((np.concatenate(list(evidence)), truth, weights))
+        for fold in self._folds(splits, enough):
+            truth = np.searchsorted(fold.gallery_codes, self.codes[fold.rows])
+            folds.append((np.concatenate(list(fold.evidence)), truth, fold.weights))
         if sum(len(truth) for _, truth, _ in folds) < MIN_HELD_OUT:
-            return Calibration(NEAREST_ROW_ALONE, np.empty((0, 3)), np.empty(0), None)
+            return NEAREST_ROW_ALONE, np.empty((0, 3)), np.empty(0), None
         row_weights = np.concatenate([weights for _, _, weights in folds])
         w = fit_weights([(E, truth, weights / row_weights.mean()) for E, truth, weights in folds])
         cues = np.concatenate([match_cues(E @ w, E) for E, _, _ in folds])
-        is_right = [(E @ w).argmax(axis=1) == truth for E, truth, _ in folds]
-        accuracy = float(np.average(np.concatenate(is_right), weights=row_weights))
-        return Calibration(w, cues, row_weights, accuracy)
+        is_right = np.concatenate([(E @ w).argmax(axis=1) == truth for E, truth, _ in folds])
+        return w, cues, row_weights, float(np.average(is_right, weights=row_weights))
 
-    def stand_ins(
-        self, cv: CVLike, known: Calibration, rate: float
-    ) -> tuple[ImpostorScores, Array]:
-        """Score the rows of classes that are held out whole, from the learner too.
-
-        Also return the scoring under which the rate costs the fewest known rows.
-        """
-        splits = class_splits(self.classes, _n_folds(cv), self.seed)
-        enough = n_stand_ins(rate)
-        cues, sizes, classes = [], [], []
-        for held, _, present, evidence in self._evidence(splits, enough, least_queries=enough):
-            cues += [match_cues(E @ known.weights, E) for E in evidence]
-            # A fold's gallery is smaller, which lets fewer in. But a learner that had fewer classes
-            # lets more in, and about makes up for that.
-            counted = np.isin(self.codes, present) | (not is_prefit(self.similarity.model))
-            sizes += [len(np.unique(self.ids[counted]))] * len(held)
-            classes += self.classes[held].tolist()
+    def _impostors(
+        self, evidence_weights: Array, rate: float, n_folds: int
+    ) -> tuple[Array, Array, Array]:
+        """Hold out whole classes. Return their rows' match cues, gallery sizes and classes."""
+        enough = n_impostors_for(rate)
+        cues, gallery_sizes, classes = [], [], []
+        for fold in self._folds(class_splits(self.classes, n_folds, self.seed), enough, enough):
+            cues += [match_cues(E @ evidence_weights, E) for E in fold.evidence]
+            # A fold's gallery is smaller, which lets fewer impostors in. But a learner that was
+            # refitted on fewer classes lets more in, and that about makes up for it.
+            is_counted = np.isin(self.codes, fold.gallery_codes)
+            is_counted |= not is_prefit(self.similarity.model)
+            gallery_sizes += [len(np.unique(self.ids[is_counted]))] * len(fold.rows)
+            classes += self.classes[fold.rows].tolist()
         require_rows_for(rate, len(classes))
+        return np.concatenate(cues), np.array(gallery_sizes), np.array(classes)
 
-        def under(scoring: Array) -> ImpostorScores:
-            scores = np.concatenate(cues) @ scoring
-            return ImpostorScores(
-                scores, np.array(sizes), np.array(classes), np.full(len(scores), -1)
-            )
-
-        def cost(scoring: Array) -> float:
-            threshold = under(scoring).threshold(rate, len(np.unique(self.ids)))
-            return float(known.row_weights @ (known.cues @ scoring <= threshold))
-
-        best = min(SCORINGS, key=cost)
-        return under(best), best
-
-    def _evidence(
-        self, splits: list[Split], enough: float, least_queries: float = 0
-    ) -> Iterator[tuple[Array, Array, Array, Iterator[Array]]]:
-        """Yield each fold's queries, their weights, its gallery's classes and their evidence."""
-        # All rows give a class its size. In a fold it is smallest where a row was taken from it.
-        sizes = np.bincount(self.codes, self.weights)
-        most = int(max(min(MAX_QUERIES, MAX_EVIDENCE // len(sizes)), least_queries, 1))
-        usable = [(t, h) for t, h in splits if len(h) and len(np.unique(self.codes[t])) > 1]
-        sampled = [(train, self._distinct(held)[:most]) for train, held in usable]
-        folds = held_out_folds(sampled, self.refit, enough)
-        for fold, (_, held) in zip(folds, usable, strict=False):
+    def _folds(self, splits: list[Split], enough: float, min_queries: int = 1) -> Iterator[_Fold]:
+        """Refit on each split, and compare its held-out rows, until there are enough."""
+        # Class sizes come from all rows: within a fold, a held-out row's own class is one short.
+        class_sizes = np.bincount(self.codes, self.weights)
+        max_queries = max(min(MAX_QUERIES, MAX_EVIDENCE // len(class_sizes)), min_queries)
+        usable = [
+            (train, held_out)
+            for train, held_out in splits
+            if len(held_out) and len(np.unique(self.codes[train])) > 1
+        ]
+        sampled = [(train, self._distinct(held_out)[:max_queries]) for train, held_out in usable]
+        folds = held_out_folds(sampled, self._refit, enough)
+        for (similarity, train, sample), (_, held_out) in zip(folds, usable, strict=False):
             weights = np.zeros(len(self.y))
-            weights[held] = merged_weights(self.ids[held], self.codes[held], self.weights[held])
-            gallery = self.gallery(fold.similarity, fold.train)
-            probes = probes_of(fold.similarity, take_rows(self.X, fold.held_out), gallery.space)
-            present = np.unique(self.codes[fold.train])
-            blocks = (evidence for _, evidence in gallery.evidence(probes, sizes[present]))
-            yield fold.held_out, weights[fold.held_out], present, blocks
+            weights[held_out] = merged_weights(
+                self.ids[held_out], self.codes[held_out], self.weights[held_out]
+            )
+            gallery = self._gallery(similarity, self._features(similarity, train), train)
+            queries = as_queries(similarity, self._features(similarity, sample), gallery.space)
+            present = np.unique(self.codes[train])
+            evidence = (E for _, E in evidence_for(queries, gallery, class_sizes[present]))
+            yield _Fold(sample, weights[sample], present, evidence)
+
+    def _refit(self, rows: Array) -> Similarity:
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        return self.similarity.refit(take_rows(self.X, rows), self.y[rows], sample_weight=weights)
+
+    def _features(self, similarity: Similarity, rows: Array) -> MatrixLike:
+        return similarity.features(take_rows(self.X, rows))
 
     def _distinct(self, rows: Array) -> Array:
         """Return the first copy of each row, in a random order that follows from their content."""
@@ -194,31 +222,14 @@ class Training:
         return np.asarray(rows[first[shuffle(len(first), self.seed)]])
 
 
-def n_stand_ins(rate: float) -> int:
-    """Return how many stand-ins for strangers are enough for a rate."""
-    return int(max(ENOUGH_ROWS, ACCEPTS_TO_SEE / rate))
-
-
-def _n_folds(cv: CVLike) -> int:
-    return check.integer("cv", cv, least=2) if isinstance(cv, Integral) else N_FOLDS
-
-
-def _input_space(similarity: Similarity, X: MatrixLike, codes: Array, weights: Array) -> InputSpace:
-    """Centre the learner's inputs, and scale them as it did, so that no unit decides."""
-    inputs = similarity.inputs(X)
-    data = make_dataset(inputs, codes, weights)
+def _feature_space(
+    similarity: Similarity, features: Matrix, codes: Array, weights: Array
+) -> FeatureSpace:
+    """Centre the features, and scale them as the learner did, so that their units do not matter."""
+    data = make_dataset(features, codes, weights)
     marginals = Marginals.of(replace(data, outliers=find_outliers(data)).without_outliers())
     learner = similarity.learner
     scale = getattr(learner, "scale_", None)
     if scale is None and learner is not None:
         scale = feature_scale(marginals, learner.chosen_params_["standardize"])
-    return InputSpace(marginals.mean, scale, is_sparse(inputs))
-
-
-def require_rows_for(rate: float, n_rows: int) -> None:
-    """Refuse a rate that so few rows cannot show."""
-    if n_rows < rows_needed(rate):
-        raise ValueError(
-            f"false_accept_rate={rate:g} takes at least {rows_needed(rate):,} different rows to "
-            f"measure, and there are {n_rows:,}. Add rows, or ask for {1 / n_rows:.2g} or more."
-        )
+    return FeatureSpace(marginals.mean, scale, is_sparse(features))

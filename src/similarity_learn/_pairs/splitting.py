@@ -1,4 +1,4 @@
-"""Drawing pairs from labels, and splitting pairs by identity."""
+"""Splitting pairs by identity."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ class IdentityKFold(BaseCrossValidator):
         y : array-like of shape (n_pairs,), default=None
         groups : array-like of shape (n_pairs, 2), default=None
             The identities of each pair's two rows. None takes rows that similar pairs connect
-            as one identity, which cannot know a person whose pairs do not connect.
+            as one identity. A person whose pairs do not connect may then be on both sides.
         """
         splits = identity_splits(X, y, groups, self.get_n_splits(), check.seed(self.random_state))
         kinds = np.zeros(np.shape(X)[0]) if y is None else np.asarray(y)

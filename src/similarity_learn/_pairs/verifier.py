@@ -1,74 +1,62 @@
-"""Deciding whether two rows are the same."""
+"""``PairVerifier``: are these two rows the same?"""
 
-import copy
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import roc_curve
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.csml import CSML
 from similarity_learn._pairs.splitting import identity_splits
+from similarity_learn._pairs.threshold import CRITERIA, choose_threshold
 from similarity_learn._pairs.vectors import check_vector_pairs, distinct_rows
-from similarity_learn._shared.arrays import Array, Matrix
+from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks import params as check
-from similarity_learn._shared.checks.inputs import (
-    check_names,
-    check_rows,
-    check_weights,
-    column_names,
-)
+from similarity_learn._shared.checks.cv import check_splits
+from similarity_learn._shared.checks.inputs import check_weights, count_rows, take_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_indices, check_pair_labels
-from similarity_learn._shared.drafts import draft_of
-from similarity_learn._shared.memory import blocks
-from similarity_learn._shared.reporting import warn
-from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.sampling import rank_within_class, shuffle
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
 from similarity_learn._shared.splits import Split, make_splits
-from similarity_learn._shared.types import MatrixLike, RandomStateLike
-from similarity_learn._shared.wrapping.held_out import (
-    HeldOutFold,
-    LearnerLike,
-    Similarity,
-    held_out_folds,
-    is_prefit,
-)
-from similarity_learn._shared.wrapping.steps import steps_of
+from similarity_learn._shared.types import CVLike, MatrixLike, RandomStateLike
+from similarity_learn._shared.wrapping.checks import check_input, check_learner
+from similarity_learn._shared.wrapping.held_out import HeldOutFold, held_out_folds
+from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity, is_prefit
 
-CRITERIA = ("accuracy", "f1", "equal_error")
+N_FOLDS = 3
 
 
 class PairVerifier(ClassifierMixin, BaseEstimator):
     """Classify pairs as same or different by a learned similarity and a threshold.
 
     X is the pairs: vectors of shape (n_pairs, 2, n_features) or, if ``rows`` is given, row
-    numbers of shape (n_pairs, 2). Either survives cross-validation.
+    numbers of shape (n_pairs, 2). Cross-validation works with either.
 
     Parameters
     ----------
-    learner : learner, default=None
-        Cloned, and fitted on the pairs; None means ``CSML()``. A fitted learner inside
-        scikit-learn's ``FrozenEstimator`` is used as it is, and all pairs set the threshold.
+    learner : transformer or "passthrough", default=None
+        As for ``GalleryClassifier``; it is cloned, and fitted on the pairs. None learns a ``CSML``.
+        With ``"passthrough"`` or a ``FrozenEstimator``, all pairs set the threshold.
     rows : array-like or sparse matrix of shape (n_samples, n_features), default=None
-        What row numbers refer to. The learner sees only the rows of its training pairs.
+        What row numbers refer to, or whatever else a pipeline as the learner takes, such as texts.
+        The learner sees only the rows of its training pairs.
     criterion : {"accuracy", "f1", "equal_error"} or float, default="accuracy"
         What the threshold is fitted for. ``"f1"`` suits record matching, where few pairs match. A
         number from 0 to 1 is a false-accept rate.
-    cv : int, default=3
-        The threshold is fitted on the pooled similarities of this many held-out folds. They
-        share no identity with their training pairs, where the pairs allow that.
+    cv : int, splitter or list of splits, default=3
+        The threshold is fitted on the pooled similarities of the held-out pairs. With a number,
+        the folds share no identity with their training pairs, where the pairs allow that. A
+        splitter, such as ``IdentityKFold``, gets the pairs, their labels and ``groups``.
     random_state : int, RandomState or None, default=0
-        Seeds the folds.
+        Seeds the folds and the default learner.
+    verbose : bool, default=False
+        Show progress bars. It needs the extra ``progress``.
 
     Attributes
     ----------
-    learner_ : learner
+    learner_ : transformer or "passthrough"
         Fitted on all pairs.
     threshold_ : float
         A pair is accepted if its similarity is above this.
@@ -85,24 +73,26 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
     [True, False]
     """
 
-    learner_: BaseLearner
+    learner_: LearnerLike
     threshold_: float
     classes_: Array
 
     def __init__(
         self,
-        learner: BaseLearner | FrozenEstimator | None = None,
+        learner: LearnerLike = None,
         *,
         rows: MatrixLike | None = None,
         criterion: Literal["accuracy", "f1", "equal_error"] | float = "accuracy",
-        cv: int = 3,
+        cv: CVLike = N_FOLDS,
         random_state: RandomStateLike = 0,
+        verbose: bool = False,
     ) -> None:
         self.learner = learner
         self.rows = rows
         self.criterion = criterion
         self.cv = cv
         self.random_state = random_state
+        self.verbose = verbose
 
     def fit(
         self,
@@ -129,71 +119,81 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         self
         """
         rate = check.number("criterion", self.criterion, most=1, also=CRITERIA)
-        learner = CSML() if self.learner is None else self.learner
-        if (
-            not hasattr(learner, "pair_similarity")
-            or getattr(learner, "kernel", 0) == "precomputed"
-        ):
-            raise TypeError(
-                "learner must be CSML, KernelCSML or IEMMetricLearner, on features and not on a "
-                "precomputed kernel. Apply any preprocessing to the rows first."
-            )
-        rows, pairs = self._indexed(X) or distinct_rows(X)
+        seed = check.seed(self.random_state)
+        learner = check_learner(self.learner, CSML(random_state=seed))
+        rows, pairs = self._listed_rows(X, learner) if self._are_numbers(X) else distinct_rows(X)
         same = check_pair_labels(y, len(pairs))
         weights = check_weights(sample_weight, len(pairs))
         if not _has_both_kinds(same[weights > 0]):
             raise ValueError("A threshold needs both similar and dissimilar pairs. Add the others.")
+
+        def training_data(which: Array) -> tuple[MatrixLike, dict[str, Array]]:
+            """Return the arguments of a fit on some pairs, which sees no row outside them."""
+            used, numbers = _rows_of(rows, pairs[which])
+            labels = {"pair_labels": same[which], "pair_weight": weights[which]}
+            return used, {"pairs": numbers, **labels}
+
+        def refit(which: Array) -> Similarity:
+            used, arguments = training_data(which)
+            return similarity.refit(used, None, **arguments)
+
         with draft_of(self) as draft:
             everything = np.arange(len(pairs))
-
-            def given(which: Array) -> tuple[Matrix, dict[str, Array]]:
-                """Return some pairs as arguments of a fit that sees no row outside them."""
-                used, numbers = np.unique(pairs[which].ravel(), return_inverse=True)
-                listed = {"pair_labels": same[which], "pair_weight": weights[which]}
-                return rows[used], {"pairs": numbers.reshape(-1, 2), **listed}
-
-            def refit(which: Array) -> Similarity:
-                seen, listed = given(which)
-                return similarity.refit(seen, None, **listed)
-
             if is_prefit(learner):
                 similarity = Similarity(learner)
                 folds = [HeldOutFold(similarity, everything[:0], everything)]
             else:
-                splits = self._splits(pairs, same, weights, groups)
-                seen, listed = given(everything)
-                similarity = Similarity.fit(learner, seen, None, **listed)
+                splits = self._splits(pairs, same, weights, groups, seed)
+                used, arguments = training_data(everything)
+                similarity = Similarity.fit(learner, used, None, **arguments)
                 folds = list(held_out_folds(splits, refit))
-            draft.learner_ = cast(BaseLearner, similarity.model)
-            held = np.concatenate([fold.held_out for fold in folds])
-            scores = np.concatenate(
-                [_similarities(fold.similarity.model, rows, pairs[fold.held_out]) for fold in folds]
+            held_out = np.concatenate([fold.held_out for fold in folds])
+            scores = [
+                fold.similarity.of_pairs(*_rows_of(rows, pairs[fold.held_out])) for fold in folds
+            ]
+            draft.threshold_ = choose_threshold(
+                np.concatenate(scores),
+                same[held_out],
+                weights[held_out],
+                criterion=self.criterion if rate is None else rate,
+                prior=float(np.average(same, weights=weights)),
             )
-            if column_names(self.rows):  # the learner saw an array; it gets the names here
-                check_names(self.rows, draft.learner_, reset=draft.learner_ is not learner)
-            prior = float(np.average(same, weights=weights))
-            goal = self.criterion if rate is None else rate
-            draft.threshold_ = _threshold(scores, same[held], weights[held], goal, prior)
+            draft.learner_ = similarity.model
             draft.classes_ = encode_labels(y, len(pairs))[0]
         return self
 
-    def _indexed(self, X: ArrayLike) -> tuple[Matrix, Array] | None:
-        if self.rows is None or np.ndim(X) == 3:
-            return None
-        rows = check_rows(self.rows)
-        return rows, check_pair_indices(X, rows.shape[0])
+    def _are_numbers(self, X: ArrayLike) -> bool:
+        """Whether X holds pairs of row numbers, and not pairs of vectors."""
+        return self.rows is not None and np.ndim(X) != 3
+
+    def _listed_rows(self, X: ArrayLike, learner: LearnerLike) -> tuple[MatrixLike, Array]:
+        """Check pairs of numbers in ``rows``, and return what ``_rows_of`` does."""
+        rows = check_input(self.rows, learner)
+        return _rows_of(rows, check_pair_indices(X, count_rows(rows)))
 
     def _splits(
-        self, pairs: Array, same: Array, weights: Array, groups: ArrayLike | None
+        self, pairs: Array, same: Array, weights: Array, groups: ArrayLike | None, seed: int
     ) -> list[Split]:
-        """Split by identity or, where that leaves a side without both kinds, by pair."""
-        count = check.integer("cv", self.cv, least=2)
-        seed = check.seed(self.random_state)
-        usable = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
-        by_pair = make_splits(rank_within_class(same, shuffle(len(same), seed)) % count, count, 0)
-        for splits in (identity_splits(pairs, same, groups, count, seed), by_pair):
-            if all(_has_both_kinds(same[side][usable[side]]) for split in splits for side in split):
+        """Return splits that have similar and dissimilar pairs on both sides."""
+        is_usable = (weights > 0) & (pairs[:, 0] != pairs[:, 1])
+
+        def suffice(splits: list[Split]) -> bool:
+            sides = [side[is_usable[side]] for split in splits for side in split]
+            return all(_has_both_kinds(same[side]) for side in sides)
+
+        if not check.is_fold_count(self.cv):
+            if suffice(splits := check_splits(self.cv, same, groups, X=pairs)):
                 return splits
+            raise ValueError(
+                "A split of cv lacks similar or dissimilar pairs on one side. Shuffle or stratify "
+                "the splits, or pass a number of folds."
+            )
+        count = check.integer("cv", N_FOLDS if self.cv is None else self.cv, least=2)
+        if suffice(by_identity := identity_splits(pairs, same, groups, count, seed)):
+            return by_identity
+        fold_of_pair = rank_within_class(same, shuffle(len(same), seed)) % count
+        if suffice(by_pair := make_splits(fold_of_pair, count, 0)):
+            return by_pair
         raise ValueError(
             f"cv={count} needs {count} similar and {count} dissimilar pairs. Add some."
         )
@@ -209,12 +209,14 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         -------
         ndarray of shape (n_pairs,)
         """
-        check_is_fitted(self)
-        if indexed := self._indexed(X):
-            scores = _similarities(self.learner_, *indexed)
+        model = snapshot_of(self)
+        if model._are_numbers(X):
+            rows, pairs = model._listed_rows(X, model.learner_)
         else:
-            scores = _unnamed(self.learner_).pair_similarity(*check_vector_pairs(X).swapaxes(0, 1))
-        return np.asarray(scores.astype(np.float64) - self.threshold_)
+            vectors = check_vector_pairs(X)
+            rows = vectors.reshape(-1, vectors.shape[2])
+            pairs = np.arange(len(rows)).reshape(-1, 2)
+        return np.asarray(Similarity(model.learner_).of_pairs(rows, pairs) - model.threshold_)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return, for each pair, the label for same or for different.
@@ -242,41 +244,7 @@ def _has_both_kinds(same: Array) -> bool:
     return bool(same.any() and not same.all())
 
 
-def _similarities(learner: LearnerLike, rows: Matrix, pairs: Array) -> Array:
-    """Return the similarity of each pair of row numbers, in blocks."""
-    compare = _unnamed(learner).pair_similarity
-    parts = [pairs[block] for block in blocks(len(pairs), Rows(rows).row_bytes, at_least=1024)]
-    return np.concatenate([compare(rows[i], rows[j]) for i, j in map(np.transpose, parts)])
-
-
-def _unnamed(learner: LearnerLike) -> BaseLearner:
-    """Return a copy of the learner that takes arrays: pairs of vectors have no column names."""
-    shared = steps_of(learner)[-1]
-    check_is_fitted(shared)
-    shared.n_components_  # noqa: B018  (solves a pending stream once, and not in each copy)
-    plain: BaseLearner = copy.copy(shared)
-    vars(plain).pop("feature_names_in_", None)
-    return plain.set_params(verbose=False)
-
-
-def _threshold(
-    scores: Array, same: Array, weights: Array, goal: str | float, prior: float
-) -> float:
-    """Place the threshold between two scores. ``prior`` is the share of similar pairs."""
-    scores = scores.astype(np.float64)
-    false, true, cuts = roc_curve(same, scores, sample_weight=weights, drop_intermediate=False)
-    if goal == "accuracy":
-        best = np.argmax(prior * true - (1 - prior) * false)
-    elif goal == "f1":
-        best = np.argmax(prior * true / (prior * (1 + true) + (1 - prior) * false))
-    elif goal == "equal_error":
-        best = np.argmin(np.abs(false + true - 1))
-    else:
-        best = np.flatnonzero(false <= goal)[-1]
-        if 0 < float(goal) * (impostors := np.count_nonzero(~same)) < 1:
-            warn(
-                f"{impostors} held-out dissimilar pairs cannot show a false-accept rate of {goal}; "
-                "the threshold rejects them all. Add dissimilar pairs.",
-            )
-    bounds = np.r_[scores.max(), cuts[1:], scores.min() - 1e-6]
-    return float((bounds[best] + bounds[best + 1]) / 2)
+def _rows_of(rows: MatrixLike, pairs: Array) -> tuple[MatrixLike, Array]:
+    """Return only the rows that the pairs name, and the pairs as numbers within those."""
+    used, numbers = np.unique(pairs.ravel(), return_inverse=True)
+    return take_rows(rows, used), numbers.reshape(-1, 2)

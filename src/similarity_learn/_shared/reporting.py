@@ -40,14 +40,14 @@ def muted() -> Iterator[None]:
 
 
 def warn_unused(name: str, reason: str) -> None:
-    """Warn that an argument was given in vain."""
+    """Warn that an argument has no effect."""
     warn(f"{name} has no effect, because {reason}.")
 
 
 @contextmanager
 def progress_bars(verbose: bool) -> Iterator[None]:
-    """Show bars within this context if ``verbose``."""
-    token = _bar_type.set(require("tqdm.auto", "progress").tqdm if verbose else None)
+    """Show bars within this context if ``verbose``, or if an enclosing estimator shows them."""
+    token = _bar_type.set(require("tqdm.auto", "progress").tqdm if verbose else _bar_type.get())
     try:
         yield
     finally:

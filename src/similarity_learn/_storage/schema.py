@@ -1,11 +1,10 @@
 """The stored format's names, and how models turn into its records and back.
 
 The names on the left of each table are the format. Those on the right are the code's, and are
-free to change. To change the format, raise FORMAT, and add a step to MIGRATIONS.
+free to change. To change the format, raise FORMAT, and add a step in ``migrations``.
 """
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -18,8 +17,9 @@ from similarity_learn._clustering.estimator import IdentityClustering
 from similarity_learn._encoders.column_coding import LevelCoding, NumberCoding, TableCoding
 from similarity_learn._encoders.table import TableEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
-from similarity_learn._gallery.evidence import Enrolled, InputSpace
+from similarity_learn._gallery.fitted import FittedGallery, Measurement
 from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._gallery.rows import FeatureSpace, GalleryRows
 from similarity_learn._gallery.strangers import ImpostorScores
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.csml import CSML
@@ -31,9 +31,11 @@ from similarity_learn._learners.solve.data.stream import Batch, Summary
 from similarity_learn._learners.solve.features.kernel_functions import FittedKernel, Kernel
 from similarity_learn._learners.solve.refine.energy import EnergyParams
 from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassifier
+from similarity_learn._pairs.splitting import IdentityKFold
 from similarity_learn._pairs.verifier import PairVerifier
 from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._shared.reporting import warn
+from similarity_learn._storage.migrations import MIGRATIONS
 from similarity_learn._storage.values import Fields, Record
 from similarity_learn._tables.bins import Ramps
 from similarity_learn._tables.cases import Cases
@@ -45,30 +47,10 @@ from similarity_learn._tables.predictor import Predictor
 from similarity_learn.retrieval._adapter import Index, RetrievalAdapter
 from similarity_learn.retrieval._moves import Moves
 
-FORMAT = 3
+FORMAT = 4
 
-
-def _from_format_1(model: Record) -> Record:
-    """Add what format 2 records of a kernel's scale and of the classifier's gallery and vote."""
-    fields = dict(model.fields)
-    if "_kernel" in fields:
-        fields["_standardize"] = fields["scale_"] is not None
-        fields["_relevance"] = 0
-    if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
-        fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
-        fields["_miss_rate"] = 0.0
-        fields["_gallery"] = to_stored(CosineIndex.of(fields["_gallery"]))
-    return model._replace(fields=fields)
-
-
-def _from_format_2(model: Record) -> Record:
-    """Format 3 only adds models and records."""
-    return model
-
-
-# For each older format, the function that turns one of its models into one of the next
-MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_format_1, 2: _from_format_2}
-
+# A model's fitted state value is a record of its own, such as "FittedGallery". Its flat fields in
+# format 3 are gathered into that record by a step in ``migrations``.
 Names = dict[str, str]  # from a name in the format to an attribute in the code
 
 
@@ -81,7 +63,9 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Cases": (Cases, _same("points", "scale", "outcome_scale")),
     "Cut": (
         Cut,
-        _same("n_neighbors", "crowding", "drift", "most_crowding", "least_rows", "plain_threshold"),
+        _same("n_neighbors", "plain_threshold")
+        | {"crowding": "mean_density", "drift": "slope", "most_crowding": "max_density"}
+        | {"least_rows": "min_rows"},
     ),
     "Cuts": (Cuts, _same("axes", "thresholds")),
     "FittedKernel": (
@@ -100,9 +84,20 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Predictor": (Predictor, _same("machines", "weights", "base")),
     "Ramps": (Ramps, _same("orders", "features", "low", "high", "columns")),
     "TableCoding": (TableCoding, _same("codings")),
-    "Enrolled": (Enrolled, _same("outputs", "inputs", "codes", "weights", "space", "width")),
-    "GrowingRows": (GrowingRows, _same("settled", "recent")),
-    "InputSpace": (InputSpace, _same("center", "scale", "is_sparse")),
+    "FittedGallery": (FittedGallery, _same("classes", "rows", "rate", "measurement", "newcomers")),
+    "Measurement": (
+        Measurement,
+        _same("evidence_weights", "cue_weights", "accuracy", "known_scores", "known_weights")
+        | _same("impostors"),
+    ),
+    "Enrolled": (
+        GalleryRows,
+        {"outputs": "embeddings", "inputs": "features"}
+        | _same("codes", "weights", "space", "width"),
+    ),
+    "GrowingRows": (GrowingRows, {"settled": "older"} | _same("recent")),
+    "InputSpace": (FeatureSpace, _same("center", "scale", "is_sparse")),
+    "IdentityKFold": (IdentityKFold, _same("n_splits", "random_state")),
     "StandIns": (ImpostorScores, _same("scores", "gallery_sizes", "classes", "matches")),
     "Gallery": (CosineIndex, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
@@ -153,10 +148,7 @@ MODELS: dict[str, tuple[type, Names]] = {
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
     "GalleryClassifier": (
         GalleryClassifier,
-        _COLUMNS
-        | _same("learner_", "classes_", "stranger_label_", "_enrolled", "_weights", "_scoring")
-        | _same("held_out_accuracy_", "_known_scores", "_known_weights", "_rate", "_stand_ins")
-        | _same("threshold_", "false_reject_rate_", "false_accept_interval_", "_newcomers"),
+        _COLUMNS | _same("learner_", "stranger_label_", "_gallery"),
     ),
     "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),

@@ -1,4 +1,4 @@
-"""Looking through pipelines, searches, verifiers and frozen models for the steps inside."""
+"""Finding the steps that map rows inside a pipeline, a search, a task or a frozen model."""
 
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
@@ -40,8 +40,8 @@ def _unwrapped(model: BaseEstimator | None) -> list[BaseEstimator]:
     if isinstance(model, Pipeline):
         return [inner for _, step in model.steps for inner in _unwrapped(step)]
     for name in INNER_MODELS:
-        is_own_map = name == "estimator_" and hasattr(model, "transform")  # as in RFE
-        if hasattr(model, name) and not is_own_map:
+        transforms_itself = name == "estimator_" and hasattr(model, "transform")  # as in RFE
+        if hasattr(model, name) and not transforms_itself:
             return _unwrapped(getattr(model, name))
     return [model]
 

@@ -1,0 +1,103 @@
+"""The steps of ``IdentityClustering.fit``: read the identities, and hold out half of them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from similarity_learn._clustering.cuts import Collections
+from similarity_learn._clustering.linkage import Points, as_points, components
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks.inputs import check_rows, take_rows
+from similarity_learn._shared.checks.labels import encode_labels
+from similarity_learn._shared.checks.pairs import check_pair_indices, check_pair_labels
+from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import content_ids, number_by_content, shuffle
+from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
+from similarity_learn._shared.wrapping.similarity import Similarity
+
+# The best cut depends on a collection's size, so the held-out ones are as large as they can be:
+# halves. They are drawn twice, unless the first draw already holds out enough rows.
+N_DRAWS = 2
+ENOUGH_ROWS = 3000
+MAX_FOLD_ROWS = 4000
+MIN_IDENTITIES = 4  # with two or more rows: two to learn from, and two to hold out
+
+
+def known_identities(
+    n_rows: int, y: Labels | None, pairs: ArrayLike | None, pair_labels: ArrayLike | None
+) -> tuple[Array, Array]:
+    """Return the numbers of the rows whose identity is known, and those identities as codes."""
+    if y is not None and (pairs is not None or pair_labels is not None):
+        raise ValueError("Got both y and pairs. Pass only one; labels of pairs are pair_labels.")
+    if y is not None:
+        rows, codes = np.arange(n_rows), encode_labels(y, n_rows)[1]
+    elif pairs is not None:
+        rows, codes = _identities_of_pairs(n_rows, pairs, pair_labels)
+    else:
+        raise ValueError(
+            "This estimator requires y to be passed, but the target y is None. Pass each row's "
+            "identity as y, or pairs with pair_labels."
+        )
+    _require_identities(codes, n_rows)
+    return rows, codes
+
+
+def _identities_of_pairs(
+    n_rows: int, pairs: ArrayLike, pair_labels: ArrayLike | None
+) -> tuple[Array, Array]:
+    """Take the rows that "same" pairs connect as one identity."""
+    listed = check_pair_indices(np.asanyarray(pairs), n_rows)
+    labels = np.ones(len(listed)) if pair_labels is None else pair_labels
+    same = check_pair_labels(labels, len(listed))
+    identities = components(listed[same], n_rows)
+    is_contradicted = ~same & (identities[listed[:, 0]] == identities[listed[:, 1]])
+    if is_contradicted.any():
+        warn(
+            f"{is_contradicted.sum()} pairs that are marked different, such as "
+            f"{listed[is_contradicted.argmax()].tolist()}, are connected by pairs that are marked "
+            "same, and count as one identity. Correct the wrong pairs."
+        )
+    rows = np.unique(listed)
+    return rows, np.unique(identities[rows], return_inverse=True)[1]
+
+
+def _require_identities(codes: Array, n_rows: int) -> None:
+    count = np.count_nonzero(np.bincount(codes) > 1)
+    if count < MIN_IDENTITIES:
+        raise ValueError(
+            f"The cut is measured on held-out identities, which takes at least {MIN_IDENTITIES} "
+            f"that have two or more different rows; got {count} (n_samples={n_rows}). Add "
+            "identities."
+        )
+
+
+def points_of(similarity: Similarity, features: MatrixLike) -> Points:
+    """Embed features as the points that the linkage compares."""
+    return as_points(similarity.embeddings(features), is_euclidean=similarity.width is not None)
+
+
+def held_out_collections(
+    similarity: Similarity, X: MatrixLike, codes: Array, seed: int
+) -> Collections:
+    """Split the identities in two. Fit on each half, and return the other half's embeddings."""
+    ids = content_ids(Rows(check_rows(similarity.features(X))))
+    identities = number_by_content(codes, ids, np.ones(len(codes)))
+    distinct = np.unique(np.c_[identities, ids], axis=0, return_index=True)[1]
+    identities = identities[distinct]
+    _require_identities(identities, len(codes))
+
+    def refit(train: Array) -> Similarity:
+        return similarity.refit(take_rows(X, distinct[train]), identities[train].astype(str))
+
+    splits = []
+    for draw in range(N_DRAWS):
+        splits += class_splits(identities, 2, (seed + draw) % 2**32)
+    collections = []
+    for fold in held_out_folds(splits, refit, ENOUGH_ROWS):
+        truth = np.unique(identities[fold.held_out], return_inverse=True)[1]
+        truth = shuffle(int(truth.max()) + 1, seed)[truth]
+        kept = np.argsort(truth, kind="stable")[:MAX_FOLD_ROWS]  # whole identities, at random
+        features = fold.similarity.features(take_rows(X, distinct[fold.held_out[kept]]))
+        collections.append((points_of(fold.similarity, features), truth[kept]))
+    return collections

@@ -1,0 +1,145 @@
+"""The rows of a gallery, and queries, in the two forms in which they are compared.
+
+Each row is kept as its embedding, which the learner's similarity compares, and as its features,
+which still hold whatever the learner's map has dropped.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._learners.solve.refine.energy import potential
+from similarity_learn._shared.arrays import (
+    Array,
+    Matrix,
+    dense,
+    inner,
+    reciprocal,
+    scale_columns,
+    squared_distances,
+    unit_rows,
+)
+from similarity_learn._shared.nearest import Costs, Matches, MatchParams, nearest
+
+KERNEL_SHARPNESS = 2.0  # the kernel is exp(2 cos - 2), which is the RBF kernel of unit rows
+ROUNDING = 1e-14  # a smaller squared distance is that of a row from its copy
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    """How features are compared: by their cosine, after centring and scaling."""
+
+    center: Array
+    scale: Array | None
+    is_sparse: bool  # sparse rows are stored uncentred, and ``kernel`` corrects their products
+
+    def prepare(self, X: Matrix) -> Matrix:
+        """Return features as the gallery stores them."""
+        if self.is_sparse:
+            return scale_columns(sparse.csr_array(X, dtype=np.float64), self.scale)
+        return unit_rows(scale_columns(dense(X) - self.center, self.scale))
+
+    def kernel(self, A: Matrix, B: Matrix) -> Array:
+        """Return the kernel between prepared rows, (len(A), len(B))."""
+        cosines = inner(A, B).astype(np.float64)
+        if self.is_sparse:
+            # (a - c)·(b - c) = a·b - shift(a) - shift(b), with shift(x) = x·c - c·c / 2
+            center = scale_columns(self.center, self.scale)
+            left, right = (X @ center - center @ center / 2 for X in (A, B))
+            cosines -= left[:, None] + right
+            cosines *= reciprocal(_centred_lengths(A, left))[:, None]
+            cosines *= reciprocal(_centred_lengths(B, right))
+        return np.asarray(np.exp(KERNEL_SHARPNESS * (np.minimum(cosines, 1) - 1)))
+
+
+def _centred_lengths(X: Matrix, shifts: Array) -> Array:
+    return np.asarray(np.sqrt(np.maximum(row_norms(X, squared=True) - 2 * shifts, 0)))
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Rows that are ready to be compared with a gallery, or to be added to it."""
+
+    embeddings: Matrix  # of unit length, if a cosine compares them
+    features: Matrix  # prepared by the gallery's ``FeatureSpace``
+
+    def __len__(self) -> int:
+        return int(self.embeddings.shape[0])
+
+    def take(self, which: slice | Array) -> Queries:
+        """Select rows."""
+        return Queries(self.embeddings[which], self.features[which])
+
+
+@dataclass(frozen=True)
+class GalleryRows:
+    """The rows of a gallery, with their classes and weights."""
+
+    embeddings: GrowingRows
+    features: GrowingRows
+    codes: Array  # (n,): each row's index among the gallery's classes
+    # (n,), about 1. The first copy of a row has the weight of all, and the others have none.
+    weights: Array
+    space: FeatureSpace
+    width: float | None  # of IEM's potential; None compares embeddings by their cosine
+
+    def extended(self, new: Queries, codes: Array, weights: Array) -> GalleryRows:
+        """Return a gallery with more rows at its end."""
+        return replace(
+            self,
+            embeddings=self.embeddings.extended(new.embeddings),
+            features=self.features.extended(new.features),
+            codes=np.r_[self.codes, codes],
+            weights=np.r_[self.weights, weights],
+        )
+
+    def take(self, which: Array) -> GalleryRows:
+        """Return a gallery of some rows, whose numbers must ascend."""
+        return replace(
+            self,
+            embeddings=GrowingRows.of(self.embeddings.take(which)),
+            features=GrowingRows.of(self.features.take(which)),
+            codes=self.codes[which],
+            weights=self.weights[which],
+        )
+
+    @cached_property
+    def by_class(self) -> Array:
+        """The numbers of the rows that have a weight, sorted by class."""
+        counted = np.flatnonzero(self.weights)
+        return counted[np.argsort(self.codes[counted], kind="stable")]
+
+    def squared_distances(self, embeddings: Matrix) -> Array:
+        """Return those from some embeddings to each row, (n_queries, n): 2 - 2ρ for a cosine."""
+        products = self.embeddings.products(embeddings)
+        if self.width is None:
+            return squared_distances(products, np.ones(len(products)), np.ones(1))
+        lengths = row_norms(embeddings, squared=True)
+        return squared_distances(products, lengths, self.embeddings.squared_lengths)
+
+    def nearest(self, embeddings: Matrix, k: int) -> Matches:
+        """Yield blocks of queries, the learner's distances to their k nearest rows, and those."""
+
+        def of_block(block: slice) -> Array:
+            return self.squared_distances(embeddings[block])
+
+        costs = Costs(embeddings.shape[0], 16 * len(self.codes), of_block)
+        for block, squares, rows in nearest(costs, MatchParams(k)):
+            if self.width is not None:
+                squares = 1 - potential(squares, self.width)
+            yield block, np.sqrt(np.where(squares < ROUNDING, 0, squares)), rows
+
+
+def merged_weights(ids: Array, codes: Array, weights: Array) -> Array:
+    """Give the first copy of a row within its class the weight of all copies, and the rest none."""
+    keys = ids * (codes.max() + 1) + codes
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    merged = np.zeros(len(ids))
+    merged[first] = np.bincount(copies, weights)
+    return merged

@@ -1,0 +1,165 @@
+"""A wrapped learner, as a way to compare rows.
+
+The task estimators take a learner, a pipeline, a frozen model or "passthrough". ``Similarity``
+gives all of these one interface, in two stages:
+
+    X → features (the steps in front of the learner) → embeddings (the learner, and later steps)
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.extmath import row_norms
+from sklearn.utils.validation import has_fit_parameter
+
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._learners.iem import IEMMetricLearner
+from similarity_learn._learners.solve.refine.energy import potential
+from similarity_learn._shared.arrays import Array, Matrix, unit_rows
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import column_names
+from similarity_learn._shared.memory import blocks
+from similarity_learn._shared.reporting import muted
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
+
+LearnerLike: TypeAlias = BaseEstimator | Literal["passthrough"] | None
+
+# A fold has fewer classes, and so fewer discriminant directions than the model may ask for. This
+# weight on the whitened metric supplies the missing ones, and barely changes the similarity.
+FAINT_WHITENING = 1e-4
+PAIR_ARGUMENTS = ("pairs", "pair_labels", "pair_weight")
+
+
+def is_prefit(learner: LearnerLike) -> bool:
+    """Whether a learner is used as it is: "passthrough", or a frozen model."""
+    return isinstance(learner, str | FrozenEstimator)
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """A fitted learner, a fitted pipeline, a frozen model or "passthrough"."""
+
+    model: LearnerLike
+
+    @classmethod
+    def fit(cls, learner: LearnerLike, X: MatrixLike, y: Array | None, **arguments: object) -> Self:
+        """Fit a clone of the learner, unless it is prefit. ``arguments`` go on to its ``fit``."""
+        if is_prefit(learner):
+            return cls(learner)
+        model = clone(learner)
+        with config_context(enable_metadata_routing=False):
+            return cls(model.fit(X, y, **_fit_arguments(model, arguments)))
+
+    def refit(self, X: MatrixLike, y: Array | None, **arguments: object) -> Self:
+        """Fit on a fold with the settings that this model chose, so that both share a scale."""
+        if is_prefit(self.model):
+            return self
+        model = clone(self.model)
+        for (_, fitted), (_, step) in zip(_named(self.model), _named(model), strict=True):
+            if isinstance(fitted, BaseLearner):
+                step.set_params(**_params_for_a_fold(fitted, y))
+        try:
+            with muted():  # the fit on all rows has given any warning already
+                return self.fit(model, X, y, **arguments)
+        except ValueError as error:
+            raise ValueError(
+                f"The learner fits all rows, but not a fold of them. Add rows or folds. {error}"
+            ) from error
+
+    @property
+    def learner(self) -> BaseLearner | None:
+        """The last of this library's learners within the model, if there is one."""
+        return last_learner(steps_of(self.model))
+
+    @property
+    def width(self) -> float | None:
+        """The width of IEM's potential, or None if embeddings are compared by their cosine."""
+        steps = steps_of(self.model)
+        return steps[-1].width_ if steps and isinstance(steps[-1], IEMMetricLearner) else None
+
+    def _stages(self) -> tuple[list[BaseEstimator], list[BaseEstimator]]:
+        """Split the steps in front of our learner. Without one, all steps are in front."""
+        steps = steps_of(self.model)
+        learner = last_learner(steps)
+        start = len(steps) if learner is None else steps.index(learner)
+        return steps[:start], steps[start:]
+
+    def features(self, X: MatrixLike) -> MatrixLike:
+        """Return what reaches the learner. A frame stays a frame, for the sake of its names."""
+        return apply_steps(self._stages()[0], X)
+
+    def embeddings(self, features: MatrixLike) -> Matrix:
+        """Map features to a new matrix, whose rows have unit length if a cosine compares them."""
+        steps = (unit_rows,) if self.width is None else ()
+        return Rows(embed(self._stages()[1], features), steps=steps).compact()
+
+    def of_pairs(self, X: MatrixLike, pairs: Array) -> Array:
+        """Return the similarity of each pair of row numbers, (n_pairs,)."""
+        features = self.features(X)
+        steps = self._stages()[1]
+        if steps and not column_names(features):  # pairs of vectors cannot carry column names
+            steps[0] = steps[0]._transform_only()
+        embeddings = Rows(embed(steps, features))
+        width = self.width
+        similarities = np.empty(len(pairs))
+        for block in blocks(len(pairs), 4 * embeddings.row_bytes):
+            left, right = embeddings.read(pairs[block, 0]), embeddings.read(pairs[block, 1])
+            if width is None:
+                similarities[block] = (unit_rows(left) * unit_rows(right)).sum(axis=1)
+            else:
+                similarities[block] = potential(row_norms(left - right, squared=True), width)
+        return similarities
+
+
+def _named(model: BaseEstimator, prefix: str = "") -> Iterator[tuple[str, BaseEstimator]]:
+    """Yield the steps that ``fit`` will fit, each with the prefix of its arguments."""
+    if isinstance(model, Pipeline):
+        for name, step in model.steps:
+            yield from _named(step, f"{prefix}{name}__")
+    elif model is not None and not is_prefit(model):
+        yield prefix, model
+
+
+def _fit_arguments(model: BaseEstimator, arguments: Mapping[str, object]) -> dict[str, object]:
+    """Address weights, groups and pairs to the step that learns: our learner, or the last step."""
+    steps = list(_named(model)) or [("", model)]
+    ours = [(prefix, step) for prefix, step in steps if isinstance(step, BaseLearner)]
+    if not ours and last_learner(steps_of(model)):
+        return {}  # the learner is frozen, and the other steps only prepare its rows
+    prefix, step = (ours or steps)[-1]
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if not has_fit_parameter(step, "groups") or getattr(step, "unseen_classes", False):
+        given.pop("groups", None)  # the task's own folds still keep each group together
+    if not ours:  # a transformer such as PCA learns from the rows alone
+        given = {name: value for name, value in given.items() if name not in PAIR_ARGUMENTS}
+    for name in given:
+        if not has_fit_parameter(step, name):
+            raise TypeError(
+                f"{type(step).__name__}.fit takes no {name}. Leave that out, or use one of "
+                "this library's learners."
+            )
+    return {prefix + name: value for name, value in given.items()}
+
+
+def _params_for_a_fold(fitted: BaseLearner, y: Array | None) -> dict[str, object]:
+    """Return the settings that a learner chose, adjusted to a fold with the labels y."""
+    params: dict[str, object] = fitted.chosen_params_ | {"n_components": fitted.n_components}
+    if not check.is_fold_count(fitted.cv):  # its splits refer to all the rows
+        params["cv"] = None
+    if y is not None and isinstance(fitted.class_weight, Mapping):  # a fold may lack a class
+        present = set(y.tolist())
+        params["class_weight"] = {
+            label: weight for label, weight in fitted.class_weight.items() if label in present
+        }
+    blend = fitted.chosen_params_.get("blend")
+    if blend and not (y is not None and check.is_auto(fitted.n_components)):
+        params["blend"] = blend | {"whitened": max(blend["whitened"], FAINT_WHITENING)}
+    return params

@@ -1,0 +1,79 @@
+"""Bringing a stored model from each format to the next, before any object is built.
+
+A step takes the record of one model, and returns its record in the next format. Models within it,
+such as a gallery's learner, pass through the steps on their own.
+"""
+
+from collections.abc import Callable
+
+from similarity_learn._shared.nearest import CosineIndex
+from similarity_learn._storage.values import Fields, Record
+
+Migration = Callable[[Record], Record]
+
+
+def _from_format_1(model: Record) -> Record:
+    """Add what format 2 records of a kernel's scale and of the classifier's gallery and vote."""
+    fields = dict(model.fields)
+    if "_kernel" in fields:
+        fields["_standardize"] = fields["scale_"] is not None
+        fields["_relevance"] = 0
+    if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
+        fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
+        fields["_miss_rate"] = 0.0
+        index = CosineIndex.of(fields["_gallery"])
+        fields["_gallery"] = Record(
+            "Gallery", {"rows": index.rows, "inverse_lengths": index.inverse_lengths}
+        )
+    return model._replace(fields=fields)
+
+
+def _from_format_2(model: Record) -> Record:
+    """Format 3 only adds models and records."""
+    return model
+
+
+def _from_format_3(model: Record) -> Record:
+    """Format 4 gathers the fitted state of a task into one record."""
+    fields = dict(model.fields)
+    if fields and model.name in _STEPS_FROM_FORMAT_3:
+        _STEPS_FROM_FORMAT_3[model.name](fields)
+    return model._replace(fields=fields)
+
+
+def _gather(fields: Fields, name: str, **old_names: str) -> Record:
+    """Move some fields into a new record. Each keyword is a new name, and its value the old one."""
+    return Record(name, {new: fields.pop(old) for new, old in old_names.items()})
+
+
+def _gallery_from_format_3(fields: Fields) -> None:
+    fields["measurement"] = _gather(
+        fields,
+        "Measurement",
+        evidence_weights="_weights",
+        cue_weights="_scoring",
+        accuracy="held_out_accuracy_",
+        known_scores="_known_scores",
+        known_weights="_known_weights",
+        impostors="_stand_ins",
+    )
+    fields["_gallery"] = _gather(
+        fields,
+        "FittedGallery",
+        classes="classes_",
+        rows="_enrolled",
+        rate="_rate",
+        measurement="measurement",
+        newcomers="_newcomers",
+    )
+    for derived in ("threshold_", "false_reject_rate_", "false_accept_interval_"):
+        del fields[derived]
+
+
+# By the model's name. Each changes the fields of a fitted model in place.
+_STEPS_FROM_FORMAT_3: dict[str, Callable[[Fields], None]] = {
+    "GalleryClassifier": _gallery_from_format_3,
+}
+
+# For each older format, the step to the next one
+MIGRATIONS: dict[int, Migration] = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
