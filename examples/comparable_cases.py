@@ -1,4 +1,4 @@
-"""Predict how a patient's diabetes will go on, and show the comparable patients."""
+"""Predict how a patient's diabetes will progress, and show the comparable patients."""
 
 import matplotlib.pyplot as plt
 import numpy as np

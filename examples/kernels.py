@@ -1,4 +1,4 @@
-"""Rings that no linear similarity can part: a few landmarks do as well as the exact kernel."""
+"""Separate rings that no linear similarity can, with the exact kernel and a few landmarks."""
 
 import matplotlib.pyplot as plt
 from sklearn.datasets import make_gaussian_quantiles

@@ -20,7 +20,7 @@ for name, Z in {
     "CSML": linear.transform(X_test),
     "KernelCSML": kernel.transform(X_test),
 }.items():
-    # On unit-length rows, Euclidean tools such as k-means honour the learned correlation.
+    # On unit-length rows, Euclidean tools such as k-means follow the learned correlation.
     clusters = KMeans(10, n_init=5, random_state=0).fit_predict(normalize(Z))
     scores = precision_at_k(Z, y_test, k=10), map_at_r(Z, y_test)
     print(f"{name:12}{scores[0]:8.2f}{scores[1]:8.2f}{adjusted_rand_score(y_test, clusters):13.2f}")

@@ -1,10 +1,9 @@
-"""The defaults beside scikit-learn's peers, and the options for retrieval and verification."""
+"""The defaults beside scikit-learn's peers, in classification, retrieval and verification."""
 
 import warnings
 
 import numpy as np
 from common import error, header, load, model_error, official_split, per_class_split, row, run
-from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
@@ -30,16 +29,14 @@ TASKS = {
 }
 
 
-def task(name, arguments, seed=0, size=None):
+def task(name, arguments, seed):
     X, y, is_test = load(name, arguments)
-    default, per_class, _ = TASKS[name]
+    size, per_class, _ = TASKS[name]
     if per_class:
-        train, test = per_class_split(y, size or default, seed)
+        train, test = per_class_split(y, size, seed)
         A, a, B, b = X[train], y[train], X[test], y[test]
     else:
-        A, a, B, b = official_split(
-            X, y, is_test, (size or default) // (1 + 2 * arguments.quick), seed
-        )
+        A, a, B, b = official_split(X, y, is_test, size // (1 + 2 * arguments.quick), seed)
     test = np.random.default_rng(seed).permutation(len(b))[:3000]
     return A.astype(float), a, B[test].astype(float), b[test]
 
@@ -121,64 +118,5 @@ def verification(arguments):
     row("`PairVerifier(criterion=0.01)`, 6,000 pairs", roc_auc_score(same, scores), *accepts)
 
 
-def options(arguments):
-    names = ("mnist", "isolet", "statlog")
-    sets = [task(name, arguments, size=3000) for name in names]
-
-    def compare(label, fit, metric="cosine", rows=None):
-        cut = [(A[:rows], a[:rows], B, b) for A, a, B, b in sets]
-        errors = [
-            np.mean([model_error(fit(*whole[:2], seed), *part, metric) for seed in range(2)])
-            for whole, part in zip(sets, cut, strict=True)
-        ]
-        row(label, *errors)
-
-    def kernel(A, seed, kind=KernelCSML, **params):
-        start = {"gamma": 0.5 / A.var(0).sum(), "reg": 0.01, "blend": {"flat": True}}
-        return kind(random_state=seed, **start, **params)
-
-    header("1-NN error, %, two seeds", *names)
-    for label, pick in {
-        "drawn in each class": lambda A, seed: {"n_landmarks": 200},
-        "k-means++ seeds": lambda A, seed: {
-            "landmarks": kmeans_plusplus(A, 200, random_state=seed)[0]
-        },
-        "k-means centres": lambda A, seed: {
-            "landmarks": KMeans(200, max_iter=10, random_state=seed).fit(A).cluster_centers_
-        },
-    }.items():
-        compare(
-            f"200 landmarks, {label}",
-            lambda A, a, seed, pick=pick: kernel(A, seed, **pick(A, seed)).fit(A, a),
-        )
-    compare(
-        "`CSML()`, 200 labelled rows",
-        lambda A, a, seed: CSML(random_state=seed).fit(A[:200], a[:200]),
-        rows=200,
-    )
-    partial = np.arange(1000) < 200
-
-    def with_unknown(A, a, seed):
-        labels = np.where(partial[: len(a)], a[:1000], -1)
-        return CSML(unknown_label=-1, random_state=seed).fit(A[:1000], labels)
-
-    compare("… and 800 unlabelled", with_unknown, rows=200)
-    for label, params in {
-        "its start": {"max_iter": 0},
-        "`n_neighbors=(3, 3)`": {},
-        "`n_neighbors=6`": {"n_neighbors": 6},
-    }.items():
-        for d in (2, 17):
-            settings = {"n_components": d, "n_landmarks": 500, **params}
-
-            def fit(A, a, seed, settings=settings):
-                model = kernel(A, seed, IEMMetricLearner, **settings)
-                return model.set_params(reg=0.1, blend={"flat": True, "whitened": 0.01}).fit(
-                    A[:1500], a[:1500]
-                )
-
-            compare(f"IEM, d = {d}, {label}", fit, "euclidean", rows=1500)
-
-
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (defaults, retrieval, verification, options)})
+    run(__doc__, {f.__name__: f for f in (defaults, retrieval, verification)})

@@ -81,7 +81,7 @@ def load(name, arguments):
 
 
 def optional_file(name, arguments):
-    """Return the arrays of a set that has no generated stand-in, or None if it is missing."""
+    """Return the arrays of a set that has no generated substitute, or None if it is missing."""
     path = arguments.data / f"{name}.npz" if arguments.data else None
     if path is None or not path.exists():
         print(f"No {name}.npz: skipped.")
@@ -126,13 +126,12 @@ def model_error(model, A, a, B, b, metric="cosine"):
 
 
 def seconds(action, repeats=1):
-    """Return the shortest of some runs."""
+    """Return the least CPU time of some runs. Other programs disturb it less than the clock."""
     times = []
     for _ in range(repeats):
-        time.sleep(0.2 * (repeats > 1))  # lets the last run's BLAS threads come to rest
-        start = time.perf_counter()
+        start = time.process_time()
         action()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 

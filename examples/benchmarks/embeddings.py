@@ -1,8 +1,5 @@
 """Adapting frozen embeddings: to judged queries, to a few pairs, and to graded pairs."""
 
-import timeit
-from functools import partial
-
 import numpy as np
 from common import allocated, header, optional_file, row, run, seconds
 from scipy import sparse
@@ -11,7 +8,7 @@ from scipy.stats import ortho_group, spearmanr
 from sklearn.preprocessing import normalize
 
 from similarity_learn import CSML, RetrievalAdapter
-from similarity_learn.retrieval import ndcg_at_k, top_k
+from similarity_learn.retrieval import ndcg_at_k
 
 EPOCHS = (1, 3, 10, 30)
 BATCH = 32
@@ -171,18 +168,6 @@ def code_scores(Q, D, gains):
     ]
 
 
-def groups(arguments):
-    rng = np.random.default_rng(0)
-    D, Q = (rng.standard_normal((n, 384), np.float32) for n in (100_000, 500))
-    header("100,000 × 384", "Queries", "`top_k`, ms", "With groups / without")
-    for n_groups in (2, 10_000):
-        names = rng.integers(n_groups, size=len(D))
-        for n in (1, 500):
-            options = {}, {"groups": names[:n], "gallery_groups": names}
-            plain, apart = (seconds(partial(top_k, Q[:n], D, **each), 5) for each in options)
-            row(f"{n_groups:,} groups", n, 1000 * plain, apart / plain)
-
-
 def few(arguments):
     if (data := judged("nl2bash", arguments)) is None:
         return
@@ -215,7 +200,7 @@ def graded(arguments):
 def large(arguments):
     rng = np.random.default_rng(0)
     n = 1000 if arguments.quick else 10_000
-    D = rng.standard_normal((100 * n, 384), np.float32)
+    D = rng.standard_normal((10 * n, 384), np.float32)
     noise = np.r_[np.full(10, 30), np.ones(374)].astype(np.float32)
     Q = D[:n] + noise * rng.standard_normal((n, 384), np.float32)
     header(
@@ -225,13 +210,12 @@ def large(arguments):
         "One `search`, ms",
         "The bare product, ms",
     )
-    for documents in (D[: 10 * n], D):
-        adapter = RetrievalAdapter(documents)
-        time, megabytes = allocated(lambda adapter=adapter: adapter.fit(Q, np.arange(n)))
-        actions = (lambda a=adapter: a.search(Q[:1]), lambda a=adapter: a.documents @ Q[0])
-        times = [1e3 * min(timeit.repeat(action, number=1)) for action in actions]
-        row(f"{len(documents):,} × 384, float32", time, megabytes - documents.nbytes / 1e6, *times)
+    adapter = RetrievalAdapter(D)
+    time, megabytes = allocated(lambda: adapter.fit(Q, np.arange(n)))
+    actions = (lambda: adapter.search(Q[:1]), lambda: D @ Q[0])
+    times = [1e3 * seconds(action, 5) for action in actions]
+    row(f"{len(D):,} × 384, float32", time, megabytes - D.nbytes / 1e6, *times)
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (queries, codes, groups, few, graded, large)})
+    run(__doc__, {f.__name__: f for f in (queries, codes, few, graded, large)})

@@ -26,15 +26,18 @@ def learners(X, d):
 
 
 def swiss_roll(arguments):
-    X, position = make_swiss_roll(400 if arguments.quick else 2000, random_state=0)
+    """Fit on one sample of the roll, and draw another."""
+    size = 400 if arguments.quick else 2000
+    X, position = make_swiss_roll(2 * size, random_state=0)
     y = np.where(position < np.median(position), "C1", "C2")  # the paper does not give its rule
-    models = {"Isomap, for Kernel-Isomap": Isomap(n_neighbors=6), **learners(X, 2)}
+    A, a, B, b = X[:size], y[:size], X[size:], y[size:]
+    models = {"Isomap, for Kernel-Isomap": Isomap(n_neighbors=6), **learners(A, 2)}
     figure, axes = plt.subplots(1, 5, figsize=(18, 3.4), layout="constrained")
-    EmbeddingDisplay(X[:, ::2], y).plot(axes[0]).ax_.set(
-        title="The roll, from above", xlabel="x", ylabel="z"
+    EmbeddingDisplay(B[:, ::2], b).plot(axes[0]).ax_.set(
+        title="Held-out rows of the roll, from above", xlabel="x", ylabel="z"
     )
     for ax, (name, model) in zip(axes[1:], progress(models.items(), "roll", 4), strict=True):
-        EmbeddingDisplay(model.fit_transform(X, y), y).plot(ax).ax_.set_title(name)
+        EmbeddingDisplay(model.fit(A, a).transform(B), b).plot(ax).ax_.set_title(name)
     save_figure(figure, "liu-swiss-roll", arguments)
 
 

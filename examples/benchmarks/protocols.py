@@ -2,7 +2,7 @@
 
 import numpy as np
 from common import load, official_split, optional_file, per_class_split
-from sklearn.datasets import load_diabetes, load_iris
+from sklearn.datasets import load_iris
 from sklearn.preprocessing import normalize
 
 # Chen et al., Tables 2 to 4: training rows per class -> errors of CSML and of kernel CSML
@@ -79,9 +79,8 @@ def liu_splits(name, arguments):
 
 def table_splits(name, arguments):
     """Return splits A, a, B, b of a table: 1,000 rows or fewer to train; small ones split more."""
-    bundled = {"iris": load_iris, "reg_diabetes": load_diabetes}
-    if name in bundled:
-        X, y = bundled[name](return_X_y=True)
+    if name == "iris":
+        X, y = load_iris(return_X_y=True)
     elif file := optional_file(f"tables/{name}", arguments):
         X, y = file["X"].astype(float), file["y"]
     else:
@@ -95,17 +94,3 @@ def table_splits(name, arguments):
         )
         splits.append((X[train], y[train], X[test], y[test]))
     return splits
-
-
-def draw_triplets(y, count, seed):
-    """Return rows (anchor, one of its class, one of another class)."""
-    rng = np.random.default_rng(seed)
-    triplets = np.empty((count, 3), int)
-    labels = y[rng.integers(len(y), size=count)]
-    for label in np.unique(labels):
-        members, n = np.flatnonzero(y == label), np.count_nonzero(labels == label)
-        first = rng.integers(len(members), size=n)
-        second = (first + rng.integers(1, len(members), size=n)) % len(members)
-        others = rng.choice(np.flatnonzero(y != label), n)
-        triplets[labels == label] = np.c_[members[first], members[second], others]
-    return triplets

@@ -1,16 +1,11 @@
 """Time the learners beside their peers, and beside the floor that linear algebra sets."""
 
-import timeit
-import tracemalloc
-
 import numpy as np
 from common import (
     header,
-    isolated,
     load,
     model_error,
     official_split,
-    peak_megabytes,
     per_class_split,
     row,
     run,
@@ -19,15 +14,12 @@ from common import (
 from scipy import linalg, sparse
 from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.kernel_approximation import Nystroem
-from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
-from sklearn.pipeline import make_pipeline
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from similarity_learn import CSML, GeneralizedCorrelationClassifier, KernelCSML
+from similarity_learn import CSML, KernelCSML
 
 PRINTED_STEPS = 4
 
@@ -74,36 +66,12 @@ def fixed(arguments):
     printed = {f"printed algorithm, extrapolated from {PRINTED_STEPS} steps": setup + 192 * step}
     model = CSML(192, solver="orthogonal", reg=0, center=False)
     compare("PIE 2040 × 1024, d = 192", lambda: model.fit(X, y), floor(X) | printed)
-    compare("The same, kNN graph", lambda: model.set_params(graph="knn").fit(X, y), printed)
 
-    model = CSML(40, solver="orthogonal", reg=1.0)
-    for dtype in (np.float64, np.float32):
-        A, a, B, _ = mnist(arguments, dtype=dtype)
-        lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.1)
-        rivals = floor(A) | {"LDA, `eigen`": seconds(lambda A=A, a=a, lda=lda: lda.fit(A, a))}
-        compare(f"MNIST {len(A)} × 784, {dtype.__name__}", lambda A=A, a=a: model.fit(A, a), rivals)
-    tracemalloc.start()
-    model.fit(A, a)
-    share = tracemalloc.get_traced_memory()[1] / A.nbytes
-    tracemalloc.stop()
-
-    ours = GeneralizedCorrelationClassifier().fit(A, a)
-    theirs, answers = KNeighborsClassifier(1, metric="cosine").fit(A, a), []
-    times = [seconds(lambda m=m: answers.append(m.predict(B))) for m in (ours, theirs)]
-    row(f"`predict`, {len(B)} × {len(A)}", times[0], "cosine k-NN", times[1], times[0] / times[1])
-
-    X, y, _, _ = mnist(arguments, 3000)
-    gamma = scale_gamma(X)
-    kernel_floor = {
-        "kernel + `eigh`": seconds(lambda: np.linalg.eigh(rbf_kernel(X, gamma=gamma)), 2)
-    }
-    for solver, d in (("orthogonal", 40), ("ratio_trace", 9)):
-        kernel = KernelCSML(d, solver=solver, reg=0.1, gamma=gamma)
-        compare(
-            f"Exact kernel, {len(X)} rows, {solver}", lambda m=kernel: m.fit(X, y), kernel_floor
-        )
-    print(f"\nThe float32 fit allocates at most {share:.0%} of the size of X.")
-    print(f"The two classifiers differ on {np.sum(answers[0] != answers[1])} rows.")
+    A, a, _, _ = mnist(arguments, dtype=np.float32)
+    linear = CSML(40, solver="orthogonal", reg=1.0)
+    lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.1)
+    rivals = floor(A) | {"LDA, `eigen`": seconds(lambda: lda.fit(A, a))}
+    compare(f"MNIST {len(A)} × 784, float32", lambda: linear.fit(A, a), rivals)
 
 
 def side_by_side(data, models, metric="cosine"):
@@ -138,7 +106,7 @@ def small(arguments):
 
 def serving(arguments):
     def compare(name, model, one, product):
-        times = [min(timeit.repeat(f, number=1)) for f in (lambda: model.transform(one), product)]
+        times = [seconds(f, 5) for f in (lambda: model.transform(one), product)]
         row(name, *(1e3 * time for time in times))
 
     header("One row", "`transform`, ms", "The bare products, ms")
@@ -163,39 +131,5 @@ def kernel_search(arguments):
     )
 
 
-def _full_mnist(arguments, name):
-    A, a, B, b = mnist(arguments, dtype=np.float32)
-    gamma, m = scale_gamma(A), 300 if arguments.quick else 3000
-    nearest = GeneralizedCorrelationClassifier()
-    model = {
-        "fixed": make_pipeline(
-            KernelCSML(9, solver="ratio_trace", reg=0.01, gamma=gamma, n_landmarks=m),
-            nearest,
-        ),
-        "nystroem": make_pipeline(
-            Nystroem(gamma=gamma, n_components=m, random_state=0),
-            LinearDiscriminantAnalysis(solver="eigen", shrinkage=1e-3),
-            nearest,
-        ),
-        "svc": SVC(C=10),
-    }[name]
-    found = []
-    time = seconds(lambda: found.append(model.fit(A, a).predict(B)))
-    return time, 100 * np.mean(found[0] != b), peak_megabytes()
-
-
-def full_mnist(arguments):
-    header("All of MNIST, float32", "Fit + predict, s", "Error, %", "Peak of the process, MB")
-    for key, name in {
-        "fixed": "`KernelCSML`, fixed ratio trace, 3,000 landmarks",
-        "nystroem": "`Nystroem` + LDA, 3,000 landmarks",
-        "svc": "`SVC(C=10)`",
-    }.items():
-        row(name, *isolated(_full_mnist, arguments, key))
-
-
 if __name__ == "__main__":
-    run(
-        __doc__,
-        {f.__name__: f for f in (fixed, search, small, serving, kernel_search, full_mnist)},
-    )
+    run(__doc__, {f.__name__: f for f in (fixed, search, small, serving, kernel_search)})
