@@ -9,7 +9,7 @@ from sklearn.utils import estimator_html_repr
 from support import assert_close, blobs, neighbor_error
 
 from similarity_learn import CSML, KernelCSML
-from similarity_learn._learners import closed_form
+from similarity_learn._learners import streaming
 
 X, y = blobs(sizes=(300, 150, 250))
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
@@ -84,6 +84,37 @@ def test_a_long_stream_keeps_a_bounded_sample_whatever_its_order():
     closed_form = CSML(**models[0].chosen_params_ | {"refine": False})
     streamed = stream(clone(closed_form), rows, labels, 2500)
     assert_close(streamed.M_, closed_form.fit(rows, labels).M_)
+
+
+@pytest.mark.parametrize(
+    "model", [CSML(**PAPER), KernelCSML(landmarks=X[:30], gamma=0.05, **PAPER)]
+)
+def test_classes_do_not_change_what_is_learned(model):
+    given = clone(model).partial_fit(X[:400], y[:400], classes=[2, 0, 1, 7])
+    given.partial_fit(X[400:], y[400:], classes=np.unique(y))
+    np.testing.assert_array_equal(given.M_, stream(clone(model), X, y, 400).M_)
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [
+        ([0, 1], "not in classes, such as 2"),
+        (["0", "1", "2"], "not in classes, such as 0"),
+        (3, "classes must be a list"),
+    ],
+)
+def test_labels_outside_classes_are_refused_and_change_nothing(classes, message):
+    for model in (CSML(**PAPER), CSML(**PAPER).partial_fit(X, y)):
+        before = pickle.dumps(model)
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(X, y, classes=classes)
+        assert pickle.dumps(model) == before
+
+
+def test_classes_need_not_list_the_unknown_label_or_later_classes():
+    model, labels = CSML(unknown_label=1, **PAPER), np.r_[y[:400], y[400:] + 10]
+    model.partial_fit(X[:400], labels[:400], classes=[0, 2]).partial_fit(X[400:], labels[400:])
+    assert_close(model.M_, clone(model).fit(X, labels).M_)
 
 
 def test_the_solve_waits_until_the_model_is_used():
@@ -185,7 +216,7 @@ def test_a_solve_drops_the_rows_that_were_waiting():
 
 
 def test_copies_of_one_row_neither_fill_nor_outweigh_the_sample(monkeypatch):
-    monkeypatch.setattr(closed_form, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(streaming, "SAMPLE_ROWS", 200)
     rows, labels = blobs(sizes=(3000, 3000))
     rows[::10] = 0
     model = CSML(cv=2)

@@ -1,1 +1,1 @@
-"""The three learners: their parameters, their one fit, and their fitted attributes."""
+"""The three learners: their parameters, the fit that they share, and their fitted attributes."""

@@ -1,4 +1,4 @@
-"""What all three learners share: one ``fit``, and the uses of a fitted map."""
+"""What all three learners share: ``fit``, ``transform``, and the methods that compare rows."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -56,14 +56,15 @@ from similarity_learn._shared.types import (
 )
 
 Report = tuple[dict[str, Any], dict[str, list[Any]]]  # chosen_params_ and search_results_
-# Compares embedded rows A and B: each with each, or row by row if the flag is set
+# measure(A, B, paired) compares embedded rows: all pairs (n, m), or row by row (n,) if paired.
 Measure = Callable[[Array, Array, bool], Array]
 
 
 class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
     """Any of ``CSML``, ``KernelCSML`` and ``IEMMetricLearner``, for annotations and ``isinstance``.
 
-    A learner fits the map ``(inputs - mean_) @ components_.T``, and compares its outputs.
+    A learner fits the map ``(inputs - mean_) @ components_.T``, and compares its outputs. The
+    inputs are a row's features for ``CSML``, and its kernel values for the other two.
     """
 
     n_components: int | Auto
@@ -83,12 +84,12 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     chosen_params_: dict[str, Any]
     search_results_: dict[str, list[Any]]
 
-    # "pending" is a stream that has rows which the fitted attributes do not yet reflect.
+    # "pending" means that partial_fit has added rows since the model was last solved.
     _state: Literal["unfitted", "pending", "solved"] = "unfitted"
-    _kernel: FittedKernel | None = None  # that turns rows into inputs
-    _zero_radius = 0.0  # an output within it is rounding, and becomes zero
+    _kernel: FittedKernel | None = None  # turns rows into the map's inputs; None for CSML
+    _zero_radius = 0.0  # a shorter output is taken for rounding error, and set to zero
     _output: LinearOutput
-    _is_on_display = False
+    _is_in_html_display = False
     _COMPUTED_ON_ACCESS: ClassVar[tuple[str, ...]] = ("M", "M_", "feature_importances_")
 
     def fit(
@@ -115,23 +116,24 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
             Class labels or, with ``target_type="continuous"``, one or several numbers.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of 2 equals a repeated row, and 0 an absent one.
+            A weight of 2 is the same as repeating the row, and 0 the same as leaving it out.
         groups : array-like of shape (n_samples,), default=None
-            Rows of one group stay on one side of each validation split.
+            Rows of one group are kept in the same validation fold.
         pairs : array-like of shape (n_pairs, 2), default=None
-            Row numbers. A pair that is listed several times, in either order, is one edge,
-            shared equally among its listings.
+            Row numbers. A pair that is listed several times, in either order, is one edge of the
+            graph, to which each listing contributes an equal part.
         pair_labels : array-like of shape (n_pairs,), default=None
             True or 1 for similar; False, 0 or -1 for dissimilar. None means all similar.
-            Without dissimilar pairs, all pairs that are not listed take their place,
-            with unit weights.
+            If no pair is dissimilar, every pair that is not listed counts as dissimilar, with
+            weight 1.
         pair_weight : array-like of shape (n_pairs,), default=None
             The weight of each pair's edge. These, and those of ``graphs``, are scaled to mean 1.
         graphs : pair of sparse matrices of shape (n_samples, n_samples), default=None
             The intrinsic and the penalty graph; the second may be None. An edge takes the
             larger of its two entries, and the diagonal is ignored.
         pair_scores : array-like of shape (n_pairs,), default=None
-            Grades in place of ``pair_labels``; higher means more alike. Only their order counts.
+            Similarity scores in place of ``pair_labels``; higher means more alike. Only their
+            order matters.
         triplets : array-like of shape (n_triplets, 3), default=None
             Row numbers (anchor, nearer, farther): the anchor is more like the second row than
             like the third. A triplet that is listed twice counts twice.
@@ -141,7 +143,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self
             If ``fit`` fails or is interrupted, the model stays as it was.
         """
-        others = {
+        optional = {
             "groups": groups,
             "pairs": pairs,
             "pair_labels": pair_labels,
@@ -150,20 +152,23 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             "pair_scores": pair_scores,
             "triplets": triplets,
         }
-        given = {name: value for name, value in others.items() if value is not None}
+        fit_params = {name: value for name, value in optional.items() if value is not None}
         with draft_of(self) as draft:
             if is_dask(X):
-                draft._fit_dask(X, y, sample_weight, given)
+                draft._fit_dask(X, y, sample_weight, fit_params)
             else:
-                continues = draft._starts_warm()
-                data = draft._check_data(X, y, sample_weight, given, reset=not continues)
+                continues = draft._is_warm_start()
+                data = draft._check_data(X, y, sample_weight, fit_params, reset=not continues)
                 data = draft._without_outliers(data)
                 require_learnable(data, self.class_weight)
                 draft._fit(data, continues)
         return self
 
     def _fit(self, data: Dataset, continues: bool) -> None:
-        """The one fit. If it ``continues`` a stream or a warm start, the kernel stays as it is."""
+        """Choose the settings by validation, solve on all rows, refine, and store the result.
+
+        ``continues`` is True for a stream or a warm start. The fitted kernel is then kept.
+        """
         config = self._check_params(data, continues)
         best, loss, stages = search(config, data)
         problem = Problem(config.feature_map.fit(data, best.features))
@@ -175,7 +180,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @abstractmethod
     def _check_params(self, data: Dataset, continues: bool) -> Config:
-        """Parse the parameters."""
+        """Check the parameters, and return the feature map, the search space and the folds."""
 
     @abstractmethod
     def _set_attributes(
@@ -183,8 +188,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     ) -> None:
         """Write the fitted attributes."""
 
-    def _starts_warm(self) -> bool:
-        """Whether ``fit`` builds on the fitted model."""
+    def _is_warm_start(self) -> bool:
+        """Whether ``fit`` continues from the fitted model, instead of starting again."""
         return False
 
     def _fit_dask(
@@ -192,17 +197,17 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X: MatrixLike,
         y: Labels | None,
         sample_weight: ArrayLike | None,
-        others: dict[str, Any],
+        fit_params: dict[str, Any],
     ) -> None:
-        """Fit on a Dask collection, which only the closed forms can do."""
-        raise dask.refusal()
+        """Fit on a Dask collection, which only ``CSML`` and ``KernelCSML`` can do."""
+        raise dask.unsupported_error()
 
     def _check_data(
         self,
         X: MatrixLike,
         y: Labels | None,
         sample_weight: ArrayLike | None,
-        others: dict[str, Any],
+        fit_params: dict[str, Any],
         reset: bool,
     ) -> Dataset:
         """Check the arguments of a fit. With ``reset``, record the columns of X."""
@@ -213,7 +218,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             target_type=self.target_type,
             class_weight=self.class_weight,
             unknown_label=self.unknown_label,
-            **others,
+            **fit_params,
         )
         if self._is_precomputed() and len(data) != data.rows.n_features:
             raise ValueError(
@@ -223,8 +228,11 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return replace(data, precomputed=self._is_precomputed())
 
     def _without_outliers(self, data: Dataset) -> Dataset:
-        """Keep a few corrupt rows from deciding the fit, unless the user asked for the paper."""
-        if self._follows_the_paper() or data.precomputed:
+        """Give outliers zero weight, so that a few corrupt rows cannot dominate the fit.
+
+        Under a bounded kernel they are only marked. The paper's solvers use all rows as they are.
+        """
+        if self._uses_paper_solver() or data.precomputed:
             return data
         present = np.flatnonzero(data.sample_weight)
         outliers = np.zeros(len(data), bool)
@@ -236,20 +244,20 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         warn_of_outliers(outliers)
         return replace(data, sample_weight=data.sample_weight * ~outliers)
 
-    def _follows_the_paper(self) -> bool:
-        """Whether the user named a solver of the paper."""
+    def _uses_paper_solver(self) -> bool:
+        """Whether the parameters ask for one of the paper's solvers, and not for the blend."""
         return False
 
     def _has_bounded_kernel(self) -> bool:
-        """Whether a row far from all others is simply like none of them."""
+        """Whether the kernel's values are bounded, which limits the influence of an outlier."""
         return False
 
     def _is_precomputed(self) -> bool:
         """Whether X holds kernel values instead of features."""
         return False
 
-    def _check_open_params(self, fixed: FixedParams) -> Params:
-        """Parse the parameters that may be "auto" and that all learners have."""
+    def _check_searchable_params(self, fixed: FixedParams) -> Params:
+        """Parse the parameters that the search may choose. "auto" becomes None."""
         blend, n_axes, keep_unseen = check_blend(self.blend)
         return Params(
             fixed,
@@ -263,12 +271,12 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         )
 
     def _check_cv(self, data: Dataset, params: Params, max_train: int) -> CVConfig:
-        """Parse ``cv``."""
+        """Parse ``cv``. ``max_train`` limits the number of training rows in a fold."""
         config = CVConfig(max_train, unseen_classes=params.unseen_classes, seed=params.fixed.seed)
         return check_cv_config(config, self.cv, data)
 
     def _as_params(self, settings: Settings, loss: Loss | None = None) -> dict[str, Any]:
-        """Return the values of this learner's parameters that stand for a settings."""
+        """Return the constructor arguments that reproduce a candidate's settings and loss."""
         features = settings.features
         params: dict[str, Any] = {
             "solver": settings.solver,
@@ -282,22 +290,26 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             params["blend"] = settings.blend._asdict() | features.as_blend_keys()
             if not check.is_auto(self.blend) and "offset" not in self.blend:
                 del params["blend"]["offset"]
-        params |= {} if loss is None else loss.as_params()
+        if loss is not None:
+            params |= loss.as_params()
         return {name: value for name, value in params.items() if name in vars(self)}
 
-    def _report(self, solved: Settings, loss: Loss | None, stages: Stages) -> Report:
-        """Describe the search. The last stage comes first, so the first row is the winner."""
+    def _report(self, chosen: Settings, loss: Loss | None, stages: Stages) -> Report:
+        """Return ``chosen_params_`` and ``search_results_``.
+
+        The last stage of the search comes first, so the first row of the results is the winner.
+        """
         columns = ("stage", "params", "score", "penalty", "n_folds")
         table: dict[str, list[Any]] = {name: [] for name in columns}
         for stage, results in reversed(stages.items()):
-            for tried, *figures in results:
-                if isinstance(tried, Settings):
-                    params = self._as_params(tried, loss)
+            for candidate, *scores in results:
+                if isinstance(candidate, Settings):
+                    params = self._as_params(candidate, loss)
                 else:
-                    params = self._as_params(solved, tried)
-                for name, value in zip(columns, (stage, params, *figures), strict=True):
+                    params = self._as_params(chosen, candidate)
+                for name, value in zip(columns, (stage, params, *scores), strict=True):
                     table[name].append(value)
-        return self._as_params(solved, loss), table
+        return self._as_params(chosen, loss), table
 
     # The fitted map
 
@@ -327,25 +339,25 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return snapshot_of(self)
 
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
-        """Map checked rows, in blocks."""
+        """Transform rows that have already been checked, block by block."""
         inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
         return self._linear_output()(inputs, dtype or output_dtype(X))
 
     def _linear_output(self) -> LinearOutput:
-        """Return the prepared map, unless the user has replaced its arrays."""
+        """Return the cached map, or a new one if the user replaced ``components_`` or ``mean_``."""
         output = self._output
         if output.components is self.components_ and output.mean is self.mean_:
             return output
         return LinearOutput(self.components_, self.mean_, self._zero_radius)
 
     def _mark_solved(self) -> None:
-        """Mark the model as solved, and prepare what each call would otherwise compute anew."""
+        """Mark the model as solved, and cache the map so that ``transform`` need not rebuild it."""
         self._state = "solved"
         self._output = LinearOutput(self.components_, self.mean_, self._zero_radius)
 
     def _embedded(self, X: MatrixLike) -> tuple[Rows, type]:
-        """Return ``transform``'s rows, lazily and in double precision, and the dtype it gives."""
-        if type(self).transform is not BaseLearner.transform:  # a subclass has its own
+        """Return the transformed rows, computed lazily in float64, and ``transform``'s dtype."""
+        if type(self).transform is not BaseLearner.transform:  # a subclass overrides it
             output = check_rows(self.transform(X))
             return Rows(output), output_dtype(output)
         rows = check_rows(X, self)
@@ -353,7 +365,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return Rows(rows).mapped(embed, self.n_components_), output_dtype(rows)
 
     def _transform_only(self) -> Self:
-        """Return a copy that transforms unnamed rows, and holds as little else as it can."""
+        """Return a small copy for transforming only, which does not check column names."""
         model = self._snapshot()
         vars(model).pop("feature_names_in_", None)
         model.verbose = False
@@ -375,7 +387,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @property
     def feature_importances_(self) -> Array:
-        """Each feature's share in how far the output moves; computed on each access."""
+        """How strongly the output depends on each feature. They sum to one; computed on access."""
         return self._snapshot()._importances()
 
     @abstractmethod
@@ -386,7 +398,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @abstractmethod
     def _similarities(self, A: Array, B: Array, paired: bool) -> Array:
-        """Compare embedded rows: each with each, or row by row."""
+        """Return the similarities of embedded rows: (n, m), or row by row (n,) if ``paired``."""
 
     @abstractmethod
     def _squared_distances(self, A: Array, B: Array, paired: bool) -> Array:
@@ -465,8 +477,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return partial(_distance_of_two_rows, self._transform_only())
 
     def _compare_all(self, measure: Measure, X: MatrixLike, Y: MatrixLike | None) -> Array:
-        """Measure every row of X against every row of Y, in blocks."""
-        left, right, dtype = self._embedded_sides(X, Y)
+        """Apply ``measure`` to every row of X with every row of Y, block by block; (n, m)."""
+        left, right, dtype = self._embed_both(X, Y)
         n = len(left)
         m = len(right)
         cure = "Compare in batches, or find the best matches with top_k."
@@ -479,20 +491,22 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return result
 
     def _compare_pairs(self, measure: Measure, X: MatrixLike, Y: MatrixLike) -> Array:
-        """Measure each row of X against the same row of Y, in blocks."""
-        left, right, dtype = self._embedded_sides(X, Y)
+        """Apply ``measure`` to each row of X with the same row of Y, block by block; (n,)."""
+        left, right, dtype = self._embed_both(X, Y)
         require_paired(len(left), len(right))
         result = np.empty(len(left), dtype)
         for part in left.blocks(at_least=1024):
             result[part] = measure(left.read(part), right.read(part), True)
         return result
 
-    def _embedded_sides(
+    def _embed_both(
         self, X: MatrixLike, Y: MatrixLike | None
     ) -> tuple[Rows, Rows, np.dtype[np.floating]]:
-        """Return both sides of a comparison, as one object if they are one, and its dtype."""
+        """Return X and Y embedded, and the result's dtype. If Y is X or None, embed only once."""
         left, left_dtype = self._embedded(X)
-        right, right_dtype = (left, left_dtype) if Y is None or Y is X else self._embedded(Y)
+        if Y is None or Y is X:
+            return left, left, np.dtype(left_dtype)
+        right, right_dtype = self._embedded(Y)
         return left, right, np.result_type(left_dtype, right_dtype)
 
     # scikit-learn's protocols
@@ -504,14 +518,14 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             names.remove("feature_importances_")
         computed = names.intersection(self._COMPUTED_ON_ACCESS).difference(vars(self))
         listed = [name for name in names - computed if hasattr(self, name)]
-        if self._state == "unfitted" or self._is_on_display:
+        if self._state == "unfitted" or self._is_in_html_display:
             return listed
         return [*listed, *computed]
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> object:
-        """Hide what is computed on access from the notebook display, which reads all of dir()."""
+        """Hide attributes that are computed on access: the notebook display reads all of dir()."""
         shown = copy.copy(self)
-        shown._is_on_display = True
+        shown._is_in_html_display = True
         return super(BaseLearner, shown)._get_fitted_attr_html(doc_link)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -531,7 +545,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
 
 def _distance_of_two_rows(model: BaseLearner, u: MatrixLike, v: MatrixLike) -> float:
-    """What ``get_metric`` returns."""
+    """Return the learned distance between two single rows, for ``get_metric``."""
     u = dense(u).reshape(1, -1)
     v = dense(v).reshape(1, -1)
     squared = model._compare_pairs(model._squared_distances, u, v)[0]

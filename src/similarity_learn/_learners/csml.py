@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 
 from similarity_learn._learners.base import Report
 from similarity_learn._learners.closed_form import ClosedFormLearner
-from similarity_learn._learners.importances import correlation_shares, linear_importances
+from similarity_learn._learners.importances import correlation_contributions, linear_importances
 from similarity_learn._learners.solve.closed_form.problem import Solution
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.marginals import Marginals
@@ -39,9 +39,11 @@ from similarity_learn._shared.types import (
     TargetType,
 )
 
-MAP_COPIES = 4  # of the components, held at the peak of a fit
-MAX_FLAT_FEATURES = 2  # the offset takes one column from a cosine, and these have none to spare
-MAX_UNSEEN_SHARE = 0.25  # of a new row's variance that may be dropped without a warning
+COMPONENT_COPIES = 4  # a fit holds at most this many copies of the components at once
+# A cosine ignores length, which is one dimension. With this few features, too little is left to
+# predict a continuous target.
+TOO_FEW_FEATURES = 2
+MAX_UNSEEN_SHARE = 0.25  # warn if the map drops more than this fraction of a new row's variance
 
 
 class CSML(ClosedFormLearner):
@@ -53,7 +55,7 @@ class CSML(ClosedFormLearner):
     Most uses need no parameter, or only the first four. The others come in groups:
 
     - ``standardize`` to ``refine`` are chosen by validation inside ``fit`` while they are
-      ``"auto"``. What you set is obeyed.
+      ``"auto"``. A value that you set is used as it is.
     - ``graph`` to ``center`` are the paper's options. With one of its solvers, and numbers for
       ``n_components`` and ``reg``, ``fit`` runs that algorithm and nothing else.
     - ``unknown_label`` to ``verbose`` say how the fit is run.
@@ -72,26 +74,30 @@ class CSML(ClosedFormLearner):
         Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
-        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
-        ``blend``, a solver of the paper, or a graph that needs distances.
+        do not matter. True does the same with a lower limit on the divisor, which suits features
+        that share a unit, such as pixels. False does not scale. ``"auto"`` chooses between
+        ``"unit"`` and False by validation. It means False if you give ``blend``, one of the
+        paper's solvers, or a graph that needs distances.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
-        mixes a discriminant metric, a whitened one and the identity. ``"auto"`` takes it.
+        learns M as a weighted sum of three metrics: a discriminant one, a whitened one and the
+        identity. ``"auto"`` means ``"blend"``.
     reg : float or "auto", default="auto"
-        Strength of the ridge, in units of the mean variance along the principal axes. The paper
-        has 0, which fits noise.
+        Strength of the ridge penalty, in units of the mean variance along the principal axes. The
+        paper uses 0, which overfits.
     blend : dict or "auto", default="auto"
-        The blend's settings, with their values if left out. ``"discriminant"`` (1), ``"whitened"``
-        (0) and ``"identity"`` (0) weigh the three metrics. ``"flat"`` (False) weighs the
-        discriminant's directions equally. ``"n_neighbors"`` (None) whitens along so many neighbours
-        of a row's own class. ``"offset"`` (0) moves the output away from the origin, which brings
-        the cosine nearer to a distance. ``"keep_unseen"`` (False) keeps the directions in which no
-        training row varies. ``"n_axes"`` (None) solves within an approximate basis of that size.
+        Settings of the blend; a key that is left out takes the value in brackets.
+        ``"discriminant"`` (1), ``"whitened"`` (0) and ``"identity"`` (0) are the weights of the
+        three metrics. ``"flat"`` (False) gives all discriminant directions the same weight.
+        ``"n_neighbors"`` (None) whitens by the scatter between each row and that many nearest rows
+        of its class. ``"offset"`` (0) moves the output away from the origin, so that the cosine
+        behaves more like a Euclidean distance. ``"keep_unseen"`` (False) keeps the directions in
+        which no training row varies. ``"n_axes"`` (None) solves within that many approximate
+        principal axes.
     refine : bool or "auto", default="auto"
         Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
-        ``"auto"`` takes them; for pairs and unseen classes it validates them first. It is
-        False if you give ``blend`` or a solver of the paper.
+        ``"auto"`` refines; for pairs and unseen classes it does so only if validation shows a gain.
+        It means False if you give ``blend`` or one of the paper's solvers.
     graph : {"global", "knn", "epsilon"}, default="global"
         Which rows of one class the intrinsic graph joins, and which rows of different classes the
         penalty graph joins: all, the nearest, or those within a radius. This and the next four
@@ -100,8 +106,8 @@ class CSML(ClosedFormLearner):
         Neighbours of a row for ``graph="knn"``; None means 5. Two rows are joined if either
         chooses the other.
     radius : float, default=None
-        Radius for ``graph="epsilon"``. None means the median distance to a row's five nearest
-        permitted rows.
+        Radius for ``graph="epsilon"``. None means the median distance from a row to the five
+        nearest rows that the graph may join it to.
     weights : {"binary", "gaussian"} or callable, default="binary"
         An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array of
         squared distances.
@@ -113,10 +119,11 @@ class CSML(ClosedFormLearner):
     center : bool, default=True
         Whether to subtract the training mean. Without it there is no offset either.
     unknown_label : label, default=None
-        The label, which may be NaN, of rows whose class or target is unknown. They shape the
-        centring and the PCA, and are joined to no row.
+        The label, which may be NaN, of rows whose class or target is unknown. Such rows are used
+        for the centring and the PCA, but have no edges in the graphs.
     cv : int, splitter or list of splits, default=None
-        Folds of the search. None takes four, repeated on small data and cut short on large.
+        The validation folds of the search. None means four folds. They are repeated on small
+        data, and only some of them are used on large data.
     random_state : int, RandomState or None, default=0
         Seeds the folds and all samples.
     verbose : bool, default=False
@@ -133,8 +140,8 @@ class CSML(ClosedFormLearner):
     n_components_ : int
         Number of output dimensions.
     feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share in how far the output moves when that feature moves by its standard
-        deviation. They are free of units, sum to one, and are computed on each access.
+        How much the output changes when a feature changes by its standard deviation. They do not
+        depend on the features' units, sum to one, and are computed on each access.
     eigenvalues_ : ndarray of shape (n_components_,)
         For the blend, each column's variance. For the paper's solvers, each direction's λ, which
         is Eq. 24 at ``reg=0``.
@@ -142,8 +149,8 @@ class CSML(ClosedFormLearner):
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
         Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
-        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
-        The lists are empty if nothing was validated.
+        ``"n_folds"``. The last stage of the search comes first, and the first entry is the winner:
+        the highest score minus penalty. The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -161,7 +168,7 @@ class CSML(ClosedFormLearner):
     """
 
     _center: Array  # the training mean, which is ``mean_`` unless there is an offset
-    _variances: Array  # of the features in training
+    _variances: Array  # each feature's variance in the training rows
 
     def __init__(
         self,
@@ -223,15 +230,15 @@ class CSML(ClosedFormLearner):
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances
-        if data.supervision.is_continuous and data.rows.n_features <= MAX_FLAT_FEATURES:
+        if data.supervision.is_continuous and data.rows.n_features <= TOO_FEW_FEATURES:
             warn(
                 "On one or two features a cosine sees at most one angle, and cannot follow a "
                 "number. Use SimilarCasesRegressor."
             )
-        has_open_blend = space.fixed.auto_blend and not self._follows_the_paper()
-        meets_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs
-        if has_open_blend and meets_new_rows and data.rows.n_features > unseen.MAX_FEATURES:
-            _warn_of_unseen(space)
+        searches_blend = space.fixed.auto_blend and not self._uses_paper_solver()
+        compares_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs
+        if searches_blend and compares_new_rows and data.rows.n_features > unseen.MAX_FEATURES:
+            _warn_of_unseen_directions(space)
 
     def _importances(self) -> Array:
         if not hasattr(self, "_variances"):
@@ -242,11 +249,11 @@ class CSML(ClosedFormLearner):
         return linear_importances(self.components_, self._variances)
 
     def pair_contributions(self, X: MatrixLike, Y: MatrixLike) -> Array:
-        """Return each feature's share of the similarity of each row of X to the same row of Y.
+        """Split the similarity of each row of X to the same row of Y into one term per feature.
 
-        A share is large where the feature moves each row's output toward where the other lies,
-        and low or negative where it moves it away. It is free of the feature's unit. With an
-        offset, ρ is high for most pairs, and that baseline is shared as ``feature_importances_``.
+        A term is large if the feature moves each row's output toward the other row's, and small or
+        negative if it moves it away. It does not depend on the feature's unit. With an offset, ρ
+        is high for most pairs; that baseline is split in proportion to ``feature_importances_``.
 
         Parameters
         ----------
@@ -263,25 +270,28 @@ class CSML(ClosedFormLearner):
         require_memory(left.shape[0] * left.shape[1], "The contributions", "Pass fewer pairs.")
         center = getattr(model, "_center", model.mean_)  # older formats have no offset
         importances = model._importances() if hasattr(model, "_center") else 0 * center
-        shares = np.empty(left.shape, output_dtype(left, right))
-        for block in blocks(len(shares), 8 * len(center)):
+        contributions = np.empty(left.shape, output_dtype(left, right))
+        for block in blocks(len(contributions), 8 * len(center)):
             A, B = (dense(Rows(rows).read(block)) for rows in (left, right))
-            shares[block] = correlation_shares(A, B, model._linear_output(), center, importances)
-        return shares
+            contributions[block] = correlation_contributions(
+                A, B, model._linear_output(), center, importances
+            )
+        return contributions
 
 
-def _require_memory(data: Dataset, asked: int | None, keep_unseen: bool) -> None:
-    """Refuse a map that cannot be held."""
+def _require_memory(data: Dataset, requested: int | None, keep_unseen: bool) -> None:
+    """Refuse a fit whose components would not fit in memory."""
     n_features = data.rows.n_features
-    most = n_features if keep_unseen else min(len(data), n_features)
-    n_components = min(asked or (most if keep_unseen else 2), most)
+    max_components = n_features if keep_unseen else min(len(data), n_features)
+    if_auto = max_components if keep_unseen else 2
+    n_components = min(requested or if_auto, max_components)
     what = f"A map from {n_features:,} features to {n_components:,} components"
     cure = "Lower n_components, or hash to fewer features."
-    require_memory(MAP_COPIES * n_components * n_features, what, cure)
+    require_memory(COMPONENT_COPIES * n_components * n_features, what, cure)
 
 
-def _warn_of_unseen(space: Space) -> None:
-    """Warn if the map drops much of what new rows hold."""
+def _warn_of_unseen_directions(space: Space) -> None:
+    """Warn if much of a new row's variance lies outside the span of the training rows."""
     if (share := unseen.unseen_share(space)) > MAX_UNSEEN_SHARE:
         warn(
             f"About {min(share, 1):.0%} of a new row lies in directions that the training rows "

@@ -1,4 +1,4 @@
-"""Summaries and lazy transforms of Dask collections. Dask is imported only when one is met."""
+"""Summaries and lazy transforms of Dask collections. Dask is imported only if one is passed."""
 
 import warnings
 from collections.abc import Callable, Hashable
@@ -18,10 +18,10 @@ from similarity_learn._shared.optional import require
 from similarity_learn._shared.sklearn_bases import BaseEstimator
 from similarity_learn._shared.types import ClassWeight, Labels
 
-FAN_IN = 4  # summaries that one task merges
-# The tasks of a data frame that reorder its rows. Dask plans them anew for each selection of
-# columns, and their order then differs (dask/dask#10034).
-SHUFFLES = (
+FAN_IN = 4  # how many summaries one task merges
+# Names of the tasks that reorder a data frame's rows. Dask plans them separately for each selection
+# of columns, so X and y can come out in different orders (dask/dask#10034).
+SHUFFLE_TASKS = (
     "diskshuffle",
     "taskshuffle",
     "simpleshuffle",
@@ -33,7 +33,7 @@ SHUFFLES = (
 Lazy: TypeAlias = Any  # a Dask collection or task; Dask is optional, so its types are not named
 
 
-def refusal() -> TypeError:
+def unsupported_error() -> TypeError:
     """Return the error for Dask input to a method that cannot take it."""
     return TypeError(
         "Only the fit methods of CSML and KernelCSML take Dask input. Pass X.compute(), "
@@ -42,23 +42,22 @@ def refusal() -> TypeError:
 
 
 def as_array(X: Lazy, estimator: BaseEstimator, reset: bool) -> Lazy:
-    """Check the columns of a Dask array or data frame, and return an array of whole rows."""
+    """Check the columns of a Dask array or data frame, and return an array chunked by rows only."""
     if hasattr(X, "columns"):
-        columns = require("pandas", "dask").DataFrame(
-            np.zeros((1, len(X.columns))), columns=X.columns
-        )
-        X = _values(X)
+        pandas = require("pandas", "dask")
+        dummy_row = pandas.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
+        X = _to_array(X)
     else:
-        X = _values(X)
+        X = _to_array(X)
         if X.ndim != 2:
             raise ValueError(f"Expected a 2D array, got {X.ndim}D. Reshape X to rows and features.")
-        X = _sized(X) if np.isnan(X.shape[1]) else X
-        columns = np.zeros((1, X.shape[1]))
-    validate_data(estimator, columns, reset=reset, skip_check_array=True)
-    return X if X.numblocks[1] == 1 else _sized(X).rechunk({1: -1})
+        X = _with_known_chunks(X) if np.isnan(X.shape[1]) else X
+        dummy_row = np.zeros((1, X.shape[1]))
+    validate_data(estimator, dummy_row, reset=reset, skip_check_array=True)
+    return X if X.numblocks[1] == 1 else _with_known_chunks(X).rechunk({1: -1})
 
 
-def _values(collection: Lazy) -> Lazy:
+def _to_array(collection: Lazy) -> Lazy:
     """Return a Dask array as it is, and a frame or a series as an array."""
     if not hasattr(collection, "to_dask_array"):
         return collection
@@ -67,8 +66,8 @@ def _values(collection: Lazy) -> Lazy:
         return collection.to_dask_array()
 
 
-def _sized(array: Lazy) -> Lazy:
-    """Return the array with known chunk sizes, at the cost of a pass if they are not."""
+def _with_known_chunks(array: Lazy) -> Lazy:
+    """Return the array with known chunk sizes, which takes a pass over the data if unknown."""
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
@@ -78,7 +77,7 @@ def labeled_blocks(
     """Record the columns of X, and return blocks of X, y and the weights that belong together."""
     rows = as_array(X, estimator, reset=True)
     parts = [X, y] if sample_weight is None or np.isscalar(sample_weight) else [X, y, sample_weight]
-    shuffles = [_shuffles(part) for part in parts]
+    shuffles = [_shuffle_tasks(part) for part in parts]
     if not any(shuffles):
         return _row_blocks(rows, y, sample_weight)
     are_frames = [hasattr(part, "to_dask_array") for part in parts]
@@ -91,23 +90,23 @@ def labeled_blocks(
         )
     if not any(are_frames):
         return _row_blocks(rows, y, sample_weight)
-    # As one expression they share one plan, and each partition keeps its rows together.
-    joined = X.map_partitions(_side_by_side, *parts[1:], align_dataframes=False)
-    split = require("dask", "dask").delayed(_apart, nout=3)
+    # Joined into one frame, they go through the same shuffle, so each row keeps its label.
+    joined = X.map_partitions(_join_columns, *parts[1:], align_dataframes=False)
+    split = require("dask", "dask").delayed(_split_columns, nout=3)
     return [
         tuple(split(block, len(X.columns), sample_weight if len(parts) == 2 else None))
         for block in joined.to_delayed()
     ]
 
 
-def _shuffles(part: object) -> frozenset[str]:
+def _shuffle_tasks(part: object) -> frozenset[str]:
     """Return the names of the steps that reordered a collection's rows."""
     keys = cast(Lazy, part).__dask_graph__() if is_dask(part) else ()
     names = {key[0] if isinstance(key, tuple) else key for key in keys}
-    return frozenset(name for name in map(str, names) if name.startswith(SHUFFLES))
+    return frozenset(name for name in map(str, names) if name.startswith(SHUFFLE_TASKS))
 
 
-def _side_by_side(*partitions: Lazy) -> Lazy:
+def _join_columns(*partitions: Lazy) -> Lazy:
     """Join partitions of X, y and the weights into one pandas frame."""
     if not all(part.index.equals(partitions[0].index) for part in partitions):
         raise ValueError("X, y and sample_weight hold different rows. Filter the frame as a whole.")
@@ -115,22 +114,22 @@ def _side_by_side(*partitions: Lazy) -> Lazy:
     return require("pandas", "dask").concat(parts, axis=1, ignore_index=True)
 
 
-def _apart(frame: Lazy, n_features: int, weight: float | None) -> tuple[Lazy, Lazy, Lazy]:
-    """Undo ``_side_by_side``. ``weight`` is that of all rows, if they have none of their own."""
+def _split_columns(frame: Lazy, n_features: int, weight: float | None) -> tuple[Lazy, Lazy, Lazy]:
+    """Undo ``_join_columns``. ``weight`` is used if the frame has no column of weights."""
     weights = frame[n_features + 1] if frame.shape[1] > n_features + 1 else weight
     return frame.iloc[:, :n_features], frame[n_features], weights
 
 
 def _row_blocks(X: Lazy, y: Lazy, sample_weight: Lazy) -> list[tuple[Lazy, ...]]:
-    """Cut y and the weights where X is cut; unknown chunk sizes cost one more pass."""
-    X = _sized(X)
+    """Split y and the weights into the same chunks as X, and return the non-empty blocks."""
+    X = _with_known_chunks(X)
     columns = [list(X.to_delayed().ravel())]
     for name, values in (("y", y), ("sample_weight", sample_weight)):
         if values is None:
             columns.append([None] * len(columns[0]))
             continue
         if is_dask(values):
-            values = _sized(_values(values))
+            values = _with_known_chunks(_to_array(values))
         elif name == "y":
             values = label_array(values)
         else:
@@ -143,9 +142,8 @@ def _row_blocks(X: Lazy, y: Lazy, sample_weight: Lazy) -> list[tuple[Lazy, ...]]
             columns.append(np.split(values, np.cumsum(X.chunks[0])[:-1]))
         else:
             columns.append(list(values.rechunk(X.chunks[:1]).to_delayed()))
-    return [
-        block for block, size in zip(zip(*columns, strict=True), X.chunks[0], strict=True) if size
-    ]
+    blocks = zip(*columns, strict=True)
+    return [block for block, n_rows in zip(blocks, X.chunks[0], strict=True) if n_rows]
 
 
 def summarize(
@@ -154,11 +152,11 @@ def summarize(
     class_weight: ClassWeight,
     unknown_label: Hashable,
 ) -> Summary:
-    """Reduce the blocks' summaries in a tree; only the root comes to the client."""
+    """Summarise the blocks and merge the summaries in a tree. Only the last reaches the client."""
     delayed = require("dask", "dask").delayed
     shared = delayed(summarizer, traverse=False)
-    of_block = delayed(_summarize_block)
-    level = [of_block(shared, *block, class_weight, unknown_label) for block in blocks]
+    summarize_block = delayed(_summarize_block)
+    level = [summarize_block(shared, *block, class_weight, unknown_label) for block in blocks]
     while len(level) > 1:
         groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
         level = [delayed(_merge)(shared, *group) for group in groups]
@@ -167,10 +165,10 @@ def summarize(
 
 
 def _merge(summarizer: Summarizer, *parts: Summary) -> Summary:
-    """Merge summaries. The rows of small blocks wait until they are enough to show outliers."""
-    waiting = tuple(batch for part in parts for batch in part.pending)
-    merged = replace(summarizer.merge(*parts), pending=waiting)
-    return summarizer.flush(merged) if sum(map(len, waiting)) > MIN_FLUSH_ROWS else merged
+    """Merge summaries. Rows of small blocks are kept until there are enough to detect outliers."""
+    pending = tuple(batch for part in parts for batch in part.pending)
+    merged = replace(summarizer.merge(*parts), pending=pending)
+    return summarizer.flush(merged) if sum(map(len, pending)) > MIN_FLUSH_ROWS else merged
 
 
 def _summarize_block(

@@ -80,41 +80,45 @@ class IEMMetricLearner(KernelLearner):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Number of output dimensions. ``"auto"`` takes those of the discriminant start, or for the
-        other named starts 48 more than there are classes; at most 256.
+        Number of output dimensions. ``"auto"`` takes as many as the discriminant start has or, for
+        the other named values of ``init``, the number of classes plus 48. It takes at most 256.
     n_landmarks : int, "auto" or "all", default="auto"
-        How many training rows the kernel refers to; ``"auto"`` means 2,000. Fewer give a smaller
+        How many training rows serve as landmarks; ``"auto"`` means 2,000. Fewer give a smaller
         and faster model. ``"all"`` is an exact fit, as is any number that covers all rows.
     n_neighbors : (int, int), int or "all", default=(3, 3)
-        A pair counts the similar and the dissimilar neighbours. One number takes that many
-        nearest rows of any class, the paper's k_total. ``"all"`` with ``mu=0.5`` is Torkkola's
-        quadratic mutual information (MMI), whose time is quadratic in the rows. Otherwise, on
-        more than 3,000 rows, ``fit`` seeks the neighbours in a new sample of 3,000 each round.
+        A pair gives the numbers of neighbours from the same class and from other classes. One
+        number takes that many nearest rows of any class, the paper's k_total. ``"all"`` with
+        ``mu=0.5`` is Torkkola's quadratic mutual information (MMI), whose time is quadratic in the
+        rows. Otherwise, on more than 3,000 rows, each round of ``fit`` searches for the neighbours
+        in a new sample of 3,000 rows.
     mu : float, default=0.4
-        The share, from 0 to 1, of pushing against pulling (Eq. 9).
+        The weight, from 0 to 1, of repulsion between classes. Attraction within a class has the
+        weight 1 - ``mu`` (Eq. 9).
     width : float, default=None
-        The 2σ² of the potential. None takes 0.75 d / (d + 4) of the start's total variance,
-        which is 1 for a named ``init``.
+        The 2σ² of the potential. None means 0.75 d / (d + 4) times the total variance of the
+        initial embedding, where d is its dimension. That variance is 1 for a named ``init``.
     tether : float or "auto", default="auto"
-        Penalty on moving away from the start, which prevents overfitting. The paper has none.
-        ``"auto"`` is 0.1. It validates 10 too if the blend is searched on at most 1,000 rows and
-        ``n_components`` is not below the number of classes.
+        Strength of a penalty on the distance from the initial embedding, which prevents
+        overfitting. The paper has no such penalty. ``"auto"`` is 0.1. It validates 10 too if
+        ``blend`` is ``"auto"``, there are at most 1,000 rows, and ``n_components`` is not below
+        the number of classes.
     init : {"discriminant", "pca", "random"} or array-like, default="discriminant"
-        The start: a closed form that parts the classes, kernel PCA, random directions, or
-        components of shape (n_components, n_landmarks).
+        The initial embedding, or start: a closed-form discriminant analysis, kernel PCA, random
+        directions, or given components of shape (n_components, n_landmarks).
     reg : float or "auto", default="auto"
         Ridge of the discriminant start, in units of the mean variance along the principal axes.
     blend : dict or "auto", default="auto"
         The discriminant start is a weighted sum of three metrics, with these keys and defaults:
-        ``"discriminant"`` (1), ``"whitened"`` (0) and ``"identity"`` (0). ``"flat"`` (False) weighs
-        the discriminant's directions equally, ``"n_neighbors"`` (None) whitens along so many
-        neighbours, and ``"n_axes"`` (None) keeps only so many principal axes.
+        ``"discriminant"`` (1), ``"whitened"`` (0) and ``"identity"`` (0). ``"flat"`` (False) gives
+        all discriminant directions the same weight. ``"n_neighbors"`` (None) whitens by the scatter
+        between each row and that many nearest rows of its class. ``"n_axes"`` (None) keeps only
+        that many principal axes.
     max_iter : int, default=1000
-        L-BFGS iterations in all. Neighbours are found anew every ten, and the best of these
-        rounds is kept. 0 returns the start.
+        Total number of L-BFGS iterations. They run in rounds of ten, and each round searches for
+        the neighbours again. The result of the best round is kept. 0 returns the start.
     tol : float, default=1e-3
-        Stop when ten iterations gain no more than this share of the energy's range. The fit also
-        stops when ten rounds in a row are no better, by as much, than the best.
+        Stop when a round gains no more than this fraction of the energy's range, or when ten
+        consecutive rounds fail to beat the best one by that much.
     warm_start : bool, default=False
         Continue from the fitted model, with its kernel, landmarks, start and width. The settings
         that chose those have no further effect.
@@ -123,27 +127,29 @@ class IEMMetricLearner(KernelLearner):
         from scikit-learn's ``pairwise_kernels``, or ``"precomputed"``. A callable takes two
         matrices and returns their kernel matrix or, much more slowly, takes two rows.
     gamma : float or "auto", default="auto"
-        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of one
-        over the rows' mean distance, squared for ``"rbf"``.
+        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of
+        1 / d, where d is the mean distance between rows, squared for ``"rbf"``.
     kernel_params : dict, default=None
         ``"degree"`` and ``"coef0"`` where the kernel has them, or a callable's keywords.
     landmarks : array-like of shape (n_landmarks, n_features), default=None
-        Rows for the kernel to refer to, instead of a draw from the training rows.
+        Rows to use as landmarks, instead of a sample of the training rows.
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
-        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
-        ``gamma``, ``blend``, or anything else that refers to the features as they are.
+        do not matter. True does the same with a lower limit on the divisor, which suits features
+        that share a unit, such as pixels. False does not scale. ``"auto"`` chooses between
+        ``"unit"`` and False by validation. It means False if you give ``gamma``, ``blend``, or
+        anything else that refers to the unscaled features.
     class_weight : dict or "balanced", default=None
         Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
     unseen_classes : bool, default=False
         Set this if the model will compare classes that training never saw, such as new people.
         The search then validates on held-out classes.
     unknown_label : label, default=None
-        The label, which may be NaN, of rows whose class or target is unknown. They shape the
-        centring and the PCA, and are joined to no row.
+        The label, which may be NaN, of rows whose class or target is unknown. Such rows are used
+        for the centring and the PCA, but have no edges in the graphs.
     cv : int, splitter or list of splits, default=None
-        Folds of the search. None takes four, repeated on small data and cut short on large.
+        The validation folds of the search. None means four folds. They are repeated on small
+        data, and only some of them are used on large data.
     random_state : int, RandomState or None, default=0
         Seeds the folds and all samples.
     verbose : bool, default=False
@@ -159,7 +165,7 @@ class IEMMetricLearner(KernelLearner):
     M_ : ndarray of shape (n_landmarks, n_landmarks)
         ``components_.T @ components_``, built on each access. ``M`` is the same.
     landmarks_ : array of shape (n_landmarks, n_features)
-        The rows that the kernel refers to; None for a precomputed kernel.
+        The rows against which kernel values are computed; None for a precomputed kernel.
     landmark_indices_ : ndarray of shape (n_landmarks,)
         The landmarks' row numbers in the training data; None if they were given.
     kernel_ : str or callable
@@ -171,8 +177,8 @@ class IEMMetricLearner(KernelLearner):
     n_components_ : int
         Number of output dimensions.
     feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share in how far the output moves when that feature moves by its standard
-        deviation. They are free of units, sum to one, and are computed on each access.
+        How much the output changes when a feature changes by its standard deviation. They do not
+        depend on the features' units, sum to one, and are computed on each access.
     width_ : float
         The potential's 2σ².
     alpha_ : ndarray of shape (n_samples,)
@@ -181,16 +187,16 @@ class IEMMetricLearner(KernelLearner):
         Each training row's similar and dissimilar energy (Eqs. 4 and 5), from the neighbours
         that one more round would find. A row's own term counts only with ``n_neighbors="all"``.
     objective_history_ : ndarray of shape (n_iter_,)
-        The energy over its range, less the tether. It rises within each ten iterations, and may
-        drop when new neighbours are found.
+        The energy divided by its range, minus the ``tether`` penalty. It rises within each round
+        of ten iterations, and may drop when new neighbours are found.
     n_iter_ : int
         Number of iterations that were run.
     chosen_params_ : dict
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
         Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
-        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
-        The lists are empty if nothing was validated.
+        ``"n_folds"``. The last stage of the search comes first, and the first entry is the winner:
+        the highest score minus penalty. The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -211,7 +217,7 @@ class IEMMetricLearner(KernelLearner):
     objective_history_: Array
     n_iter_: int
 
-    _start: Array  # the components that the tether holds to
+    _start: Array  # the initial components, from which the tether penalty measures the distance
     _energy: EnergyParams
     _labels: Array
     _gallery: Gallery
@@ -267,7 +273,7 @@ class IEMMetricLearner(KernelLearner):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _starts_warm(self) -> bool:
+    def _is_warm_start(self) -> bool:
         return check.flag("warm_start", self.warm_start) and self._state == "solved"
 
     def _check_params(self, data: Dataset, continues: bool) -> Config:
@@ -275,7 +281,7 @@ class IEMMetricLearner(KernelLearner):
             seed=check.seed(self.random_state), auto_blend=check.is_auto(self.blend)
         )
         energy = self._check_energy(data, continues)
-        params = self._check_open_params(fixed)
+        params = self._check_searchable_params(fixed)
         start = self._check_start(params)
         if continues:
             self._require_unchanged(
@@ -285,15 +291,15 @@ class IEMMetricLearner(KernelLearner):
         params, feature_map = self._check_kernel(params, data, AUTO_LANDMARKS, continues)
         _require_memory(data, params.n_landmarks, energy.n_neighbors)
         init = "warm" if continues else self._check_init()
-        has_open_tether = check.is_auto(self.tether) and self.max_iter > 0
-        space = iem_space(params, DataFacts(data), energy, init, has_open_tether)
+        is_tether_auto = check.is_auto(self.tether) and self.max_iter > 0
+        space = iem_space(params, DataFacts(data), energy, init, is_tether_auto)
         if init == "given" and len(space.kernels) > 1:
             raise ValueError("An array as init acts on the values of one kernel. Set gamma too.")
         cv = replace(self._check_cv(data, params, MAX_KERNEL_FOLD_ROWS), euclidean=True)
         return Config(feature_map, space, cv, start)
 
     def _check_energy(self, data: Dataset, continues: bool) -> EnergyParams:
-        """Parse the loss's parameters. A warm start fills the open ones from the fitted model."""
+        """Parse the loss's parameters. A warm start takes unset ones from the fitted model."""
         n_neighbors = _check_neighbors(self.n_neighbors, data)
         mu = check.number("mu", self.mu, most=1)
         width = check.number("width", self.width, positive=True, also=[None])
@@ -339,7 +345,7 @@ class IEMMetricLearner(KernelLearner):
         assert isinstance(solution, EnergySolution)
         directions = space.basis.directions
         Y = solution.embedding
-        if continues:  # what the new rows do not span stays as it was
+        if continues:  # add the change only, so directions that the new rows do not span are kept
             self.components_ = self.components_ + directions(solution.W - solution.start).T
             self.chosen_params_ = self.chosen_params_ | solution.energy.as_params()
         else:
@@ -363,7 +369,7 @@ class IEMMetricLearner(KernelLearner):
         self._warn_if_unfinished(solution.descent)
 
     def _warn_if_unfinished(self, descent: Descent) -> None:
-        """Tell the user if the refinement could not start, or could not end."""
+        """Warn if the gradient vanished at the start, or if the optimisation did not converge."""
         if descent.is_flat and self.width is not None:
             warn(
                 f"At width={self.width:g} the potential has no slope between neighbours, so the "
@@ -401,7 +407,7 @@ class IEMMetricLearner(KernelLearner):
         return pull.astype(dtype), push.astype(dtype)
 
     def _class_codes(self, y: Labels, n_rows: int) -> Array:
-        """Return the gallery's code for each label; all classes that it lacks share a new one."""
+        """Return each label's class number from training. All new classes share one new number."""
         if len(self._labels) == 0:
             raise ValueError(
                 "This model was fitted on pairs and knows no classes. Leave y at None."
@@ -435,9 +441,9 @@ def _check_neighbors(value: object, data: Dataset) -> NeighborCounts | None:
 
 
 def _require_memory(data: Dataset, n_landmarks: int, n_neighbors: NeighborCounts | None) -> None:
-    """Refuse more features or neighbours of the rows than can be held."""
+    """Refuse a fit whose kernel features or neighbour lists would not fit in memory."""
     n_landmarks = min(n_landmarks, len(data))
-    coordinates = len(data) * n_landmarks / 2  # in single precision
+    coordinates = len(data) * n_landmarks / 2  # float32, so half the size of float64
     squares = SQUARE_MATRICES * n_landmarks**2
     what = f"Holding {n_landmarks:,} features of {len(data):,} rows"
     require_memory(coordinates + squares, what, "Use fewer landmarks or rows.")

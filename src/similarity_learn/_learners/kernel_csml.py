@@ -34,7 +34,7 @@ from similarity_learn._shared.types import (
     TargetType,
 )
 
-AUTO_LANDMARKS = 3000  # whose eigendecomposition takes a few seconds
+AUTO_LANDMARKS = 3000  # the eigendecomposition of a kernel matrix of this size takes a few seconds
 
 
 class KernelCSML(KernelLearner, ClosedFormLearner):
@@ -48,7 +48,7 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
 
     - ``unseen_classes`` and ``class_weight`` say which classes matter.
     - ``gamma`` to ``refine`` are chosen by validation inside ``fit`` while they are ``"auto"``.
-      What you set is obeyed.
+      A value that you set is used as it is.
     - ``kernel_params`` to ``center`` are further options of the kernel and of the paper.
     - ``unknown_label`` to ``verbose`` say how the fit is run.
 
@@ -67,7 +67,7 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         from scikit-learn's ``pairwise_kernels``, or ``"precomputed"``. A callable takes two
         matrices and returns their kernel matrix or, much more slowly, takes two rows.
     n_landmarks : int, "auto" or "all", default="auto"
-        How many training rows the kernel refers to; ``"auto"`` means 3,000. Fewer give a smaller
+        How many training rows serve as landmarks; ``"auto"`` means 3,000. Fewer give a smaller
         and faster model. ``"all"`` is an exact fit, as is any number that covers all rows.
     unseen_classes : bool, default=False
         Set this if the model will compare classes that training never saw, such as new people.
@@ -75,37 +75,40 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     class_weight : dict or "balanced", default=None
         Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight.
     gamma : float or "auto", default="auto"
-        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of one
-        over the rows' mean distance, squared for ``"rbf"``.
+        The kernel's coefficient, as in scikit-learn. ``"auto"`` validates a few multiples of
+        1 / d, where d is the mean distance between rows, squared for ``"rbf"``.
     standardize : bool, "unit" or "auto", default="auto"
         How the features are scaled first. ``"unit"`` divides each by its own spread, so that units
-        do not matter. True does so with a floor, which suits features of one unit, such as pixels.
-        False leaves them. ``"auto"`` validates ``"unit"`` and False. It is False if you give
-        ``gamma``, ``blend``, or anything else that refers to the features as they are.
+        do not matter. True does the same with a lower limit on the divisor, which suits features
+        that share a unit, such as pixels. False does not scale. ``"auto"`` chooses between
+        ``"unit"`` and False by validation. It means False if you give ``gamma``, ``blend``, or
+        anything else that refers to the unscaled features.
     relevance : int or "auto", default="auto"
-        Rounds of stretching each feature by how much it helps, which lets the kernel ignore the
-        useless ones. ``"auto"`` validates 0 and 3, and is 0 if the features stay unscaled.
+        Rounds of rescaling each feature by its estimated relevance, which lets the kernel ignore
+        irrelevant features. ``"auto"`` validates 0 and 3; it is 0 if the features are not scaled.
     solver : {"auto", "blend", "orthogonal", "ratio_trace"}, default="auto"
         ``"orthogonal"`` is the paper's Algorithm 1, and ``"ratio_trace"`` its Eq. 43. ``"blend"``
-        mixes a discriminant metric, a whitened one and the identity. ``"auto"`` takes it.
+        learns M as a weighted sum of three metrics: a discriminant one, a whitened one and the
+        identity. ``"auto"`` means ``"blend"``.
     reg : float or "auto", default="auto"
-        Strength of the ridge, in units of the mean variance along the principal axes. The paper
-        has 0, which fits noise.
+        Strength of the ridge penalty, in units of the mean variance along the principal axes. The
+        paper uses 0, which overfits.
     blend : dict or "auto", default="auto"
-        The blend's settings, with their values if left out. ``"discriminant"`` (1), ``"whitened"``
-        (0) and ``"identity"`` (0) weigh the three metrics. ``"flat"`` (False) weighs the
-        discriminant's directions equally. ``"n_neighbors"`` (None) whitens along so many neighbours
-        of a row's own class. ``"offset"`` (0) moves the output away from the origin, which brings
-        the cosine nearer to a distance. ``"n_axes"`` (None) keeps only so many principal axes
-        beside the discriminant, which is much faster.
+        Settings of the blend; a key that is left out takes the value in brackets.
+        ``"discriminant"`` (1), ``"whitened"`` (0) and ``"identity"`` (0) are the weights of the
+        three metrics. ``"flat"`` (False) gives all discriminant directions the same weight.
+        ``"n_neighbors"`` (None) whitens by the scatter between each row and that many nearest rows
+        of its class. ``"offset"`` (0) moves the output away from the origin, so that the cosine
+        behaves more like a Euclidean distance. ``"n_axes"`` (None) keeps only that many principal
+        axes besides the discriminant directions, which is much faster.
     refine : bool or "auto", default="auto"
         Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
-        ``"auto"`` takes them; for pairs and unseen classes it validates them first. It is
-        False if you give ``blend`` or a solver of the paper.
+        ``"auto"`` refines; for pairs and unseen classes it does so only if validation shows a gain.
+        It means False if you give ``blend`` or one of the paper's solvers.
     kernel_params : dict, default=None
         ``"degree"`` and ``"coef0"`` where the kernel has them, or a callable's keywords.
     landmarks : array-like of shape (n_landmarks, n_features), default=None
-        Rows for the kernel to refer to, instead of a draw from the training rows.
+        Rows to use as landmarks, instead of a sample of the training rows.
     coef_reg : float, default=0.0
         The paper's μ (Eq. 41), an absolute ridge on the coefficients. For the paper's solvers.
     graph : {"global", "knn", "epsilon"}, default="global"
@@ -116,8 +119,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         Neighbours of a row for ``graph="knn"``; None means 5. Two rows are joined if either
         chooses the other.
     radius : float, default=None
-        Radius for ``graph="epsilon"``. None means the median distance to a row's five nearest
-        permitted rows.
+        Radius for ``graph="epsilon"``. None means the median distance from a row to the five
+        nearest rows that the graph may join it to.
     weights : {"binary", "gaussian"} or callable, default="binary"
         An edge weighs 1, or exp(-‖x - z‖² / width), or what the callable returns for an array of
         squared distances.
@@ -129,10 +132,11 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     center : bool, default=True
         Whether to subtract the training mean. Without it there is no offset either.
     unknown_label : label, default=None
-        The label, which may be NaN, of rows whose class or target is unknown. They shape the
-        centring and the PCA, and are joined to no row.
+        The label, which may be NaN, of rows whose class or target is unknown. Such rows are used
+        for the centring and the PCA, but have no edges in the graphs.
     cv : int, splitter or list of splits, default=None
-        Folds of the search. None takes four, repeated on small data and cut short on large.
+        The validation folds of the search. None means four folds. They are repeated on small
+        data, and only some of them are used on large data.
     random_state : int, RandomState or None, default=0
         Seeds the folds and all samples.
     verbose : bool, default=False
@@ -148,7 +152,7 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     M_ : ndarray of shape (n_landmarks, n_landmarks)
         ``components_.T @ components_``, built on each access. ``M`` is the same.
     landmarks_ : array of shape (n_landmarks, n_features)
-        The rows that the kernel refers to; None for a precomputed kernel.
+        The rows against which kernel values are computed; None for a precomputed kernel.
     landmark_indices_ : ndarray of shape (n_landmarks,)
         The landmarks' row numbers in the training data; None if they were given.
     kernel_ : str or callable
@@ -160,8 +164,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     n_components_ : int
         Number of output dimensions.
     feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share in how far the output moves when that feature moves by its standard
-        deviation. They are free of units, sum to one, and are computed on each access.
+        How much the output changes when a feature changes by its standard deviation. They do not
+        depend on the features' units, sum to one, and are computed on each access.
     eigenvalues_ : ndarray of shape (n_components_,)
         For the blend, each column's variance. For the paper's solvers, each direction's λ, which
         is Eq. 24 at ``reg=0``.
@@ -169,8 +173,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         What the search chose. Setting these on a clone refits the same model without a search.
     search_results_ : dict of lists
         Each candidate's ``"stage"``, ``"params"``, mean ``"score"``, ``"penalty"`` and
-        ``"n_folds"``. The last stage comes first, with its winner, by score less penalty, on top.
-        The lists are empty if nothing was validated.
+        ``"n_folds"``. The last stage of the search comes first, and the first entry is the winner:
+        the highest score minus penalty. The lists are empty if nothing was validated.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -254,9 +258,9 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         cv = self._check_cv(data, params, MAX_KERNEL_FOLD_ROWS)
         return Config(feature_map, kernel_csml_space(params, DataFacts(data)), cv)
 
-    def _follows_the_paper(self) -> bool:
-        """``coef_reg`` leaves only the paper's solvers to choose from."""
-        return super()._follows_the_paper() or bool(check.number("coef_reg", self.coef_reg))
+    def _uses_paper_solver(self) -> bool:
+        """Also True if ``coef_reg`` is set, because only the paper's solvers can use it."""
+        return super()._uses_paper_solver() or bool(check.number("coef_reg", self.coef_reg))
 
     def _check_fixed_params(self) -> FixedParams:
         coef_reg = check.number("coef_reg", self.coef_reg)
@@ -268,8 +272,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         vars(self).update(kernel_attributes(space.kernel))
         super()._set_attributes(data, space, solution, report, continues)
 
-    def _begin_stream(self, first_rows: Callable[[int], Dataset]) -> None:
-        """Fit the kernel on the first rows. They must be representative of what is not given."""
+    def _start_stream(self, first_rows: Callable[[int], Dataset]) -> None:
+        """Choose the landmarks, gamma and feature scale on the first rows, unless given."""
         n_landmarks = self._check_landmark_count() or 0
         if self.n_landmarks == "all":
             raise ValueError("n_landmarks='all' cannot start a stream. Give a number, or use fit.")
@@ -291,7 +295,7 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
 
 
 def _require_representative(first_batch: Dataset, n_landmarks: int) -> None:
-    """Refuse a first batch that cannot fix the kernel."""
+    """Refuse a first batch with too few rows or classes to choose the landmarks and the kernel."""
     try:
         require_learnable(first_batch)
         if len(first_batch) < n_landmarks:

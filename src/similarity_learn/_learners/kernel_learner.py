@@ -9,7 +9,7 @@ from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.checks.params import (
     check_standardize,
 )
-from similarity_learn._learners.importances import probed_importances
+from similarity_learn._learners.importances import perturbation_importances
 from similarity_learn._learners.solve.closed_form.problem import Settings
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.features.kernel import KernelMap
@@ -31,9 +31,9 @@ from similarity_learn._shared.reporting import warn_unused
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import Auto, KernelLike, LandmarkCount, MatrixLike
 
-# A sharp kernel and a smooth one. The first cares less about gamma, so the earlier stages use it.
+# What kernel="auto" tries. The first is less sensitive to gamma, so early search stages use it.
 AUTO_KERNELS = (Kernel("exponential"), Kernel("rbf"))
-SQUARE_MATRICES = 9  # of the landmarks' size, held at the peak of a fit
+SQUARE_MATRICES = 9  # a fit holds at most this many (n_landmarks, n_landmarks) matrices at once
 
 
 class KernelLearner(BaseLearner):
@@ -60,12 +60,16 @@ class KernelLearner(BaseLearner):
     def _check_kernel(
         self, params: Params, data: Dataset, auto_landmarks: int, continues: bool
     ) -> tuple[Params, KernelMap]:
-        """Add the kernel's parameters to the others. A fit that continues keeps its kernel."""
+        """Add the kernel's parameters to ``params``, and return them with the feature map.
+
+        A stream or a warm start (``continues``) takes them from the fitted kernel instead.
+        """
         n_landmarks = self._check_landmark_count()
         given = self._check_landmarks(data)
         kernels = self._check_kernels()
         gamma = check.number("gamma", self.gamma, positive=True, also=["auto"])
-        if fitted := self._kernel if continues else None:
+        fitted = self._kernel if continues else None
+        if fitted is not None:
             given = fitted.landmark_rows
             kernels = (fitted.kernel,)
             gamma = fitted.gamma
@@ -94,7 +98,8 @@ class KernelLearner(BaseLearner):
         name = check.choice_or_callable("kernel", self.kernel, ("auto", *NAMES))
         params = {} if self.kernel_params is None else self.kernel_params
         allowed = [] if callable(name) else list(PARAMETERS.get(name, {}))
-        if not isinstance(params, Mapping) or not (callable(name) or set(params) <= set(allowed)):
+        is_valid = isinstance(params, Mapping) and (callable(name) or set(params) <= set(allowed))
+        if not is_valid:
             raise ValueError(
                 f"kernel_params must be a dict with keys among {allowed} for kernel={name!r}; "
                 f"got {params!r}. gamma is a parameter of its own."
@@ -113,7 +118,7 @@ class KernelLearner(BaseLearner):
         return check.integer("n_landmarks", self.n_landmarks, least=2, also=["auto", "all"])
 
     def _check_landmarks(self, data: Dataset) -> Rows | None:
-        """Parse ``landmarks``."""
+        """Return the rows given as ``landmarks``, checked against X, or None if there are none."""
         if self.landmarks is None:
             return None
         if data.precomputed or not check.is_auto(self.n_landmarks):
@@ -134,7 +139,10 @@ class KernelLearner(BaseLearner):
         return given
 
     def _require_unchanged(self, **has_changed: bool) -> None:
-        """Refuse to continue a fit under parameters that contradict its kernel."""
+        """Refuse to continue a fit if a parameter no longer agrees with the fitted kernel.
+
+        ``has_changed`` adds the parameters of a subclass, each with whether it has changed.
+        """
         fitted = self._kernel
         assert fitted is not None
         given = None if self.landmarks is None else check_rows(self.landmarks)
@@ -161,14 +169,14 @@ class KernelLearner(BaseLearner):
         return params
 
     def _importances(self) -> Array:
-        """Measure them on the landmarks."""
+        """Estimate the importances by perturbing each feature of some landmarks."""
         if self.landmarks_ is None:
             raise AttributeError("A precomputed kernel has no features, and so no importances.")
-        return probed_importances(self._embed, self.landmarks_)
+        return perturbation_importances(self._embed, self.landmarks_)
 
 
 def kernel_attributes(fitted: FittedKernel | None) -> dict[str, object]:
-    """Return a fitted kernel, and the public attributes that show its parts."""
+    """Return the attributes that a learner stores for a fitted kernel, by name."""
     assert fitted is not None
     return {
         "_kernel": fitted,

@@ -1,1 +1,1 @@
-"""Checks of a learner's parameters and supervision, which become the solver's typed values."""
+"""Checks of a learner's parameters and supervision, which return the values the solvers take."""

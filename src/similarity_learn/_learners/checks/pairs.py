@@ -19,7 +19,7 @@ from similarity_learn._shared.sampling import weighted_ranks
 
 
 def check_triplets(triplets: ArrayLike, sample_weight: Array) -> Triplets:
-    """Check rows (anchor, nearer, farther). One that is listed twice counts twice."""
+    """Check triplets (anchor, nearer, farther). A triplet that is listed twice counts twice."""
     n_rows = len(sample_weight)
     example = "One triplet is [[anchor, nearer, farther]], such as [[0, 1, 2]]."
     cure = "split the triplets yourself, and pass all of X with each part."
@@ -39,7 +39,10 @@ def check_triplets(triplets: ArrayLike, sample_weight: Array) -> Triplets:
 def check_graded_pairs(
     pairs: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, sample_weight: Array
 ) -> GradedPairs:
-    """Rank the scores of the pairs that have a weight, and whose rows differ and have one."""
+    """Check scored pairs, and replace the scores by their ranks.
+
+    A pair is dropped if it joins a row to itself, or if it or one of its rows has zero weight.
+    """
     n_rows = len(sample_weight)
     listed = np.sort(check_pair_indices(pairs, n_rows), axis=1)
     grades = check_numbers(scores, "pair_scores")
@@ -52,17 +55,17 @@ def check_graded_pairs(
         raise ValueError("pair_scores contains NaN or infinity. Drop the pairs without a score.")
     weights = check_weights(weights, len(listed), "pair_weight")
     keep = (weights > 0) & (listed[:, 0] != listed[:, 1]) & sample_weight[listed].all(axis=1)
-    weights = _shared(listed[keep], weights[keep], n_rows)
+    weights = _split_among_repeats(listed[keep], weights[keep], n_rows)
     ranks = weighted_ranks(grades[keep, 0], weights)
-    # An edge has one grade: the mean rank of its listings.
+    # A pair that is listed several times becomes one edge, with the mean of its ranks.
     edges, edge_of = np.unique(listed[keep], axis=0, return_inverse=True)
     totals = np.bincount(edge_of.ravel(), weights)
     means = np.round(np.bincount(edge_of.ravel(), weights * ranks) / totals, 12)
     return GradedPairs.of_list(edges, totals, means, n_rows)
 
 
-def _shared(pairs: Array, weights: Array, n_rows: int) -> Array:
-    """Let the listings of each sorted pair share one edge."""
+def _split_among_repeats(pairs: Array, weights: Array, n_rows: int) -> Array:
+    """Scale the weights to mean 1, and divide each by how often its (sorted) pair is listed."""
     keys = pairs[:, 0].astype(np.int64) * n_rows + pairs[:, 1]
     _, edge, listings = np.unique(keys, return_inverse=True, return_counts=True)
     return np.asarray(weights / listings[edge] / (weights.mean() if len(weights) else 1))
@@ -71,7 +74,10 @@ def _shared(pairs: Array, weights: Array, n_rows: int) -> Array:
 def check_pairs(
     pairs: ArrayLike, labels: ArrayLike | None, weights: ArrayLike | None, sample_weight: Array
 ) -> PairGraphs:
-    """Make one edge of each pair. Its listings, repeated or contradictory, share it equally."""
+    """Check labelled pairs, and return the graphs of the similar and of the dissimilar ones.
+
+    A pair that is listed k times counts 1 / k each time, even if its labels disagree.
+    """
     n_rows = len(sample_weight)
     pairs = np.sort(check_pair_indices(pairs, n_rows), axis=1)
     same = np.ones(len(pairs), bool) if labels is None else check_pair_labels(labels, len(pairs))
@@ -79,7 +85,7 @@ def check_pairs(
     keep = (weights > 0) & (pairs[:, 0] != pairs[:, 1]) & sample_weight[pairs].all(axis=1)
     pairs = pairs[keep]
     same = same[keep]
-    weights = _shared(pairs, weights[keep], n_rows)
+    weights = _split_among_repeats(pairs, weights[keep], n_rows)
     similar = symmetric_graph(pairs[same], weights[same], n_rows)
     return PairGraphs.of(similar, symmetric_graph(pairs[~same], weights[~same], n_rows))
 
@@ -102,10 +108,9 @@ def check_graphs(graphs: object, sample_weight: Array) -> PairGraphs:
         matrix = matrix.maximum(matrix.T)
         sources = np.repeat(np.arange(n_rows, dtype=matrix.indices.dtype), np.diff(matrix.indptr))
         is_absent = sample_weight == 0
-        matrix.data[
-            (sources == matrix.indices) | is_absent[sources] | is_absent[matrix.indices]
-        ] = 0
-        del sources
+        is_dropped = (sources == matrix.indices) | is_absent[sources] | is_absent[matrix.indices]
+        matrix.data[is_dropped] = 0
+        del sources, is_dropped  # each is as long as the list of edges
         matrix.eliminate_zeros()
         checked.append(matrix.astype(np.float64))
     total = sum(graph.data.sum() for graph in checked)

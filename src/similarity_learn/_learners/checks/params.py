@@ -40,7 +40,7 @@ def check_graph_rules(
     graph: object, n_neighbors: object, radius: object, weights: object, width: object
 ) -> GraphRules:
     """Return the rules of the intrinsic and the penalty graph."""
-    sides = zip(
+    per_graph = zip(
         check_for_each_graph("graph", graph),
         check_for_each_graph("n_neighbors", n_neighbors),
         check_for_each_graph("radius", radius),
@@ -48,7 +48,7 @@ def check_graph_rules(
         check_for_each_graph("width", width),
         strict=True,
     )
-    intrinsic, penalty = (_graph_rule(*side) for side in sides)
+    intrinsic, penalty = (_graph_rule(*values) for values in per_graph)
     for name, value, needs in (
         ("n_neighbors", n_neighbors, "graph='knn'"),
         ("radius", radius, "graph='epsilon'"),
@@ -63,7 +63,7 @@ def check_graph_rules(
 def _graph_rule(
     graph: object, n_neighbors: object, radius: object, weights: object, width: object
 ) -> GraphRule:
-    """Check one graph's values, and keep those that apply to it."""
+    """Check the parameters of one graph, and drop those that its kind does not use."""
     kind = check.choice("graph", graph, ("global", "knn", "epsilon"))
     if not callable(weights):
         weights = check.choice("weights", weights, ("binary", "gaussian"), ", or a callable")

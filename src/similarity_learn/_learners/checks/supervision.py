@@ -24,6 +24,8 @@ from similarity_learn._shared.checks.inputs import check_weights
 from similarity_learn._shared.checks.labels import (
     encode_labels,
     group_codes,
+    indices_in,
+    label_array,
     require_known_keys,
     warn_if_measurements,
     weigh_classes,
@@ -52,7 +54,7 @@ def make_dataset(
     triplets: ArrayLike | None = None,
     graphs: Sequence[MatrixLike | None] | None = None,
 ) -> Dataset:
-    """Check the arguments of ``fit``. This is the one place that tells the kinds apart."""
+    """Check the arguments of ``fit``, and wrap whichever kind of supervision they hold."""
     n_rows = X.shape[0]
     _require_pairs(pairs, pair_labels=pair_labels, pair_scores=pair_scores, pair_weight=pair_weight)
     _require_one_kind(y=y, pairs=pairs, triplets=triplets, graphs=graphs)
@@ -84,7 +86,7 @@ def make_dataset(
 
 
 def _require_pairs(pairs: object, **descriptions: object) -> None:
-    """Refuse what describes pairs without any, and labels beside scores."""
+    """Refuse pair labels, scores or weights without pairs, and labels together with scores."""
     given = [name for name, value in descriptions.items() if value is not None]
     if given and pairs is None:
         raise ValueError(f"{given[0]} describes pairs. Pass pairs too, or leave it out.")
@@ -93,7 +95,7 @@ def _require_pairs(pairs: object, **descriptions: object) -> None:
 
 
 def _require_one_kind(**kinds: object) -> None:
-    """Refuse no supervision, and two kinds at once."""
+    """Require exactly one kind of supervision."""
     given = [name for name, value in kinds.items() if value is not None]
     if not given:
         raise ValueError(
@@ -107,7 +109,7 @@ def _require_one_kind(**kinds: object) -> None:
 
 
 def _check_groups(groups: Labels | None, n_rows: int) -> Array | None:
-    """Return each row's group, or None if there are none to split by."""
+    """Return each row's group number, or None if there are fewer than two groups."""
     if groups is None:
         return None
     checked = group_codes(groups, n_rows)
@@ -125,6 +127,22 @@ def require_learnable(data: Dataset, class_weight: ClassWeight = None) -> None:
     present.supervision.require_learnable(present.sample_weight)
     require_known_keys(class_weight, data.supervision.labels)
     warn_if_measurements(data.supervision.labels, np.bincount(present.strata + 1)[1:])
+
+
+def require_labels_among(classes: Labels, labels: Array) -> None:
+    """Refuse labels that are missing from the ``classes`` given to ``partial_fit``."""
+    try:
+        allowed = label_array(classes)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "classes must be a list or a 1D array of labels, such as np.unique(y), or None."
+        ) from error
+    outside = labels[indices_in(labels, allowed) < 0]
+    if len(outside):
+        raise ValueError(
+            f"y holds labels that are not in classes, such as {outside.tolist()[0]!r}. Add them "
+            "to classes, with the type that they have in y, or leave classes out."
+        )
 
 
 def check_cv_config(config: CVConfig, cv: CVLike, data: Dataset) -> CVConfig:

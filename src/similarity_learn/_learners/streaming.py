@@ -1,0 +1,327 @@
+"""Learning from a stream: ``partial_fit``, the solve that it defers, and ``fit`` on Dask input."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from similarity_learn._learners import dask
+from similarity_learn._learners.base import BaseLearner
+from similarity_learn._learners.checks.params import check_blend
+from similarity_learn._learners.checks.supervision import require_labels_among, require_learnable
+from similarity_learn._learners.solve.data.dataset import Dataset
+from similarity_learn._learners.solve.data.moments import require_moments_memory
+from similarity_learn._learners.solve.data.outliers import warn_of_outliers
+from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
+from similarity_learn._learners.solve.features.space import Space
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks.inputs import is_dask
+from similarity_learn._shared.checks.labels import (
+    require_known_keys,
+    require_same_kind,
+    warn_if_measurements,
+)
+from similarity_learn._shared.checks.params import is_fold_count
+from similarity_learn._shared.drafts import draft_of, writing
+from similarity_learn._shared.reporting import muted, warn_unused
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.types import Labels, MatrixLike
+
+Method = TypeVar("Method", bound=Callable[..., object])
+
+# A new batch makes these attributes out of date, and the next solve sets them again.
+SOLVED_ATTRIBUTES = (
+    "components_",
+    "mean_",
+    "n_components_",
+    "eigenvalues_",
+    "chosen_params_",
+    "search_results_",
+)
+
+
+def _solved_on_access(name: str) -> Any:
+    """Return a property for a fitted attribute. Reading it first runs any pending solve."""
+
+    def read(model: BaseLearner) -> object:
+        attributes = vars(model)
+        if attributes.get("_state") == "pending":
+            attributes = vars(model._snapshot())
+        if name not in attributes:
+            raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
+        return attributes[name]
+
+    def write(model: BaseLearner, value: object) -> None:
+        vars(model)[name] = value
+
+    return property(read, write)
+
+
+class CannotStream(ValueError, AttributeError):
+    """The model's parameters need all rows at once.
+
+    It is also an AttributeError, so that ``hasattr(model, "partial_fit")`` is False.
+    """
+
+
+class _StreamingMethod:
+    """Works like scikit-learn's ``available_if``, but its error names the parameter to change."""
+
+    def __init__(self, method: Callable[..., object]) -> None:
+        self.method = method
+
+    def __get__(
+        self, model: "StreamingLearner | None", owner: type | None = None
+    ) -> Callable[..., object]:
+        if model is None:
+            return self.method
+        model._require_streamable()
+        return MethodType(self.method, model)
+
+
+def _if_streamable(method: Method) -> Method:
+    """Make a method available only if the model's parameters allow streaming."""
+    return cast(Method, _StreamingMethod(method))
+
+
+class StreamingLearner(BaseLearner):
+    """A learner that can be solved from moments of the rows, which add up over batches.
+
+    ``partial_fit`` adds the batch to ``_summary``, deletes the SOLVED_ATTRIBUTES and sets the state
+    to "pending". The next use of the model runs ``_fit`` on the summary, and sets it to "solved".
+    """
+
+    components_: Array = _solved_on_access("components_")
+    mean_: Array = _solved_on_access("mean_")
+    n_components_: int = _solved_on_access("n_components_")
+    eigenvalues_: Array = _solved_on_access("eigenvalues_")
+    chosen_params_: dict[str, Any] = _solved_on_access("chosen_params_")
+    search_results_: dict[str, list[Any]] = _solved_on_access("search_results_")
+
+    _summary: Summary | None = None  # None if there is nothing that partial_fit could continue
+    _COMPUTED_ON_ACCESS = (*BaseLearner._COMPUTED_ON_ACCESS, *SOLVED_ATTRIBUTES)
+
+    @abstractmethod
+    def _needs_sample(self) -> bool:
+        """Check the parameters, and say whether solving needs rows as well as their moments."""
+
+    def _start_stream(self, first_rows: Callable[[int], Dataset]) -> None:
+        """Fit the kernel, if there is one. It must then stay the same for all batches.
+
+        ``first_rows(size)`` returns the first batch or, for Dask input, a sample of that size.
+        """
+
+    def _require_same_inputs(self) -> None:
+        """Refuse a further batch if the kernel's parameters have changed since the start."""
+
+    # Adding rows
+
+    @_if_streamable
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        *,
+        classes: Labels | None = None,
+    ) -> Self:
+        """Add a batch of labelled rows to those that ``fit`` or ``partial_fit`` has seen so far.
+
+        Batches may have any size and order, and may bring new classes. The model is solved when it
+        is next used. Parameters that are ``"auto"`` are then validated on a sample of 3,000 rows.
+        Streaming needs the default ``graph`` and ``weights``.
+
+        Threads may share a model. Calls that change it run one at a time, so no batch is lost. A
+        call that only reads it sees the model either before a batch or after it, never in between.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+        classes : array-like of shape (n_classes,), default=None
+            The labels that y may hold, besides ``unknown_label``; any other label is an error.
+            It is never required, applies to this call only, and does not change what is learned.
+
+        Returns
+        -------
+        self
+            A batch that is rejected changes nothing.
+        """
+        if is_dask(X):
+            raise dask.unsupported_error()
+        with draft_of(self) as draft:
+            is_first = draft._state == "unfitted"
+            data = draft._check_data(X, y, sample_weight, {}, reset=is_first)
+            if classes is not None:
+                require_labels_among(classes, data.supervision.labels)
+            if is_first:
+                draft._start_stream(lambda size: draft._without_outliers_quietly(data))
+            else:
+                draft._require_same_inputs()
+            summary = Summary() if is_first else draft._summary
+            if summary is None:
+                raise ValueError(
+                    "This model cannot be continued: it was saved with resumable=False, or fitted "
+                    "without class labels, with settings that cannot stream, or on wide data too "
+                    "large to keep. Start from a clone."
+                )
+            batch = Batch.of(data)
+            require_same_kind([batch.labels, *summary.labels()])
+            if is_first:
+                require_moments_memory(draft._n_inputs())
+            draft._summary = draft._summarizer().add(summary, batch, draft._n_inputs())
+            _warn_of_new_outliers(summary, draft._summary)
+            draft._state = "pending"
+            for name in (*SOLVED_ATTRIBUTES, "_output"):
+                vars(draft).pop(name, None)
+        return self
+
+    def _fit_dask(
+        self,
+        X: MatrixLike,
+        y: Labels | None,
+        sample_weight: ArrayLike | None,
+        fit_params: dict[str, Any],
+    ) -> None:
+        """Fit on a Dask collection, treating each of its blocks as one batch of a stream."""
+        self._require_streamable()
+        if y is None or fit_params:
+            raise ValueError(
+                "Dask input goes with y only. For pairs, triplets, graphs or groups, compute X "
+                "first."
+            )
+        blocks = dask.labeled_blocks(X, y, sample_weight, self)
+
+        def summarize(summarizer: Summarizer) -> Summary:
+            return dask.summarize(blocks, summarizer, self.class_weight, self.unknown_label)
+
+        def sample(size: int) -> Dataset:
+            without_moments = Summarizer(None, size)
+            return self._without_outliers_quietly(summarize(without_moments).dataset())
+
+        self._start_stream(sample)
+        require_moments_memory(self._n_inputs())
+        self._summary = summarize(self._summarizer())
+        _warn_of_new_outliers(Summary(), self._summary)
+        for labels in self._summary.labels():
+            require_known_keys(self.class_weight, labels)
+        self._solve_stream()
+
+    def _summary_of_fit(self, data: Dataset, space: Space) -> Summary | None:
+        """Return the summary from which ``partial_fit`` can continue after ``fit``, or None."""
+        if not data.supervision.can_stream or self._why_not_streamable():
+            return None
+        return self._summarizer().of_fit(data, space.data, space.moments)
+
+    def _summarizer(self) -> Summarizer:
+        """Return the object that reduces batches to moments and, if needed, a sample of rows."""
+        sample_size = SAMPLE_ROWS if self._needs_sample() else 0
+        inputs = _identity if self._kernel is None else self._kernel.transform
+        removes_outliers = not (self._uses_paper_solver() or self._has_bounded_kernel())
+        return Summarizer(inputs, sample_size, removes_outliers)
+
+    def _without_outliers_quietly(self, data: Dataset) -> Dataset:
+        """Remove outliers without a warning. That comes once, when the rows are summarised."""
+        with muted():
+            return self._without_outliers(data)
+
+    def _n_inputs(self) -> int:
+        """Return the number of columns that the moments have: features, or landmarks."""
+        return self.n_features_in_ if self._kernel is None else len(self._kernel.landmark_rows)
+
+    # The deferred solve
+
+    def _snapshot(self) -> Self:
+        """Run any pending solve, and then return a shallow copy of the model."""
+        snapshot = super()._snapshot()
+        if snapshot._state != "pending":
+            return snapshot
+        with writing(self):
+            if self._state == "pending":  # another thread may have solved it while we waited
+                try:
+                    with draft_of(self) as draft:
+                        draft._solve_stream()
+                except ValueError as error:
+                    message = f"The rows seen so far cannot be solved. {error}"
+                    raise NotFittedError(message) from error
+            return super()._snapshot()
+
+    def _solve_stream(self) -> None:
+        """Run ``_fit`` on the summary's moments and sample or, if it has no moments, its rows."""
+        self._require_streamable()
+        summary = self._summary or Summary()
+        if summary.moments is not None:
+            summary = self._summarizer().flush(summary)
+            _warn_of_new_outliers(self._summary or Summary(), summary)
+        data = summary.dataset()
+        if summary.moments is None:
+            data = self._without_outliers(data)
+            require_learnable(data)
+        else:
+            self._summarizer().require_learnable(summary.moments, data)
+            warn_if_measurements(summary.moments.labels, summary.moments.class_weights)
+            _, n_axes, _ = check_blend(self.blend)
+            if self._kernel is None and n_axes is not None and n_axes < self.n_features_in_:
+                warn_unused("blend['n_axes']", "a stream keeps all axes, and solves exactly")
+        self._fit(data, continues=True)
+        self._summary = summary
+
+    def _transform_only(self) -> Self:
+        model = super()._transform_only()
+        model._summary = None
+        return model
+
+    @property
+    def _n_features_out(self) -> int:
+        # The HTML display asks for the names of the columns, and must not start a solve.
+        if self._state != "pending":
+            return self.n_components_
+        if isinstance(self.n_components, int | np.integer):
+            return int(self.n_components)
+        raise AttributeError("_n_features_out")
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the output's column names: the class's name in lower case, and a number."""
+        if self._state == "pending" and not hasattr(self, "_n_features_out"):
+            raise NotFittedError("The width is chosen at the next solve. Read n_components_ first.")
+        return super().get_feature_names_out(input_features)
+
+    # Which parameters allow streaming
+
+    def _why_not_streamable(self) -> str | None:
+        """Return a message about a parameter that needs all rows at once, or None if none does."""
+        if self.target_type == "continuous":
+            return "target_type='continuous' ranks all targets at once; bin them into classes"
+        if self._is_precomputed():
+            return "a precomputed kernel has a column for every row; name a kernel"
+        for name, default in (("graph", "global"), ("weights", "binary")):
+            value = getattr(self, name)
+            per_graph = value if isinstance(value, tuple | list) else [value]
+            if any(choice != default for choice in per_graph):
+                return f"{name}={value!r} compares all rows with each other; use {name}={default!r}"
+        if isinstance(self.class_weight, str):
+            return "class_weight='balanced' needs the classes' sizes in advance; give a dict"
+        if not is_fold_count(self.cv):
+            return "a stream has no row numbers for cv to split; give a number of folds"
+        return None
+
+    def _require_streamable(self) -> None:
+        """Refuse parameters that need all rows at once."""
+        if reason := self._why_not_streamable():
+            raise CannotStream(f"These settings cannot stream: {reason}, or fit in memory.")
+
+
+def _identity(rows: Rows) -> Rows:
+    """Return the rows unchanged. It is not a lambda, because Dask must pickle it."""
+    return rows
+
+
+def _warn_of_new_outliers(before: Summary, after: Summary) -> None:
+    """Warn if the later summary leaves out more rows as outliers than the earlier one did."""
+    n_new = max(after.n_aside - before.n_aside, 0)
+    warn_of_outliers(np.ones(n_new, bool), "stream's rows", has_numbers=False)
