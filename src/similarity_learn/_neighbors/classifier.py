@@ -28,7 +28,7 @@ from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
 from similarity_learn._shared.types import Auto, Labels, MatrixLike
 
-TIE_BREAK = 1e-6  # of a vote
+TIE_BREAK = 1e-6  # the fraction of one vote that is added to the winner of a tie
 
 
 class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
@@ -40,9 +40,9 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     ----------
     n_neighbors : int or "auto", default=1
         How many neighbours vote. Among classes with equal votes, the one with the most similar
-        neighbour wins. ``"auto"`` chooses up to 64 by leaving training rows out, and gives nearer
-        neighbours more weight; copies of a row are then one neighbour with all their votes. That
-        is more accurate where classes overlap. The default is the paper's rule.
+        neighbour wins. The default is the paper's rule. ``"auto"`` chooses up to 64 neighbours by
+        leave-one-out validation and gives nearer ones more weight, which is more accurate where
+        classes overlap. Duplicate rows then count as one neighbour that casts all their votes.
     M : array-like of shape (n_features, n_features), default=None
         Symmetric and positive semidefinite. With a learner's ``M_``, subtract its ``mean_``
         from the rows first.
@@ -64,13 +64,13 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     ['east']
     """
 
-    # A pipeline that routes groups to its learner need not say anything of this step.
+    # So a pipeline can route groups to its learner without a set_fit_request on this step.
     __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     classes_: Array
     n_neighbors_: int
-    _miss_rate: float  # how often a row's own class gets no vote under "auto"
-    _codes: Array  # of the gallery's rows, into classes_
+    _miss_rate: float  # how often a row's true class gets no vote under "auto"
+    _codes: Array  # each training row's class, as an index into classes_
     _factor: Array | None  # W with W Wᵀ = M
     _gallery: CosineIndex
     _collapse: Collapse
@@ -81,14 +81,15 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         self.M = M
 
     def fit(self, X: MatrixLike, y: Labels, *, groups: Labels | None = None) -> Self:
-        """Keep the rows as the gallery.
+        """Store the training rows, which are the gallery that later rows are compared with.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         groups : array-like of shape (n_samples,), default=None
-            Rows of one group, such as a session, are left out together when ``"auto"`` chooses.
+            With ``n_neighbors="auto"``, rows of one group, such as a recording session, are left
+            out together during validation.
 
         Returns
         -------
@@ -101,27 +102,29 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             draft.classes_, draft._codes = encode_labels(y, rows.shape[0])
             k = check.integer("n_neighbors", self.n_neighbors, also=["auto"])
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
-            own = rows.copy() if self.M is None else draft._mapped(rows).collect()
-            draft._gallery = CosineIndex.of(own)
+            gallery = rows.copy() if self.M is None else draft._mapped(rows).collect()
+            draft._gallery = CosineIndex.of(gallery)
             draft._prepare()
-            units = None if groups is None else group_codes(groups, rows.shape[0])
+            group_numbers = None if groups is None else group_codes(groups, rows.shape[0])
             if k is None:
-                draft.n_neighbors_, draft._miss_rate = draft._voters.choose(units)
+                draft.n_neighbors_, draft._miss_rate = draft._voters.choose_k(group_numbers)
             else:
                 draft.n_neighbors_ = check.n_neighbors(k, rows.shape[0])
                 draft._miss_rate = 0.0
         return self
 
     def _prepare(self) -> None:
-        """Add what follows from the gallery. Both do their work when they are first asked."""
+        """Set the attributes that derive from the gallery. They compute nothing until used."""
         self._collapse = Collapse(self._gallery, self._codes)
         self._voters = Voters(self._gallery, self._codes)
 
     def _mapped(self, X: Matrix) -> Rows:
+        """Return X @ W, whose cosines are ρ under M = W Wᵀ, or X itself if there is no M."""
         factor = self._factor
         return Rows(X) if factor is None else Rows(X).mapped(lambda A: A @ factor, factor.shape[1])
 
     def _queries(self, X: MatrixLike) -> Rows:
+        """Check new rows, and map them as the training rows were mapped."""
         check_is_fitted(self)
         return self._mapped(check_rows(X, self))
 
@@ -171,32 +174,36 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         queries = Rows(self._gallery.rows) if X is None else self._queries(X)
-        asked = self._n_voters() if n_neighbors is None else n_neighbors
-        k = check.n_neighbors(asked, len(self._codes) - (X is None))
+        requested = self._resolved_n_neighbors() if n_neighbors is None else n_neighbors
+        k = check.n_neighbors(requested, len(self._codes) - (X is None))
         require_memory(4 * len(queries) * k, f"Listing {k:,} neighbours", "Query in batches.")
         search = MatchParams(k, exclude_self(len(queries)) if X is None else None)
         cosines, indices = collect(most_similar(queries, self._gallery, search))
         distances = np.sqrt(2 - 2 * cosines).astype(self._gallery.rows.dtype)
         return (distances, indices) if return_distance else indices
 
-    def _n_voters(self) -> object:
+    def _resolved_n_neighbors(self) -> object:
         """Return ``n_neighbors``, or what ``fit`` chose for "auto"."""
         return self.n_neighbors_ if check.is_auto(self.n_neighbors) else self.n_neighbors
 
     def _votes(self, queries: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of queries, and each class's share of their votes (block, n_classes)."""
-        k = check.n_neighbors(self._n_voters(), len(self._codes))
+        k = check.n_neighbors(self._resolved_n_neighbors(), len(self._codes))
         if check.is_auto(self.n_neighbors):
             yield from self._voters.vote(queries, k)
             return
         for block, _, indices in most_similar(queries, self._gallery, MatchParams(k)):
-            voters = self._codes[indices]
-            votes = sum_by_class(voters, np.ones(voters.shape), len(self.classes_))
-            if k > 1:
-                leading = votes == votes.max(axis=1, keepdims=True)
-                nearest = np.take_along_axis(leading, voters, axis=1).argmax(axis=1)
+            neighbor_classes = self._codes[indices]
+            votes = sum_by_class(
+                neighbor_classes, np.ones(neighbor_classes.shape), len(self.classes_)
+            )
+            if k > 1:  # among tied classes, the one with the nearest neighbour wins
+                is_leading = votes == votes.max(axis=1, keepdims=True)
+                nearest = np.take_along_axis(is_leading, neighbor_classes, axis=1).argmax(axis=1)
                 rows = np.arange(len(votes))
-                votes[rows, voters[rows, nearest]] += TIE_BREAK * (leading.sum(axis=1) > 1)
+                votes[rows, neighbor_classes[rows, nearest]] += TIE_BREAK * (
+                    is_leading.sum(axis=1) > 1
+                )
             yield block, votes / votes.sum(axis=1, keepdims=True)
 
     def predict(self, X: MatrixLike) -> Array:
@@ -216,11 +223,12 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return each class's share of the votes; the winner of a tie has a millionth more.
 
-        Under ``"auto"`` no probability is zero: all classes share the rate at which a left-out
-        training row's own class got no vote.
+        Under ``"auto"`` no share is zero. The rate at which a left-out training row's true class
+        got no vote is spread evenly over all classes.
 
-        After a learner, the gallery is the learner's own training rows, and the shares are too
-        sure. This method warns where that shows. ``GalleryClassifier`` gives probabilities.
+        After a learner, the gallery is the learner's own training rows, so the shares are
+        overconfident. This method warns if it detects that. For probabilities, use
+        ``GalleryClassifier``.
 
         Parameters
         ----------
@@ -271,11 +279,14 @@ def _factor(M: ArrayLike, n_features: int) -> Array:
             "M must be positive semidefinite and not zero; its eigenvalues run from "
             f"{values[-1]:.3g} to {values[0]:.3g}. Build it as W @ W.T."
         )
-    # Features in large units have tiny entries, which M's own eigenvalues lose in rounding.
-    units = np.sqrt(np.maximum(M.diagonal(), 0))
-    evened = descending_eigh(M * reciprocal(units) * reciprocal(units)[:, None])
-    if evened[0][-1] > -tolerance * evened[0][0]:  # otherwise those entries are rounding themselves
-        values = evened[0]
-        vectors = units[:, None] * evened[1]
+    # Features in large group_numbers have tiny entries in M, which rounding error hides from its
+    # eigenvalues. So decompose M again, scaled to a unit diagonal.
+    scale = np.sqrt(np.maximum(M.diagonal(), 0))
+    scaled_M = M * reciprocal(scale) * reciprocal(scale)[:, None]
+    scaled_values, scaled_vectors = descending_eigh(scaled_M)
+    # If the scaled matrix is indefinite, the tiny entries were only rounding error.
+    if scaled_values[-1] > -tolerance * scaled_values[0]:
+        values = scaled_values
+        vectors = scale[:, None] * scaled_vectors
     keep = values > 1e-15 * values[0]
     return np.asarray(vectors[:, keep] * np.sqrt(values[keep]))
