@@ -1,4 +1,4 @@
-"""A new row beside its similar cases."""
+"""A plot of a new row beside its most similar training cases."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class CasesDisplay:
-    """One row of an ``Explanation``: its cases' values, shaded by what sets each case apart."""
+    """A table of the similar cases for one row of an ``Explanation``.
+
+    Each value is shaded by how much its column contributes to the case's distance from the row.
+    """
 
     explanation: Explanation
     row: int = 0
@@ -39,24 +42,30 @@ class CasesDisplay:
 
     def plot(self, ax: Axes | None = None, **style: object) -> Self:
         """Draw on one axes."""
-        told = self.explanation
+        explanation = self.explanation
         row = check.integer("row", self.row, least=0)
-        if row >= len(told):
-            raise ValueError(f"row={row} is beyond the explanation's {len(told)} rows. Lower it.")
-        cases, outcomes, distances, *lines = table_of(told, row)
-        shares = told.shares[row][:, columns_of(told, row)].T
+        if row >= len(explanation):
+            raise ValueError(
+                f"row={row} is beyond the explanation's {len(explanation)} rows. Lower it."
+            )
+        cases, outcomes, distances, *lines = table_of(explanation, row)
+        shares = explanation.shares[row][:, columns_of(explanation, row)].T
         self.ax_ = axes_for(ax, size=(3.5 + 1.4 * shares.shape[1], 1.6 + 0.35 * len(lines)))
         self.figure_ = self.ax_.figure
         limits = {} if "norm" in style else {"vmin": 0, "vmax": 1.5}  # keeps black text legible
         self.ax_.imshow(shares, **styled(style, cmap="Oranges", aspect="auto", **limits))
-        look = {"parse_math": False, "fontsize": "small"}
+        text_style = {"parse_math": False, "fontsize": "small"}
         for i, line in enumerate(lines):
             for j, text in enumerate(line[2:]):
-                self.ax_.text(j, i, text, ha="center", va="center", **look)
+                self.ax_.text(j, i, text, ha="center", va="center", **text_style)
         columns = list(zip(cases, outcomes, distances, strict=True))[2:]
-        heads = [f"{case}\noutcome {was}\ndistance {apart}" for case, was, apart in columns]
-        self.ax_.set_xticks(range(len(heads)), heads, **look)
-        self.ax_.set_yticks(range(len(lines)), [f"{line[0]}: {line[1]}" for line in lines], **look)
-        self.ax_.set_title("\n".join(headline_of(told, row)), parse_math=False)
+        headers = [
+            f"{case}\noutcome {outcome}\ndistance {distance}" for case, outcome, distance in columns
+        ]
+        self.ax_.set_xticks(range(len(headers)), headers, **text_style)
+        self.ax_.set_yticks(
+            range(len(lines)), [f"{line[0]}: {line[1]}" for line in lines], **text_style
+        )
+        self.ax_.set_title("\n".join(headline_of(explanation, row)), parse_math=False)
         self.ax_.set_xlabel("Shading: the column's share in what sets the case apart")
         return self

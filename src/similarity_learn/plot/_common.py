@@ -17,9 +17,10 @@ from similarity_learn._shared.wrapping.steps import last_learner, steps_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart; shapes differ as well.
+# Okabe and Ito's colours, which colour-blind readers can tell apart; markers differ as well.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 MARKERS = "os^vDP*X<>"
+# matplotlib refuses two names for one property, so the user's short names are spelled out.
 ALIASES = {
     "c": "color",
     "ec": "edgecolor",
@@ -51,7 +52,7 @@ def series_style(index: int) -> dict[str, object]:
 
 
 def styled(style: Mapping[str, object], **defaults: object) -> dict[str, Any]:
-    """Return the defaults, overridden by the user's keywords under any of their names."""
+    """Return the defaults, overridden by the user's keywords, which may be ALIASES."""
     return defaults | {ALIASES.get(name, name): value for name, value in style.items()}
 
 

@@ -1,4 +1,4 @@
-"""Rows in the first two columns of an embedding."""
+"""A scatter plot of the first two columns of an embedding."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ from similarity_learn.plot._common import axes_for, series_style, styled
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_LEGEND = 20
+MAX_LEGEND_CLASSES = 20  # with more classes than this, no legend is drawn
 MAX_ARROWS = 150
-POINTS = {"s": 14, "alpha": 0.7, "linewidth": 0}
+POINT_STYLE = {"s": 14, "alpha": 0.7, "linewidth": 0}
 
 
 @dataclass(eq=False)
 class EmbeddingDisplay:
-    """The first two columns of an embedding, by class or by a number with a colour bar."""
+    """The first two columns of an embedding, coloured by class or by a continuous target."""
 
     embedding: Array
     labels: Labels | None
@@ -55,23 +55,24 @@ class EmbeddingDisplay:
     ) -> Self:
         """Plot the rows X as a fitted learner maps them. ``style`` goes to ``scatter``.
 
-        y colours them, and may be None. It is a number if the learner's target is continuous, or
-        if it holds fractions; of several targets, the first is shown. With ``forces``, arrows show
-        the direction of an ``IEMMetricLearner``'s net force on up to 150 rows.
+        y colours the points, and may be None. It is read as a continuous target if the learner's
+        target is continuous, or if y holds fractions. Of several targets, the first is shown. With
+        ``forces``, arrows show the direction of an ``IEMMetricLearner``'s net force on up to 150
+        rows.
         """
         steps = steps_of(estimator)
         learner = last_learner(steps)
-        if learner is not None:  # what follows it, such as a Normalizer, would hide the picture
+        if learner is not None:  # later steps, such as a Normalizer, would distort the embedding
             steps = steps[: steps.index(learner) + 1]
         if forces and not hasattr(steps[-1], "forces"):
             raise TypeError("Only IEMMetricLearner has forces. Leave forces=False.")
         inputs = apply_steps(steps[:-1], X)
         embedding = np.asarray(apply_steps(steps[-1:], inputs))
-        net = np.add(*steps[-1].forces(inputs, y)) if forces else None
+        net_forces = np.add(*steps[-1].forces(inputs, y)) if forces else None
         unknown_label = getattr(learner, "unknown_label", None)
         is_continuous = getattr(learner, "target_type", None) == "continuous"
         target_type: TargetType = "continuous" if is_continuous else "classes"
-        return cls(embedding, y, net, unknown_label, target_type).plot(ax, **style)
+        return cls(embedding, y, net_forces, unknown_label, target_type).plot(ax, **style)
 
     @classmethod
     def from_held_out(
@@ -88,12 +89,12 @@ class EmbeddingDisplay:
     ) -> Self:
         """Fit a clone on two thirds of the rows, and plot the others as ``from_estimator`` does.
 
-        A learner can part its own training rows even if their labels are random, so only held-out
-        rows show what was learned. Copies of a row, or the rows of one of the ``groups``, stay on
-        one side. The display's ``held_out_`` holds the numbers of the rows that it shows, and
-        ``estimator_`` the fitted clone.
+        A learner can separate its own training rows even if their labels are random, so only
+        held-out rows show what was learned. Duplicate rows, or the rows of one of the ``groups``,
+        are kept on the same side of the split. The display's ``held_out_`` holds the numbers of
+        the rows that it shows, and ``estimator_`` the fitted clone.
         """
-        train, held_out = _thirds(estimator, X, y, groups, check.seed(random_state))
+        train, held_out = _hold_out_a_third(estimator, X, y, groups, check.seed(random_state))
         fitted = clone(estimator).fit(take_rows(X, train), take_rows(cast(Array, y), train))
         rows = take_rows(X, held_out)
         labels = cast(Array, take_rows(cast(Array, y), held_out))
@@ -110,14 +111,15 @@ class EmbeddingDisplay:
         self.figure_ = self.ax_.figure
         points = self.embedding[:, :2]
         if self.labels is None:
-            self.ax_.scatter(*points.T, **styled(style, **POINTS, **series_style(0)))
+            self.ax_.scatter(*points.T, **styled(style, **POINT_STYLE, **series_style(0)))
         elif self.target_type == "continuous" or _has_fractions(self.labels):
-            self._draw_numbers(points, style)
+            self._draw_continuous(points, style)
         else:
             self._draw_classes(points, self.labels, style)
         if self.forces is not None:
             lengths = np.linalg.norm(self.forces[:, :2], axis=1)
-            shown = np.flatnonzero(lengths > 0)[:: 1 + (len(points) - 1) // MAX_ARROWS]
+            stride = 1 + (len(points) - 1) // MAX_ARROWS
+            shown = np.flatnonzero(lengths > 0)[::stride]
             arrows = self.forces[shown, :2] / lengths[shown, None]
             self.ax_.quiver(
                 *points[shown].T, *arrows.T, angles="xy", scale=28, width=0.003, color="0.2"
@@ -126,16 +128,18 @@ class EmbeddingDisplay:
         self.ax_.set_aspect("equal", adjustable="datalim")
         return self
 
-    def _draw_numbers(self, points: Array, style: Mapping[str, object]) -> None:
+    def _draw_continuous(self, points: Array, style: Mapping[str, object]) -> None:
         values = check_numbers(self.labels, "y", self.unknown_label)[:, 0]
         if len(values) != len(points):
             raise ValueError(
                 f"X has {len(points)} rows and y has {len(values)}. Give one for each."
             )
         is_known = np.isfinite(values)
-        drawn = self.ax_.scatter(*points[is_known].T, c=values[is_known], **styled(style, **POINTS))
+        drawn = self.ax_.scatter(
+            *points[is_known].T, c=values[is_known], **styled(style, **POINT_STYLE)
+        )
         if not is_known.all():
-            self.ax_.scatter(*points[~is_known].T, color="0.7", zorder=0, **POINTS)
+            self.ax_.scatter(*points[~is_known].T, color="0.7", zorder=0, **POINT_STYLE)
         name = getattr(self.labels, "name", None) or "Target"
         self.figure_.colorbar(drawn, ax=self.ax_).set_label(str(name), parse_math=False)
 
@@ -143,12 +147,14 @@ class EmbeddingDisplay:
         names, codes = encode_labels(labels, len(points), self.unknown_label)
         groups = []
         for code, name in enumerate(names):
-            look = styled(style, label=str(name), **POINTS, **series_style(code))
-            groups.append(self.ax_.scatter(*points[codes == code].T, **look))
+            class_style = styled(style, label=str(name), **POINT_STYLE, **series_style(code))
+            groups.append(self.ax_.scatter(*points[codes == code].T, **class_style))
         if (codes < 0).any():
             unknown = points[codes < 0].T
-            groups.append(self.ax_.scatter(*unknown, label="Unknown", c="0.7", zorder=0, **POINTS))
-        if len(names) > MAX_LEGEND:
+            groups.append(
+                self.ax_.scatter(*unknown, label="Unknown", c="0.7", zorder=0, **POINT_STYLE)
+            )
+        if len(names) > MAX_LEGEND_CLASSES:
             return
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "lw": 0}
         for code, name in enumerate(names):
@@ -161,30 +167,30 @@ class EmbeddingDisplay:
             text.set(text=group.get_label(), parse_math=False)
 
 
-def _thirds(
+def _hold_out_a_third(
     estimator: BaseEstimator, X: MatrixLike, y: Labels, groups: Labels | None, seed: int
 ) -> Split:
-    """Hold out a third of the rows, and of each class if there are classes."""
+    """Return the training rows and a held-out third, stratified by class if there are classes."""
     n_rows = count_rows(X)
     if y is None or count_rows(cast(Array, y)) != n_rows:
         raise ValueError(f"A fit needs y, with one label or target for each of the {n_rows} rows.")
     steps = steps_of(estimator)
     learner = last_learner(steps)
-    units = np.arange(n_rows)
+    split_groups = np.arange(n_rows)
     if groups is not None:
-        units = group_codes(groups, n_rows)
+        split_groups = group_codes(groups, n_rows)
     elif steps and isinstance(steps[0], BaseLearner):  # other steps may take text
-        units = content_ids(Rows(check_rows(X)))
+        split_groups = content_ids(Rows(check_rows(X)))
     strata = None
     if getattr(learner, "target_type", None) != "continuous" and not _has_fractions(y):
         strata = encode_labels(y, n_rows, getattr(learner, "unknown_label", None))[1]
-    train, held_out = make_splits(units, 3, seed, strata)[0]
+    train, held_out = make_splits(split_groups, 3, seed, strata)[0]
     if len(train) == 0:
         raise ValueError("All rows are in one group, so none can be held out. Add groups.")
     return train, held_out
 
 
 def _has_fractions(y: Labels) -> bool:
-    """Whether y cannot be class labels."""
+    """Whether y holds numbers that are not whole, and so cannot be class labels."""
     values = np.asarray(y)
     return values.dtype.kind == "f" and bool((values[np.isfinite(values)] % 1).any())

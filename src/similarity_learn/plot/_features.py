@@ -1,7 +1,8 @@
-"""Which features a learner uses, alone and together."""
+"""Plots of a learner's feature importances, and of its matrix M."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -18,7 +19,7 @@ from similarity_learn.plot._common import COLORS, axes_for, feature_names_in, le
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_NAMED = 40  # features, beyond which their names would overlap
+MAX_NAMED_FEATURES = 40  # with more features than this, their names would overlap
 MAX_IMAGES = 9
 
 
@@ -39,7 +40,7 @@ class ImportanceDisplay:
         ax: Axes | None = None,
         **style: object,
     ) -> Self:
-        """Plot the features that move the output most. ``style`` goes to ``barh``."""
+        """Plot the most important features. ``style`` goes to ``barh``."""
         if isinstance(estimator, SimilarCasesClassifier | SimilarCasesRegressor):
             check_is_fitted(estimator)
             names = getattr(estimator, "feature_names_in_", None)
@@ -54,9 +55,9 @@ class ImportanceDisplay:
         names = [f"x{j}" if self.feature_names is None else self.feature_names[j] for j in shown]
         self.ax_ = axes_for(ax, size=(6.4, 1.2 + 0.22 * len(shown)))
         self.figure_ = self.ax_.figure
-        places = np.arange(len(shown))
-        self.ax_.barh(places, self.importances[shown], **styled(style, color=COLORS[0]))
-        self.ax_.set_yticks(places, names, parse_math=False)
+        positions = np.arange(len(shown))
+        self.ax_.barh(positions, self.importances[shown], **styled(style, color=COLORS[0]))
+        self.ax_.set_yticks(positions, names, parse_math=False)
         self.ax_.set(xlabel="Share of the importance", ylim=(len(shown) - 0.4, -0.6))
         if len(shown) < len(self.importances):
             self.ax_.set_title(f"The first {len(shown)} of {len(self.importances):,} features")
@@ -67,8 +68,9 @@ class ImportanceDisplay:
 class MetricDisplay:
     """M and its spectrum, and the leading components as images if the inputs are pixels.
 
-    With ``spreads``, each feature is measured in its own standard deviations, so that no unit
-    hides it. A kernel learner's inputs are kernel values, which have no unit.
+    ``spreads`` holds the features' standard deviations. M is then shown for standardised features,
+    so that the picture does not depend on units. A kernel learner's inputs are kernel values,
+    which have no unit.
     """
 
     M: Array
@@ -100,7 +102,7 @@ class MetricDisplay:
         """Draw on two axes, or on three with an ``image_shape``."""
         if self.image_shape is not None and np.prod(self.image_shape) != len(self.M):
             raise ValueError(f"image_shape={self.image_shape} must have {len(self.M)} pixels.")
-        names = self.feature_names if len(self.M) <= MAX_NAMED else None
+        names = self.feature_names if len(self.M) <= MAX_NAMED_FEATURES else None
         count = 2 if self.image_shape is None else 3
         height = 4 if names is None else 4.5 + 0.09 * len(names)
         self.ax_ = axes_for(ax, count, (1.1 * height * count, height))
@@ -109,17 +111,17 @@ class MetricDisplay:
         M = self.M * spreads * spreads[:, None]
         components = self.components * spreads
 
-        reach = np.quantile(np.abs(M), 0.995) or np.abs(M).max()
-        limits = {} if "norm" in style else {"vmin": -reach, "vmax": reach}
+        color_limit = np.quantile(np.abs(M), 0.995) or np.abs(M).max()
+        limits = {} if "norm" in style else {"vmin": -color_limit, "vmax": color_limit}
         image = self.ax_[0].imshow(M, **styled(style, cmap="RdBu_r", **limits))
         self.figure_.colorbar(image, ax=self.ax_[0], shrink=0.8, extend="both")
         self.ax_[0].set_title("M" if self.spreads is None else "M, in standard deviations")
         if names is None:
             self.ax_[0].set(xlabel="Input", ylabel="Input")
         else:
-            look = {"parse_math": False, "fontsize": "small"}
-            self.ax_[0].set_xticks(range(len(M)), names, rotation=90, **look)
-            self.ax_[0].set_yticks(range(len(M)), names, **look)
+            text_style = {"parse_math": False, "fontsize": "small"}
+            self.ax_[0].set_xticks(range(len(M)), names, rotation=90, **text_style)
+            self.ax_[0].set_yticks(range(len(M)), names, **text_style)
 
         spectrum = np.linalg.svd(components, compute_uv=False) ** 2
         spectrum = spectrum[spectrum > 1e-14 * spectrum[0]]
@@ -137,7 +139,8 @@ class MetricDisplay:
 
 def _mosaic(components: Array, height: int, width: int) -> Array:
     """Lay components out as images, three to a row, each at its own scale."""
-    tiles = np.full((3 * -(-len(components) // 3), height + 1, width + 1), np.nan)
+    n_tiles = 3 * math.ceil(len(components) / 3)
+    tiles = np.full((n_tiles, height + 1, width + 1), np.nan)  # NaN is drawn as the border
     scaled = components * reciprocal(np.abs(components).max(axis=1, keepdims=True))
     tiles[: len(components), :-1, :-1] = scaled.reshape(-1, height, width)
     return np.block([list(row) for row in tiles.reshape(-1, 3, height + 1, width + 1)])[:-1, :-1]

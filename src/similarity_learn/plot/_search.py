@@ -1,4 +1,4 @@
-"""What the search inside ``fit`` tried, and what won."""
+"""A plot of the validation scores of the candidates that the search inside ``fit`` tried."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ Setting: TypeAlias = Literal["reg", "gamma", "n_components"]
 
 
 class _Point(NamedTuple):
+    """One candidate: its curve's name, its value of the plotted setting, and its result."""
+
     kind: str
     value: float
     score: float
@@ -30,7 +32,7 @@ class SearchDisplay:
     """The best validation score at each value of one setting, for each kind of candidate.
 
     A star marks the winner. A hollow marker is a candidate that was dropped after fewer folds.
-    Its score may lie above the winner's, and so may one that carries a penalty.
+    Such a candidate, or one with a larger penalty, may have a higher score than the winner.
     """
 
     results: dict[str, list[Any]]
@@ -48,9 +50,9 @@ class SearchDisplay:
         """Plot against ``"reg"``, ``"gamma"`` or ``"n_components"``. ``style`` goes to ``plot``."""
         learner = learner_in(estimator)
         results = learner.search_results_
-        if setting == "n_components":  # a blend's width follows from the winner
-            solved = learner.chosen_params_ | {"n_components": learner.n_components_}
-            params = [solved if p == learner.chosen_params_ else p for p in results["params"]]
+        if setting == "n_components":  # the winner may say "auto", so fill in its fitted value
+            winner = learner.chosen_params_ | {"n_components": learner.n_components_}
+            params = [winner if p == learner.chosen_params_ else p for p in results["params"]]
             results = results | {"params": params}
         return cls(results, setting).plot(ax, **style)
 
@@ -63,7 +65,7 @@ class SearchDisplay:
         for stage, params, score, n_folds in zip(*columns, strict=True):
             value = params.get(setting, "auto")
             if stage in stages and not check.is_auto(value):
-                points.append(_Point(_kind(params, setting), value, score, n_folds))
+                points.append(_Point(_curve_name(params, setting), value, score, n_folds))
         if not points:
             raise ValueError(
                 f"The search did not try {setting}, or none ran. Fit with it at 'auto'."
@@ -81,10 +83,10 @@ class SearchDisplay:
         winner = points[0]
         for index, (kind, curve) in enumerate(sorted(curves.items())):
             values, scores, n_folds = np.array([curve[value][1:] for value in sorted(curve)]).T
-            look = styled(style, **series_style(index))
-            stayed = (n_folds >= winner.n_folds).tolist()
-            self.ax_.plot(values, scores, **look | {"markerfacecolor": "white"})
-            self.ax_.plot(values, scores, markevery=stayed, label=kind, **look)
+            curve_style = styled(style, **series_style(index))
+            ran_all_folds = (n_folds >= winner.n_folds).tolist()
+            self.ax_.plot(values, scores, **curve_style | {"markerfacecolor": "white"})
+            self.ax_.plot(values, scores, markevery=ran_all_folds, label=kind, **curve_style)
         if any(p.n_folds < winner.n_folds for curve in curves.values() for p in curve.values()):
             self.ax_.plot([], [], "o", color="0.3", mfc="white", label="Left early")
         self.ax_.plot(winner.value, winner.score, "k*", markersize=15, label="Winner")
@@ -93,7 +95,7 @@ class SearchDisplay:
         return self
 
 
-def _kind(params: dict[str, Any], setting: str) -> str:
+def _curve_name(params: dict[str, Any], setting: str) -> str:
     """Name the curve that a candidate belongs to."""
     if setting == "gamma":
         return str(params.get("kernel", "best blend"))

@@ -1,4 +1,4 @@
-"""How well a similarity parts the pairs that are alike from those that are not."""
+"""A plot of how well a similarity separates same-class pairs from different-class pairs."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from similarity_learn.plot._common import COLORS, axes_for, styled
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MIN_RANGE = 1e-3  # of a histogram of similarities, which may all be equal
-N_PAIRS = 10_000  # that are drawn from labelled rows
+MIN_RANGE = 1e-3  # the histogram's least width, for when all similarities are equal
+N_PAIRS = 10_000  # how many pairs are sampled from labelled rows
 
 
 @dataclass(eq=False)
@@ -47,8 +47,8 @@ class SimilarityDisplay:
     ) -> Self:
         """Plot rows with their class labels, or pairs with theirs. ``style`` goes to ``hist``.
 
-        Pairs are vectors of shape (n_pairs, 2, n_features), or what a ``PairVerifier`` takes. Of
-        rows, 5,000 pairs of each kind are drawn.
+        Pairs are vectors of shape (n_pairs, 2, n_features), or what a ``PairVerifier`` takes.
+        From labelled rows, 5,000 same-class and 5,000 different-class pairs are sampled.
         """
         verifier = getattr(estimator, "best_estimator_", estimator)
         threshold = verifier.threshold_ if isinstance(verifier, PairVerifier) else None
@@ -81,10 +81,10 @@ class SimilarityDisplay:
         low = float(np.min(self.similarities))
         high = float(np.max(self.similarities))
         margin = max(MIN_RANGE - (high - low), 0) / 2
-        shared = {"bins": 40, "range": (low - margin, high + margin), "histtype": "stepfilled"}
+        histogram = {"bins": 40, "range": (low - margin, high + margin), "histtype": "stepfilled"}
         for kind, name, hatch in ((True, "Same", None), (False, "Different", "//")):
-            look = styled(style, color=COLORS[not kind], hatch=hatch, alpha=0.6, **shared)
-            self.ax_.hist(self.similarities[self.same == kind], label=name, **look)
+            bar_style = styled(style, color=COLORS[not kind], hatch=hatch, alpha=0.6, **histogram)
+            self.ax_.hist(self.similarities[self.same == kind], label=name, **bar_style)
         if self.threshold is not None:
             label = f"Threshold {self.threshold:.2f}"
             self.ax_.axvline(self.threshold, color="k", ls="--", label=label)
@@ -94,7 +94,7 @@ class SimilarityDisplay:
 
 
 def _draw_from_labels(learner: BaseLearner | None, n_rows: int, y: Labels) -> tuple[Array, Array]:
-    """Draw pairs of both kinds from labelled rows."""
+    """Sample pairs of row numbers, and return them with whether each pair shares a class."""
     if getattr(learner, "target_type", None) == "continuous":
         raise ValueError(
             "A continuous target has no same and different rows. Use EmbeddingDisplay, or pass "
