@@ -1,4 +1,8 @@
-"""Saving and loading models without pickle: model ↔ ``schema`` ↔ ``values`` ↔ ``container``."""
+"""Saving and loading models without pickle.
+
+``schema`` turns a model into records, ``values`` turns those into JSON and arrays, and
+``container`` writes both to a file. Loading takes the same steps in reverse.
+"""
 
 from typing import Any
 
@@ -13,8 +17,8 @@ from similarity_learn._storage import container, schema, values
 def save(model: BaseEstimator | Pipeline, path: container.File, resumable: bool = True) -> None:
     """Write a model to a file that later releases can open and that holds no code.
 
-    The file appears whole or not at all. A subclass, or a parameter that is a callable or a
-    foreign object such as a splitter, is refused with a ``TypeError``.
+    The file is written atomically. A subclass, or a parameter that is a callable or another
+    library's object, such as a splitter, is refused with a ``TypeError``.
 
     Parameters
     ----------
@@ -43,7 +47,7 @@ def load(path: container.File) -> Any:
     Parameters
     ----------
     path : path-like or binary file object
-        A file object is read from where it stands to its end.
+        A file object is read from its current position to its end.
 
     Returns
     -------
@@ -53,7 +57,7 @@ def load(path: container.File) -> Any:
     Raises
     ------
     ValueError
-        If the file is foreign, truncated, altered, or of a newer format.
+        If the file was not written by ``save``, is truncated or altered, or has a newer format.
     """
     container.require_file(path, "read")
     try:

@@ -27,11 +27,12 @@ File: TypeAlias = str | os.PathLike[str] | BinaryIO
 MAGIC = b"SIMLEARN"
 PREFIX = struct.Struct("<8sIQ")  # magic, format, bytes of the header
 DIGEST_BYTES = 32
+# The dtypes that the format allows: booleans, numbers, strings and times, all little-endian
 DTYPES = re.compile(r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9]\d{0,5}|<[Mm]8\[\w{1,4}\]")
 
 
 def write(file: File, version: int, content: Json, arrays: list[Array]) -> None:
-    """Write to a file object or a pipe; or write a file whole, and then move it into place."""
+    """Write a stored model. A regular file is replaced atomically; a stream or a pipe is not."""
     arrays = [np.asarray(a, a.dtype.newbyteorder("<"), order="C") for a in arrays]
     table = [{"dtype": a.dtype.str, "shape": a.shape} for a in arrays]
     header = json.dumps({"arrays": table, "content": content}, allow_nan=False).encode()
@@ -60,24 +61,24 @@ def _write_parts(stream: BinaryIO, parts: list[bytes | memoryview]) -> None:
 
 
 def _replace(path: Path, parts: list[bytes | memoryview]) -> None:
-    """Put a file in place in one step, with the permissions of the one that it replaces."""
+    """Write a temporary file and rename it to ``path``, keeping the old file's permissions."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
     old = path.stat() if path.exists() else None
-    scratch = path.with_name(f".{uuid.uuid4().hex}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        scratch.touch(0o666 if old is None else 0o600, exist_ok=False)
-        with scratch.open("wb") as stream:
+        temporary.touch(0o666 if old is None else 0o600, exist_ok=False)
+        with temporary.open("wb") as stream:
             _write_parts(stream, parts)
             stream.flush()
             os.fsync(stream.fileno())
         if old is not None:
             with suppress(PermissionError, AttributeError):  # Windows has no groups
-                os.chown(scratch, -1, old.st_gid)
-            scratch.chmod(stat.S_IMODE(old.st_mode))
-        os.replace(scratch, path)
+                os.chown(temporary, -1, old.st_gid)
+            temporary.chmod(stat.S_IMODE(old.st_mode))
+        os.replace(temporary, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def require_file(file: object, method: str) -> None:
@@ -91,7 +92,7 @@ def require_file(file: object, method: str) -> None:
 
 
 def read(file: File, newest: int) -> tuple[int, Json, list[Array]]:
-    """Return the format's number, the content and the arrays. The checksum is verified first."""
+    """Return the format's version, the content and the arrays. The checksum is verified first."""
     if not isinstance(file, str | os.PathLike):
         return _read(io.BytesIO(file.read()), newest)
     with Path(file).expanduser().open("rb") as stream:
@@ -99,7 +100,7 @@ def read(file: File, newest: int) -> tuple[int, Json, list[Array]]:
 
 
 def _read(file: io.BufferedReader | io.BytesIO, newest: int) -> tuple[int, Json, list[Array]]:
-    """Read a whole stream that can seek."""
+    """Do the work of ``read`` on a seekable stream."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     prefix = file.read(PREFIX.size)
@@ -117,14 +118,14 @@ def _read(file: io.BufferedReader | io.BytesIO, newest: int) -> tuple[int, Json,
             "similarity-learn to open a newer file"
         )
     _verify(file, size - DIGEST_BYTES)
-    room = size - PREFIX.size - DIGEST_BYTES - header_bytes
-    if room < 0:
+    array_bytes = size - PREFIX.size - DIGEST_BYTES - header_bytes
+    if array_bytes < 0:
         raise ValueError("its header claims more bytes than the file holds")
     require_memory(size / 8, "it", "Load it on a larger machine")
     file.seek(PREFIX.size)
     header = json.loads(file.read(header_bytes))
     layout = [_layout(entry) for entry in header["arrays"]]
-    if sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout) != room:
+    if sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout) != array_bytes:
         raise ValueError("its arrays claim another size than the file holds")
     arrays = [np.empty(shape, dtype) for dtype, shape in layout]
     for array in arrays:

@@ -1,4 +1,4 @@
-"""The format's values: plain Python, arrays and records, to and from JSON. It knows no model."""
+"""Converting plain values, arrays and records to and from JSON. Nothing here depends on a model."""
 
 import math
 from datetime import UTC, date, datetime, timedelta
@@ -11,7 +11,7 @@ from similarity_learn._shared.arrays import Array, is_sparse
 from similarity_learn._shared.values import is_missing
 from similarity_learn._storage.container import DTYPES, Json
 
-Fields = dict[str, Any]  # the format's values, by the format's names
+Fields = dict[str, Any]  # stored values, keyed by their names in the format
 
 
 class Record(NamedTuple):
@@ -24,9 +24,10 @@ class Record(NamedTuple):
 
 
 def encode(value: object, arrays: list[Array], name: str) -> Json:
-    """Return JSON for a value: itself if it is plain, else an object with one key, its kind.
+    """Return JSON for a value: the value itself if JSON has its type, or else {kind: content}.
 
-    Arrays are appended to ``arrays``. ``name`` is what an error calls the value.
+    Arrays are appended to ``arrays``, and the JSON holds their indices. ``name`` is what an error
+    calls the value.
     """
 
     def each(values: Any) -> list[Json]:
@@ -37,7 +38,7 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
     ):
         return {"time": encode(_as_time(value), arrays, "a time")}
     if name == "unknown_label" and value is not None and is_missing(value):
-        value = np.nan  # pandas' NA, which declares the same
+        value = np.nan  # pandas' NA means the same as NaN here
     if isinstance(value, np.generic):
         value = value.item()
     if type(value) is float and not math.isfinite(value):
@@ -73,7 +74,7 @@ def _as_time(value: date | timedelta | np.datetime64 | np.timedelta64) -> Array:
 
 
 def _encode_record(record: Record, arrays: list[Array]) -> Json:
-    """Return a "record", a "model", or a "frozen" around one."""
+    """Return JSON of the kind "record" or "model". A frozen model is wrapped in "frozen"."""
 
     def named(fields: Fields) -> Json:
         return {name: encode(value, arrays, name) for name, value in fields.items()}
