@@ -125,7 +125,7 @@ def test_a_metric_with_groups_equals_each_querys_own_gallery(name, as_matrix):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"groups": y, "k": 24}, "23 rows on offer"),
+        ({"groups": y, "k": 24}, "23 rows available"),
         ({"gallery": X, "groups": y}, "go together"),
         ({"gallery_groups": y}, "needs a gallery"),
         ({"gallery": X, "groups": y, "gallery_groups": y.astype(str)}, "never be equal"),

@@ -11,7 +11,7 @@ from support import assert_close
 from similarity_learn._tables import parts
 from similarity_learn._tables.process import LEAST_NOISE, Gaussian, Probit
 from similarity_learn._tables.records import Records
-from similarity_learn._tables.scales import Layout, likelihood_slopes
+from similarity_learn._tables.scales import Layout, likelihood_gradient
 
 RNG = np.random.RandomState(0)
 X = RNG.randn(24, 3)
@@ -31,24 +31,24 @@ def kernel(settings):
 def log_likelihood(likelihood, x):
     settings = LAYOUT.settings(x)
     total = 0
-    for _, alpha, targets, noise in likelihood.solve(kernel(settings), settings.level):
+    for _, alpha, targets, noise in likelihood.solve(kernel(settings), settings.noise_level):
         is_profiled = isinstance(likelihood, Gaussian)
-        amplitude = np.mean(alpha * targets) if is_profiled else 1 / settings.level
+        amplitude = np.mean(alpha * targets) if is_profiled else 1 / settings.noise_level
         covariance = amplitude * (kernel(settings) + np.diag(noise))
         total += stats.multivariate_normal(cov=covariance).logpdf(targets[:, 0])
     return total
 
 
 @pytest.mark.parametrize("likelihood", [Gaussian(NUMBERS), Probit.of(CLASSES)], ids=type)
-def test_the_slopes_are_those_of_the_marginal_likelihood(likelihood):
-    shape, along_s, _ = likelihood_slopes(
+def test_the_gradient_is_that_of_the_marginal_likelihood(likelihood):
+    shape, d_log_s, _ = likelihood_gradient(
         likelihood.records, likelihood, LAYOUT.settings(POINT), float
     )
     steps = 1e-5 * np.eye(9)[[0, 1, 2, 3, 6, 7, 8]]
     ahead, behind = (
         [log_likelihood(likelihood, POINT + s) for s in side] for side in (steps, -steps)
     )
-    assert_close(np.r_[shape, along_s], np.subtract(ahead, behind) / 2e-5, 2e-3)
+    assert_close(np.r_[shape, d_log_s], np.subtract(ahead, behind) / 2e-5, 2e-3)
 
 
 @pytest.mark.parametrize("case", ["rows", "groups", "one of its rows"])
@@ -63,7 +63,7 @@ def test_held_out_predictions_equal_a_solve_without_those_rows(case):
         assert_close(found, K[i] @ np.linalg.solve(K + np.diag(noise), solved.targets))
 
 
-def test_settled_sites_match_the_moments_of_the_probit_likelihood():
+def test_converged_sites_match_the_moments_of_the_probit_likelihood():
     K, likelihood = kernel(LAYOUT.settings(POINT)), Probit.of(CLASSES)
     for _ in range(40):
         likelihood = likelihood.updated(solved := likelihood.solve(K, 0.3), 0.3)
@@ -76,13 +76,13 @@ def test_settled_sites_match_the_moments_of_the_probit_likelihood():
     assert_close(posterior, expected, 2e-3)
 
 
-def test_each_row_is_in_one_part_whose_guests_lie_just_outside(monkeypatch):
+def test_each_row_is_in_one_part_whose_overlap_lies_just_outside(monkeypatch):
     monkeypatch.setattr(parts, "MAX_PART", 50)
     Z = np.random.RandomState(0).rand(390, 2) * [1, 0.01]
     cuts, found = parts.halve(Z)
     assert sorted(np.concatenate([own for own, _ in found])) == list(range(390))
-    for number, (own, guests) in enumerate(found):
+    for number, (own, overlap) in enumerate(found):
         assert set(cuts.parts_of(Z[own])) == {number}
-        assert number not in cuts.parts_of(Z[guests])
-        assert len(guests) == len(own) // 2 <= 25
-        assert cdist(Z[guests], Z[own]).min(axis=1).max() < 0.1
+        assert number not in cuts.parts_of(Z[overlap])
+        assert len(overlap) == len(own) // 2 <= 25
+        assert cdist(Z[overlap], Z[own]).min(axis=1).max() < 0.1

@@ -1,6 +1,7 @@
 """The table estimators: what they learn, how sure they are, and what they show."""
 
 import io
+from unittest.mock import patch
 
 import matplotlib
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.testing import assert_array_equal
 from support import assert_close, customers
 
 from similarity_learn import SimilarCasesClassifier, SimilarCasesRegressor, load, save
-from similarity_learn._tables import kernel_model, parts, predictor
+from similarity_learn._encoders.column_coding import TableCoding
+from similarity_learn._tables import estimators, kernel_model, parts, predictor
 from similarity_learn.plot import CasesDisplay, ImportanceDisplay
 
 
@@ -72,7 +74,7 @@ def test_noise_shows_that_nothing_was_learned(copies):
     assert coverage_of(numbers, rows[150:], target[150:]) > 0.85
 
 
-def test_groups_keep_a_customers_rows_from_vouching_for_each_other():
+def test_the_rows_of_one_group_are_held_out_together():
     rng = np.random.RandomState(0)
     customer = np.repeat(np.arange(400), 4)
     rows = rng.randn(400, 4)[customer] + 0.05 * rng.randn(1600, 4)
@@ -108,7 +110,7 @@ def test_many_rows_are_solved_in_parts(model, monkeypatch):
     monkeypatch.setattr(kernel_model, "MAX_SCALE_ROWS", 150)
     monkeypatch.setattr(predictor, "MAX_CHECKED_ROWS", 200)
     cut = SimilarCasesRegressor().fit(TABLE, PRICE)
-    assert len(cut._predictor.machines[0].kernels) == 4
+    assert len(cut._fitted.predictor.machines[0].kernels) == 4
     assert cut.score(NEW, NEW_PRICE) > model.score(NEW, NEW_PRICE) - 0.02
     assert SimilarCasesClassifier().fit(TABLE, PRICE > 7).score(NEW, NEW_PRICE > 7) > 0.92
 
@@ -169,12 +171,25 @@ def test_a_model_keeps_its_own_copy_and_survives_a_file(model):
     assert repr(load(io.BytesIO(file.getvalue())).explain(new)) == before
 
 
+@pytest.mark.parametrize("method", ["explain", "is_far"])
+@pytest.mark.parametrize("task", [SimilarCasesRegressor, SimilarCasesClassifier])
+def test_new_rows_are_read_and_encoded_once(task, method):
+    fitted = task().fit(TABLE[:40], 1 * (PRICE[:40] > np.median(PRICE[:40])))
+    original = TableCoding.encode
+    with (
+        patch.object(estimators, "check_table", wraps=estimators.check_table) as read,
+        patch.object(TableCoding, "encode", autospec=True, side_effect=original) as encode,
+    ):
+        getattr(fitted, method)(NEW[:3])
+    assert (read.call_count, encode.call_count) == (1, 1)
+
+
 def test_a_long_fit_shows_progress(capsys):
     SimilarCasesRegressor(verbose=True).fit(TABLE[:40], PRICE[:40])
     assert "scales" in capsys.readouterr().err
 
 
-def test_copies_under_a_running_number_do_not_vouch_for_each_other():
+def test_duplicates_with_different_ids_are_held_out_together():
     rng = np.random.RandomState(0)
     twice = np.repeat(np.arange(60), 2)
     table = pd.DataFrame(rng.randn(60, 3)[twice]).add_prefix("x").assign(id=np.arange(120))

@@ -1,4 +1,4 @@
-"""From a table's columns to numbers that are free of units, skew and gaps."""
+"""Encoding each column of a table as numbers without units, skew or missing values."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,72 +8,87 @@ import numpy as np
 from similarity_learn._encoders.columns import Column, level_key
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.sampling import weighted_distribution
 
-SOFT_CLIP = 3.0  # standard deviations, which a z-score approaches and never passes
-FENCE = 20  # interquartile ranges from the median, beyond which a value does not decide the spread
-MAX_KNOTS = 1000  # at which the ranks are kept
-MIN_LEVEL_ROWS = 5
-MIN_LEVEL_SHARE = 0.1  # a level with this share of a tiny table counts too
+SOFT_CLIP = 3.0  # a z-score is squashed smoothly, so that it approaches this limit
+# A value more than this many interquartile ranges from the median is an outlier, and is left out
+# of the mean and the standard deviation.
+OUTLIER_IQRS = 20
+MAX_KNOTS = 1000  # the ranks are stored at this many values, and interpolated between them
+MIN_LEVEL_ROWS = 5  # a level with fewer rows gets no indicator
+MIN_LEVEL_SHARE = 0.1  # unless it has this share of a tiny table's rows
 MAX_LEVELS = 60
-FAR_BEYOND = 0.5  # of a column's range, outside that range
+# A new value is out of range if it lies outside the training range by this share of that range.
+RANGE_MARGIN = 0.5
 
 
 @dataclass(frozen=True)
 class NumberCoding:
-    """The mean of a softly clipped z-score and a standardised rank; and a flag for gaps."""
+    """Encodes a number as the mean of its softly clipped z-score and its standardised rank.
+
+    If ``fit`` saw missing values, a second output indicates them.
+    """
 
     kind: str  # as in ``Column``
     order: Array | None  # the levels of an ordered category, which count as 0, 1, 2, …
-    knots: Array
+    knots: Array  # ascending training values, at which the ranks are stored
     ranks: Array  # standardised, at the knots
     median: float
     mean: float
-    spread: float  # 0 for a constant column, which has no output
-    flags_gaps: bool
+    spread: float  # the standard deviation; 0 for a constant column, which has no output
+    flags_gaps: bool  # whether there is an indicator of missing values
 
     @classmethod
     def fit(cls, column: Column, counts: Array) -> Self:
-        """Measure a column that has some value."""
+        """Fit to a column that is not all missing. ``counts`` (n,) weights the rows."""
         values = column.numbers(column.kind, column.order)
         is_known = ~np.isnan(values)
-        knots, places = np.unique(values[is_known], return_inverse=True)
-        shares = np.bincount(places, counts[is_known]) / counts[is_known].sum()
-        ranks = np.cumsum(shares) - shares / 2
-        low, median, high = np.interp([0.25, 0.5, 0.75], ranks, knots)
-        is_inside = np.abs(knots - median) <= FENCE * (high - low)
-        inside = shares * (is_inside if is_inside.sum() > 1 else 1)
-        reach = np.abs(knots - median)[inside > 0].max() or 1.0  # keeps the squares in range
-        deviations = np.where(inside > 0, knots - median, 0) / reach
-        mean = np.average(deviations, weights=inside)
-        spread = reach * np.sqrt(np.average((deviations - mean) ** 2, weights=inside))
-        ranks = (ranks - 0.5) / (np.sqrt(shares @ (ranks - 0.5) ** 2) or 1)
-        kept = np.unique(np.linspace(0, len(knots) - 1, MAX_KNOTS).round().astype(int))
-        center = float(median + reach * mean)
-        parts = knots[kept], ranks[kept], float(median), center, float(spread)
-        return cls(column.kind, column.order, *parts, not is_known.all())
+        distinct, shares, ranks, _ = weighted_distribution(values[is_known], counts[is_known])
+        low, median, high = np.interp([0.25, 0.5, 0.75], ranks, distinct)
+
+        is_inlier = np.abs(distinct - median) <= OUTLIER_IQRS * (high - low)
+        weights = shares * (is_inlier if is_inlier.sum() > 1 else 1)
+        # Dividing by the largest deviation keeps the squares from overflowing.
+        unit = np.abs(distinct - median)[weights > 0].max() or 1.0
+        deviations = np.where(weights > 0, distinct - median, 0) / unit
+        mean = np.average(deviations, weights=weights)
+        spread = unit * np.sqrt(np.average((deviations - mean) ** 2, weights=weights))
+
+        standardized_ranks = (ranks - 0.5) / (np.sqrt(shares @ (ranks - 0.5) ** 2) or 1)
+        kept = np.unique(np.linspace(0, len(distinct) - 1, MAX_KNOTS).round().astype(int))
+        return cls(
+            kind=column.kind,
+            order=column.order,
+            knots=distinct[kept],
+            ranks=standardized_ranks[kept],
+            median=float(median),
+            mean=float(median + unit * mean),
+            spread=float(spread),
+            flags_gaps=not is_known.all(),
+        )
 
     @property
     def suffixes(self) -> list[str]:
-        """What each output's name adds to its column's."""
+        """For each output, what is appended to the column's name."""
         return [""] * (self.spread > 0) + ["_missing"] * self.flags_gaps
 
     def encode(self, column: Column) -> list[Array]:
         """Return the outputs, each (n,)."""
         values = column.numbers(self.kind, self.order)
-        is_gap = np.isnan(values)
+        is_missing = np.isnan(values)
         outputs = []
         if self.spread > 0:
-            values = np.where(is_gap, self.median, values)
+            values = np.where(is_missing, self.median, values)
             z = (values - self.mean) / self.spread
             clipped = z / np.hypot(1, z / SOFT_CLIP)
             outputs.append((clipped + np.interp(values, self.knots, self.ranks)) / 2)
-        return outputs + [is_gap] * self.flags_gaps
+        return outputs + [is_missing] * self.flags_gaps
 
-    def is_beyond(self, column: Column) -> Array:
-        """Mask the values far outside those of ``fit``. The outputs hide how far they are."""
+    def is_out_of_range(self, column: Column) -> Array:
+        """Mask the values far outside the training range, which the clipped outputs do not show."""
         low, high = self.knots[[0, -1]]
-        gaps = np.abs(column.numbers(self.kind, self.order) - (low + high) / 2)
-        return np.asarray((gaps > (0.5 + FAR_BEYOND) * (high - low)) & (high > low))
+        distances = np.abs(column.numbers(self.kind, self.order) - (low + high) / 2)
+        return np.asarray((distances > (0.5 + RANGE_MARGIN) * (high - low)) & (high > low))
 
 
 @dataclass(frozen=True)
@@ -81,19 +96,20 @@ class LevelCoding:
     """One indicator for each frequent level. A rare or new level has none."""
 
     kind: str  # "text"; "codes" for a category of numbers; or "empty"
-    levels: Array  # as they are mostly spelled; "" is a gap
+    levels: Array  # each in its most common spelling; "" stands for a missing value
 
     @classmethod
     def fit(cls, column: Column, counts: Array) -> Self:
-        """Count the levels, whatever their case and spaces."""
+        """Find the frequent levels, ignoring case and spacing. ``counts`` (n,) weights the rows."""
         spellings, codes = column.levels(column.kind)
         rows = np.bincount(codes, counts, len(spellings))
         totals: dict[str, float] = {}
-        usual: dict[str, str] = {}
+        commonest: dict[str, str] = {}
         for number in np.lexsort((np.argsort(np.argsort(spellings)), -rows)):
-            key = level_key(spelling := spellings[number])
+            spelling = spellings[number]
+            key = level_key(spelling)
             totals[key] = totals.get(key, 0) + rows[number]
-            other = usual.setdefault(key, spelling)
+            other = commonest.setdefault(key, spelling)
             if rows[number] >= MIN_LEVEL_ROWS and other.split() != spelling.split():
                 warn(
                     f"Column {column.name!r} has the levels {other!r} and {spelling!r}, which are "
@@ -102,11 +118,11 @@ class LevelCoding:
         least = min(MIN_LEVEL_ROWS, max(MIN_LEVEL_SHARE * counts.sum(), 1.5))
         frequent = [key for key in totals if totals[key] >= least and len(totals) > 1]
         kept = sorted(frequent, key=lambda key: (-totals[key], key))[:MAX_LEVELS]
-        return cls(column.kind, np.array([usual[key].strip() for key in sorted(kept)], object))
+        return cls(column.kind, np.array([commonest[key].strip() for key in sorted(kept)], object))
 
     @property
     def suffixes(self) -> list[str]:
-        """What each output's name adds to its column's."""
+        """For each output, what is appended to the column's name."""
         return [f"={level}" if level else "_missing" for level in self.levels]
 
     def encode(self, column: Column) -> list[Array]:
@@ -118,8 +134,8 @@ class LevelCoding:
         found = np.array([places.get(level_key(spelling), -1) for spelling in spellings])[codes]
         return [found == place for place in range(len(self.levels))]
 
-    def is_beyond(self, column: Column) -> Array:
-        """Levels have no range."""
+    def is_out_of_range(self, column: Column) -> Array:
+        """Return False for every row, because levels have no range."""
         return np.zeros(len(column.values), bool)
 
 
@@ -131,12 +147,14 @@ class TableCoding:
 
     @classmethod
     def fit(cls, table: list[Column], counts: Array) -> Self:
-        """Measure each column. ``counts`` says how many rows each row stands for."""
-        settled = [column.settled() for column in table]
-        kinds = [
-            LevelCoding if c.kind in ("text", "codes", "empty") else NumberCoding for c in settled
-        ]
-        coding = cls(tuple(kind.fit(c, counts) for kind, c in zip(kinds, settled, strict=True)))
+        """Fit a coding to each column. ``counts`` (n,) says how many rows each row stands for."""
+        codings: list[NumberCoding | LevelCoding] = []
+        for column in [column.with_inferred_kind() for column in table]:
+            if column.kind in ("text", "codes", "empty"):
+                codings.append(LevelCoding.fit(column, counts))
+            else:
+                codings.append(NumberCoding.fit(column, counts))
+        coding = cls(tuple(codings))
         if len(coding.columns) == 0:
             raise ValueError(
                 f"No column can tell the rows apart (n_samples={len(counts)}): each is constant, "
@@ -146,7 +164,7 @@ class TableCoding:
 
     @property
     def columns(self) -> Array:
-        """Each output's original column, by number."""
+        """For each output, the index of its original column, (n_outputs,)."""
         return np.repeat(np.arange(len(self.codings)), [len(c.suffixes) for c in self.codings])
 
     def encode(self, table: list[Column]) -> Array:
@@ -155,7 +173,8 @@ class TableCoding:
         outputs = [output for coding, column in pairs for output in coding.encode(column)]
         return np.stack(outputs, axis=1, dtype=np.float64)
 
-    def is_beyond(self, table: list[Column]) -> Array:
+    def is_out_of_range(self, table: list[Column]) -> Array:
         """Mask the rows with a value far outside its column's range."""
         pairs = zip(self.codings, table, strict=True)
-        return np.asarray(np.any([coding.is_beyond(column) for coding, column in pairs], axis=0))
+        masks = [coding.is_out_of_range(column) for coding, column in pairs]
+        return np.asarray(np.any(masks, axis=0))

@@ -1,4 +1,4 @@
-"""One column of a raw table, read as numbers or as levels, in whatever form it came."""
+"""One column of a raw table, which can be read as numbers or as the levels of a category."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
 # Numbers with separators, a currency or a percent sign; and dates in any order
 LOOKS_ORDERED = re.compile(r"[-+$€£ ]*\d[\d,.' ]*[%$€£]?|\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
-GAP_WORDS = ("", "nan", "NaN", "None", "<NA>", "NaT")  # as astype(str) leaves them among numbers
-SERIAL_SPREAD = 10
-ORDERED_SHARE = 0.8  # of a text column's rows, from which it is likely mistyped
+# What missing values look like after astype(str).
+MISSING_WORDS = ("", "nan", "NaN", "None", "<NA>", "NaT")
+MAX_ID_RANGE = 10  # an id column's values span less than this many times the number of rows
+# A text column gets a warning if this share of its rows look like numbers or dates.
+MISTYPED_SHARE = 0.8
 
 
 def level_key(text: str) -> str:
-    """Return what spellings of one level share."""
+    """Normalise case and spacing, so that different spellings of one level compare equal."""
     return " ".join(text.split()).casefold()
 
 
@@ -33,17 +35,19 @@ class Column:
 
     name: str
     values: Array
-    kind: str  # "number", "date", "duration", "text", "codes", "ordered" or "empty"
+    # One of "number", "date", "duration", "text", "ordered" (an ordered category), "codes" (an
+    # unordered category whose levels are numbers) and "empty".
+    kind: str
     order: Array | None = None  # an ordered category's levels, as text
 
     @classmethod
     def of(cls, name: str, values: Array, order: list[object] | None, is_category: bool) -> Column:
-        """Find the kind of the values."""
+        """Build a column, and find the kind of its values."""
         if values.ndim > 1:
             raise TypeError(f"Column {name!r} holds lists or records. Give each item a column.")
         kind = kind_of(values, f"Column {name!r}")
         if order is not None and kind != "empty" and set(map(type, order)) != {bool}:
-            return cls(name, values, "ordered", np.array(list(map(_spelling, order)), object))
+            return cls(name, values, "ordered", np.array(list(map(_as_text, order)), object))
         is_codes = is_category and kind == "number"
         is_codes = is_codes and not isinstance(values[~missing(values)][0], bool | np.bool_)
         return cls(name, values, "codes" if is_codes else kind)
@@ -53,14 +57,14 @@ class Column:
         return replace(self, values=self.values[rows])
 
     @property
-    def is_serial(self) -> bool:
-        """Whether it holds whole numbers that are all different and lie close, as ids do."""
+    def is_id(self) -> bool:
+        """Whether it looks like an id column: integers that are all different and lie close."""
         if self.values.dtype.kind not in "iu" or len(np.unique(self.values)) < len(self.values):
             return False
-        return bool(np.ptp(self.values.astype(np.float64)) < SERIAL_SPREAD * len(self.values))
+        return bool(np.ptp(self.values.astype(np.float64)) < MAX_ID_RANGE * len(self.values))
 
-    def settled(self) -> Column:
-        """Return the column with the kind that ``fit`` takes it for: text may spell numbers."""
+    def with_inferred_kind(self) -> Column:
+        """Return the column with the kind that ``fit`` uses. Text may hold numbers or ISO dates."""
         if self.kind == "empty" or missing(self.values).all():
             return replace(self, kind="empty")
         if self.kind != "text":
@@ -70,13 +74,13 @@ class Column:
         if not any(texts):
             return replace(self, kind="empty")
         for kind, pattern in (("number", PLAIN_NUMBER), ("date", ISO_DATE)):
-            spelled = [pattern.fullmatch(text) for text in texts if text not in GAP_WORDS]
-            if spelled and all(spelled):
+            matches = [pattern.fullmatch(text) for text in texts if text not in MISSING_WORDS]
+            if matches and all(matches):
                 return replace(self, kind=kind)
         looks_ordered = np.array([bool(LOOKS_ORDERED.fullmatch(text)) for text in texts])
         are_codes = all(text.isdigit() for text in texts if text)  # such as postcodes
         is_known = np.array(list(map(bool, texts)))[codes]
-        if looks_ordered[codes][is_known].mean() >= ORDERED_SHARE and not are_codes:
+        if looks_ordered[codes][is_known].mean() >= MISTYPED_SHARE and not are_codes:
             odd = [text for text in texts if text and not PLAIN_NUMBER.fullmatch(text)]
             warn(
                 f"Column {self.name!r} looks like numbers or dates, but has text such as "
@@ -85,47 +89,50 @@ class Column:
         return self
 
     def levels(self, kind: str) -> tuple[Array, Array]:
-        """Return the distinct values as text, with "" for a gap, and each row's among them."""
+        """Return the distinct values as text ("" if missing), and each row's index in them."""
         if kind == "text" and self.kind in ("number", "date", "duration"):
-            raise self._other_kind("text")
+            raise self._wrong_kind_error("text")
         filled = np.where(missing(self.values), "", self.values.astype(object)).tolist()
         places: dict[object, int] = {}
         codes = np.array([places.setdefault(value, len(places)) for value in filled])
-        return np.array(list(map(_spelling, places)), object), codes
+        return np.array(list(map(_as_text, places)), object), codes
 
     def numbers(self, kind: str, order: Array | None) -> Array:
-        """Return floats with NaN for gaps. Dates and durations count in days."""
+        """Read the values as ``kind``. Return floats (n,), NaN where missing, dates in days."""
         if kind == "ordered":
             assert order is not None
             spellings, codes = self.levels("text" if _is_text(order) else "codes")
             places = {level_key(level): place for place, level in enumerate(order)}
-            places |= {level: place for place, level in enumerate(order)}  # "a" may not be "A"
+            # An exact match comes first, as "a" and "A" may be different levels.
+            places |= {level: place for place, level in enumerate(order)}
             found = [places.get(s, places.get(level_key(s), np.nan)) for s in spellings]
             return np.array(found, float)[codes]
         given = kind_of(self.values, f"Column {self.name!r}")
         if given == "text":
             spellings, codes = self.levels("codes")
-            values = np.array([self._parsed(text.strip(), kind) for text in spellings])[codes]
+            values = np.array([self._parse(text.strip(), kind) for text in spellings])[codes]
         elif given in (kind, "empty"):
             values = as_numbers(self.values)
         else:
-            raise self._other_kind(f"{kind}s")
+            raise self._wrong_kind_error(f"{kind}s")
         if np.isinf(values).any():
-            raise ValueError(f"Column {self.name!r} contains infinity. Make it a gap, or a number.")
+            raise ValueError(
+                f"Column {self.name!r} contains infinity. Make it a missing value, or a number."
+            )
         return np.asarray(values)
 
-    def _parsed(self, text: str, kind: str) -> float:
+    def _parse(self, text: str, kind: str) -> float:
         """Read a number or a date that came as text."""
         with suppress(ValueError):
-            if text in GAP_WORDS:
+            if text in MISSING_WORDS:
                 return np.nan
             if kind == "number":
                 return float(text)
             if kind == "date":
                 return float(as_numbers(np.array([datetime.fromisoformat(text)], object))[0])
-        raise ValueError(f"Column {self.name!r} holds {kind}s, and {text!r} is none. Convert it.")
+        raise ValueError(f"Column {self.name!r} holds {kind}s, but also {text!r}. Convert it.")
 
-    def _other_kind(self, expected: str) -> ValueError:
+    def _wrong_kind_error(self, expected: str) -> ValueError:
         example = self.values[~missing(self.values)][:1].tolist()[0]
         return ValueError(
             f"Column {self.name!r} held {expected} in fit, and now holds values such as "
@@ -133,7 +140,7 @@ class Column:
         )
 
 
-def _spelling(value: object) -> str:
+def _as_text(value: object) -> str:
     """Return a level as text. A whole number is spelled alike as an int and as a float."""
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))

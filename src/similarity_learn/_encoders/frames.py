@@ -22,14 +22,17 @@ def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Co
     """Return the columns of X. With ``reset``, record their names; otherwise compare them."""
     refuse_lazy(X)
     names = column_names(X)
-    if names is not None and (doubled := [n for n, count in Counter(names).items() if count > 1]):
-        raise ValueError(f"X has two columns named {doubled[0]!r}. Drop or rename one.")
+    if names is not None and (
+        duplicates := [n for n, count in Counter(names).items() if count > 1]
+    ):
+        raise ValueError(f"X has two columns named {duplicates[0]!r}. Drop or rename one.")
     _check_names(X, names, estimator, reset)
     if names is None:
         array = _as_array(X)
         table = [Column.of(f"x{j}", values, None, False) for j, values in enumerate(array.T)]
     else:
-        check_array(np.empty(np.shape(X), bool), input_name="X")  # that it is not empty
+        # Only to refuse an empty frame with scikit-learn's message.
+        check_array(np.empty(np.shape(X), bool), input_name="X")
         table = [_column(str(name), X[name]) for name in names]  # type: ignore[index, call-overload]
     check_width(len(table), estimator, reset)
     return table
@@ -38,14 +41,16 @@ def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Co
 def _check_names(
     X: object, names: list[object] | None, estimator: BaseEstimator, reset: bool
 ) -> None:
-    """scikit-learn's check does not say which column is out of order."""
+    """Check the column names, and add what scikit-learn's error omits: which column has moved."""
     try:
         check_names(X, estimator, reset)
     except ValueError as error:
         pairs = zip(names or [], getattr(estimator, "feature_names_in_", []), strict=False)
-        moved = next(
-            (f"Column {new!r} stands where {old!r} stood. " for new, old in pairs if new != old), ""
-        )
+        moved = ""
+        for new, old in pairs:
+            if new != old:
+                moved = f"Column {new!r} stands where {old!r} stood. "
+                break
         raise ValueError(f"{error}{moved}Pass X[model.feature_names_in_].") from None
 
 

@@ -1,4 +1,4 @@
-"""Raw tables as numbers, for any learner."""
+"""The transformer that turns a raw table into numbers for any learner."""
 
 from typing import Self
 
@@ -17,17 +17,18 @@ from similarity_learn._shared.types import MatrixLike
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turn a frame with categories, booleans, dates, gaps and skew into numbers.
+    """Turn a frame with categories, booleans, dates, missing values and skew into numbers.
 
     A number, date, duration or ordered category becomes one output: the mean of its softly clipped
-    z-score and its standardised rank. A gap gets the median, and a flag if ``fit`` saw gaps there.
-    Text gets an indicator for each of its 60 most frequent levels that occur at least five times,
-    whatever their case and spaces. So ids, free text and constant columns have no output.
+    z-score and its standardised rank. A missing value is replaced by the median. If ``fit`` saw
+    missing values in that column, a second output indicates them. A text column gets an indicator
+    for each of its 60 most frequent levels that occur at least five times, ignoring case and
+    spacing. So ids, free text and constant columns have no output.
 
     Attributes
     ----------
     source_columns_ : ndarray of shape (n_outputs,)
-        The number of the original column behind each output.
+        For each output, the index of the original column that it comes from.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
@@ -43,7 +44,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     _coding: TableCoding
 
     def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Measure each column.
+        """Learn each column's distribution or levels.
 
         Parameters
         ----------
@@ -60,12 +61,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: MatrixLike) -> Array:
-        """Return the numbers.
+        """Encode the table as numbers.
 
         Parameters
         ----------
         X : frame or array-like of shape (n_samples, n_features)
-            The columns of ``fit``, in its order. Their form may differ, as from pandas to polars.
+            The columns of ``fit``, in its order. The kind of frame may differ from that of ``fit``.
 
         Returns
         -------
@@ -76,7 +77,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     @property
     def source_columns_(self) -> Array:
-        """The number of the original column behind each output."""
+        """For each output, the index of the original column that it comes from."""
         return snapshot_of(self)._coding.columns
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:

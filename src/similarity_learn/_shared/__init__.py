@@ -1,1 +1,1 @@
-"""What two or more folders use."""
+"""Helpers that two or more folders use."""

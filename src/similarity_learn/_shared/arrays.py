@@ -38,7 +38,7 @@ def inner(A: Matrix, B: Matrix) -> Array:
 def pair_products(Y: Array, first: Array, second: Array) -> Array:
     """Return the inner product of each pair of rows of Y, (n_pairs,)."""
     products = np.empty(len(first), Y.dtype)
-    for block in blocks(len(first), 16 * Y.itemsize * Y.shape[1]):  # tiles that stay in the cache
+    for block in blocks(len(first), 16 * Y.itemsize * Y.shape[1]):  # blocks that fit the CPU cache
         products[block] = np.einsum("ij,ij->i", Y[first[block]], Y[second[block]])
     return products
 
@@ -70,10 +70,10 @@ def scale_columns(X: Matrix, factors: Array | None) -> Matrix:
 
 
 def origin_near(X: Matrix) -> Array:
-    """Return a point (n_features,) to subtract from the rows, so that an offset eats no digits.
+    """Return a point (n_features,) near the rows. Subtracting it avoids a loss of precision.
 
-    Sparse rows move only in columns without zeros: they stay sparse, and a column
-    with zeros has no offset that dwarfs its spread.
+    It is the mean. For sparse rows it is 0 in every column that has a zero, so that they stay
+    sparse. Such a column cannot have an offset that is far larger than its spread.
     """
     mean = np.asarray(X.mean(axis=0, dtype=np.float64), dtype=X.dtype).ravel()
     if is_sparse(X):
@@ -120,12 +120,13 @@ def squared_distances(products: Array, left_norms: Array, right_norms: Array) ->
 
 
 def euclidean_squares(A: Array, B: Array, paired: bool) -> Array:
-    """Return the squared distances between rows: (n,) row by row, or (n, m) each with each."""
+    """Return squared distances: (n,) between matching rows if ``paired``, else (n, m) for all."""
     if paired:
         return np.asarray(row_norms(A - B, squared=True))
     right_norms = row_norms(B, squared=True)
     squared = squared_distances(A @ B.T, row_norms(A, squared=True), right_norms)
-    return np.where(squared < 1e-14 * right_norms, 0, squared)  # rounding parts a row from its copy
+    # Rounding leaves a tiny distance between equal rows.
+    return np.where(squared < 1e-14 * right_norms, 0, squared)
 
 
 def indicator(classes: Array, sample_weight: Array, n_classes: int) -> Sparse:
@@ -137,35 +138,39 @@ def indicator(classes: Array, sample_weight: Array, n_classes: int) -> Sparse:
 
 
 def union(labels: list[Array]) -> Array:
-    """Return the sorted union of label arrays; an empty one has no say in the type."""
+    """Return the sorted union of label arrays. An empty array does not affect the dtype."""
     parts = [part for part in labels if len(part)] or labels
-    signs_differ = {part.dtype.kind for part in parts} >= {"i", "u"}  # NumPy would take floats
+    # NumPy would promote these to floats.
+    signs_differ = {part.dtype.kind for part in parts} >= {"i", "u"}
     return np.unique(np.concatenate(parts, dtype=object if signs_differ else None))
 
 
 def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     """Return the eigenvalues of a symmetric matrix, largest first, and the vectors as columns."""
-    # NumPy's routine, not SciPy's: their wheels carry separate BLAS thread pools, and
-    # alternating between the two stalls each call while the other pool spins.
+    # This uses NumPy and not SciPy. Their wheels have separate BLAS thread pools, and alternating
+    # between the two slows each call, because the idle pool keeps the cores busy.
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
 
 
 def signs(components: Array) -> Array:
-    """Return the factors ±1 that make each row's largest entry positive: LAPACK picks no sign."""
+    """Return the factors ±1 that make each row's largest entry positive, (n_components,).
+
+    The sign of an eigenvector from LAPACK is arbitrary, and this makes it reproducible.
+    """
     peak = np.maximum(components.max(axis=1), -components.min(axis=1))[:, None] * (1 - 1e-7)
     largest = ((components >= peak) | (components <= -peak)).argmax(axis=1)
     return np.where(components[np.arange(len(components)), largest] < 0, -1.0, 1.0)
 
 
 def number_by_first_row(labels: Array) -> Array:
-    """Renumber labels 0, 1, ... in the order in which they first appear. None may be unused."""
+    """Renumber the codes 0, 1, … in order of first appearance. Every code must occur."""
     firsts = np.unique(labels, return_index=True)[1]
     return np.asarray(np.argsort(np.argsort(firsts))[labels])
 
 
 def sum_by_class(voters: Array, weights: Array, n_classes: int) -> Array:
-    """Sum the weights (n, k) by the voters' classes (n, k), into (n, n_classes)."""
+    """Return the votes (n, n_classes), from the neighbours' classes (n, k) and weights (n, k)."""
     votes = np.zeros((len(voters), n_classes))
     np.add.at(votes, (np.arange(len(voters))[:, None], voters), weights)
     return votes

@@ -22,19 +22,20 @@ def working_bytes() -> int:
 
 
 def blocks(count: int, item_bytes: float, at_least: int = 1) -> list[slice]:
-    """Cut ``count`` items into slices that respect ``working_memory``.
+    """Split ``count`` items into slices that respect ``working_memory``.
 
     ``at_least`` is the size below which a matrix product over a block runs slowly.
     """
     item_bytes = max(item_bytes, 1)
     size = min(max(BLOCK_BYTES // item_bytes, at_least), working_bytes() // item_bytes)
-    step = max(int(size), 1)  # gen_batches validates for longer than a small block computes
+    # Scikit-learn's gen_batches is not used: its checks take longer than a small block does.
+    step = max(int(size), 1)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def memory_limit() -> float:
     """Return the least of the machine's, the container's and the process's memory, in bytes."""
-    limits = [float(2**40)]  # stands in where the platform does not tell
+    limits = [float(2**40)]  # assumed where the platform reports no limit
     if sys.platform != "win32":
         import resource
 

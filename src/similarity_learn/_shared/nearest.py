@@ -1,7 +1,8 @@
-"""The one search for nearest rows: exact, in blocks, with ties broken by row number.
+"""Exact nearest-neighbour search, in blocks of queries. Ties go to the earlier gallery row.
 
-``nearest`` knows only *costs*, such as minus a cosine or a squared distance. They may come in
-single precision. Where two matches are then closer than its rounding, they are computed again.
+``nearest`` ranks by any *cost*, such as a negated cosine or a squared distance. Costs may be
+computed in single precision. Where two of them are then closer than the rounding error, they are
+computed again in double precision.
 """
 
 from collections.abc import Callable, Iterator
@@ -29,42 +30,46 @@ from similarity_learn._shared.sampling import content_ids
 # Up to this many neighbours, repeated passes of argmin beat a partition.
 FEW_NEIGHBORS = 24
 SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
-LONG_RANKING = 100
+LONG_RANKING = 100  # beyond this k, ``MatchParams.exact_order=False`` takes effect
 NEAR_COSINE = 0.9999  # above this, the distance √(2 - 2ρ) needs more digits than float32 has
-SAFE_LENGTH = 1e15  # of a row whose squares neither overflow nor vanish in float32
+SAFE_LENGTH = 1e15  # lengths from 1 / this to this can be squared in float32
 
-# A block of queries, their values (block, k) and their gallery rows (block, k), best first
+# For each block of queries: its slice, the k best values (block, k), and their gallery rows (block,
+# k), best first
 Matches = Iterator[tuple[slice, Array, Array]]
-# From a block of queries to the gallery rows that they must not find: a mask (block, n_gallery), or
-# its entries' rows and columns
+# Given a block of queries, returns the gallery rows that they must not find: either a mask (block,
+# n_gallery), or the row and column indices of that mask's true entries
 Excluded = Callable[[slice], Array | tuple[Array, Array]]
-MASK_SHARE = 0.02  # of a block's entries, from which a mask bars them faster than a list does
+# If more than this share of entries is excluded, a mask is faster than indices.
+MASK_SHARE = 0.02
 
 
 class MatchParams(NamedTuple):
     """What to find for each query."""
 
     k: int
-    excluded: Excluded | None = (
-        None  # if fewer than k rows are left, the rest have an infinite cost
-    )
-    # A mean over long rankings does not notice two close rows changing places. Then only a
-    # ranking that rounding has blurred throughout is computed again.
-    settles_each_rank: bool = True
+    # If fewer than k rows are left, the remaining places have an infinite cost.
+    excluded: Excluded | None = None
+    # A metric that averages over long rankings is hardly affected if two close rows swap places.
+    # With False, a long ranking is computed again only if rounding blurs it as a whole.
+    exact_order: bool = True
 
 
 def exclude_own_group(groups: Array, gallery_groups: Array) -> Excluded:
-    """Bar each query from the gallery rows of its group."""
+    """Exclude, for each query, the gallery rows that are in its group."""
     members = np.flatnonzero(gallery_groups >= groups.min(initial=0))
     members = members[np.argsort(gallery_groups[members], kind="stable")]
     starts, ends = (np.searchsorted(gallery_groups[members], groups, side) for side in SIDES)
-    small = np.min_scalar_type(-1 - max(groups.max(initial=0), gallery_groups.max()))
-    narrow, gallery_narrow = groups.astype(small), gallery_groups.astype(small)
+    smallest_dtype = np.min_scalar_type(-1 - max(groups.max(initial=0), gallery_groups.max()))
+    query_codes, gallery_codes = (
+        groups.astype(smallest_dtype),
+        gallery_groups.astype(smallest_dtype),
+    )
 
     def excluded(block: slice) -> Array | tuple[Array, Array]:
         sizes = ends[block] - starts[block]
         if sizes.mean() > MASK_SHARE * len(gallery_groups):
-            return np.asarray(narrow[block, None] == gallery_narrow)
+            return np.asarray(query_codes[block, None] == gallery_codes)
         rows = np.repeat(np.arange(len(sizes)), sizes)
         return rows, members[np.arange(len(rows)) + (ends[block] - np.cumsum(sizes))[rows]]
 
@@ -72,47 +77,48 @@ def exclude_own_group(groups: Array, gallery_groups: Array) -> Excluded:
 
 
 def exclude_self(n_rows: int) -> Excluded:
-    """Bar query i from gallery row i, which is itself."""
+    """Exclude gallery row i for query i, for rows that search each other."""
     numbers = np.arange(n_rows, dtype=np.int32)
     return exclude_own_group(numbers, numbers)
 
 
 class Costs(NamedTuple):
-    """What each gallery row costs each query."""
+    """How to compute the costs between queries and gallery rows. A lower cost is a better match."""
 
     n_queries: int
-    row_bytes: float  # that one query takes, with its costs
-    of_block: Callable[[slice], Array]  # (block, n_gallery)
-    tie: float = 0.0  # costs within this are equal
-    rounding: float = 0.0  # how far ``of_block`` may be off
-    exact: Callable[[Array, Array], Array] | None = None  # of some queries and some gallery rows
-    exact_below: float = -np.inf  # such a low cost needs all its digits
+    row_bytes: float  # the memory that one query needs, including its costs
+    of_block: Callable[[slice], Array]  # returns the costs of some queries, (block, n_gallery)
+    tie: float = 0.0  # costs that differ by no more than this count as equal
+    rounding: float = 0.0  # a bound on the error of ``of_block``
+    # Given indices of queries and of gallery rows, returns their costs in double precision.
+    exact: Callable[[Array, Array], Array] | None = None
+    exact_below: float = -np.inf  # a cost below this is always computed again with ``exact``
 
 
 def nearest(costs: Costs, search: MatchParams) -> Matches:
     """Yield (block of queries, their k lowest costs, the gallery rows), best first."""
     k = search.k
     for block in track(blocks(costs.n_queries, costs.row_bytes, at_least=256), "neighbours"):
-        tile = costs.of_block(block)
+        block_costs = costs.of_block(block)
         excluded = None if search.excluded is None else search.excluded(block)
         if isinstance(excluded, tuple):
-            tile[excluded] = np.inf
+            block_costs[excluded] = np.inf
         elif excluded is not None:
-            np.putmask(tile, excluded, np.inf)
-        rows, found = smallest(tile, min(k + bool(costs.tie), tile.shape[1]))
+            np.putmask(block_costs, excluded, np.inf)
+        rows, found = smallest(block_costs, min(k + bool(costs.tie), block_costs.shape[1]))
         close = np.flatnonzero(_may_be_misranked(found, costs, search))
         rows = rows[:, :k]
         found = found[:, :k].astype(np.float64)
         if len(close):
-            doubtful = tile[close]
+            uncertain = block_costs[close]
             if costs.exact is not None:
-                is_near = doubtful <= found[close, -1:] + 2 * costs.rounding
-                is_near &= np.isfinite(doubtful)
+                is_near = uncertain <= found[close, -1:] + 2 * costs.rounding
+                is_near &= np.isfinite(uncertain)
                 near = np.flatnonzero(is_near.any(axis=0))
-                doubtful = np.full(doubtful.shape, np.inf)
+                uncertain = np.full(uncertain.shape, np.inf)
                 exact = costs.exact(block.start + close, near)
-                doubtful[:, near] = np.where(is_near[:, near], exact, np.inf)
-            rows[close], found[close] = _with_ties(doubtful, k, costs.tie)
+                uncertain[:, near] = np.where(is_near[:, near], exact, np.inf)
+            rows[close], found[close] = _smallest_with_ties(uncertain, k, costs.tie)
         yield block, found, rows
 
 
@@ -123,29 +129,30 @@ def collect(matches: Matches) -> tuple[Array, Array]:
 
 
 def _may_be_misranked(found: Array, costs: Costs, search: MatchParams) -> Array:
-    """Mask the queries for which rounding may have decided, from their lowest costs (n, k + 1)."""
+    """Mask the queries whose order may be due to rounding, from their lowest costs (n, k + 1)."""
     margin = max(costs.rounding, costs.tie)
-    with np.errstate(invalid="ignore"):  # between two rows that are excluded
-        if not search.settles_each_rank and search.k > LONG_RANKING:
+    with np.errstate(invalid="ignore"):  # inf - inf, between two excluded rows
+        if not search.exact_order and search.k > LONG_RANKING:
             return np.asarray(found[:, -1] - found[:, 0] < margin * search.k / 4)
         is_close = (np.diff(found, axis=1) < margin).any(axis=1)
-    is_zero_row = (costs.exact is not None) & ~found.any(axis=1)  # it ties with all, exactly
+    # A query of zeros ties exactly with every row, so computing it again would change nothing.
+    is_zero_row = (costs.exact is not None) & ~found.any(axis=1)
     return np.asarray(is_close & ~is_zero_row | (found[:, 0] < costs.exact_below))
 
 
-def _with_ties(costs: Array, k: int, tie: float) -> tuple[Array, Array]:
-    """Do as ``smallest``, but costs within ``tie`` of each other are equal."""
+def _smallest_with_ties(costs: Array, k: int, tie: float) -> tuple[Array, Array]:
+    """Return what ``smallest`` does, but treat costs within ``tie`` of each other as equal."""
     bound = np.partition(costs, k - 1, axis=1)[:, k - 1, None] + tie
     n_tied = np.count_nonzero((costs <= bound) & np.isfinite(costs), axis=1).max()
     columns, found = smallest(costs, max(int(n_tied), k))
-    with np.errstate(invalid="ignore"):  # between two rows that are out of reach
+    with np.errstate(invalid="ignore"):  # inf - inf, between two excluded rows
         is_new = ~(np.diff(found, axis=1, prepend=-np.inf) <= tie)
     order = np.argsort(is_new.cumsum(axis=1) * costs.shape[1] + columns, axis=1)[:, :k]
     return np.take_along_axis(columns, order, axis=1), found[:, :k]
 
 
 def smallest(values: Array, k: int) -> tuple[Array, Array]:
-    """Return the columns and values, (n, k), of each row's k smallest."""
+    """Return the columns and the values, both (n, k), of each row's k smallest, ascending."""
     rows = np.arange(len(values))
     if k <= FEW_NEIGHBORS:
         columns = np.empty((len(rows), k), np.intp)
@@ -158,13 +165,13 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
         for place in reversed(range(k)):
             values[rows, columns[:, place]] = found[:, place]
         return columns, found
-    tiles = blocks(len(values), 128 * values.shape[1])  # that stay in the cache
-    parts = [_many_smallest(values[tile], k) for tile in tiles]
+    chunks = blocks(len(values), 128 * values.shape[1])  # small enough for the CPU cache
+    parts = [_many_smallest(values[chunk], k) for chunk in chunks]
     return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
 
 def _many_smallest(values: Array, k: int) -> tuple[Array, Array]:
-    """Do as ``smallest`` by a partition, and a sort of only what it keeps."""
+    """Return what ``smallest`` does, for a large k: partition, and sort only the k that remain."""
     bound = np.partition(values, k - 1, axis=1)[:, k - 1, None]
     keep = values <= bound
     entries = np.flatnonzero(keep)
@@ -178,7 +185,7 @@ def _many_smallest(values: Array, k: int) -> tuple[Array, Array]:
 
 
 def _stable_order(values: Array) -> Array:
-    """Return the flat places that sort each row of (n, k). NumPy's stable sort is far slower."""
+    """Return the flat indices that sort each row of (n, k) stably, far faster than NumPy does."""
     places = np.arange(values.size).reshape(values.shape)
     if values.dtype == np.float32:  # a value's bits and its place fit in one integer
         bits = (values + np.float32(0)).view(np.int32)  # adding zero removes -0.0
@@ -194,26 +201,26 @@ def _stable_order(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class CosineIndex:
-    """Rows to search by cosine. They stay as given, so that close calls can be settled."""
+    """Rows to search by cosine. They are not normalised, so near ties can be resolved exactly."""
 
     rows: Matrix
     inverse_lengths: Array
 
     @classmethod
     def of(cls, rows: Matrix) -> Self:
-        """Measure the rows. Only those of another dtype, or of extreme lengths, are copied."""
+        """Compute the lengths. Rows are copied only if their dtype or extreme lengths need it."""
         is_single = rows.dtype in (np.float16, np.float32) and not is_sparse(rows)
         rows = rows.astype(np.float32 if is_single else np.float64, copy=False)
         with np.errstate(over="ignore", under="ignore"):
             lengths = row_norms(rows)
-        suspects = np.flatnonzero(~((lengths > 1 / SAFE_LENGTH) & (lengths < SAFE_LENGTH)))
-        if len(suspects) and abs(rows[suspects]).max() > 0:
+        extreme = np.flatnonzero(~((lengths > 1 / SAFE_LENGTH) & (lengths < SAFE_LENGTH)))
+        if len(extreme) and abs(rows[extreme]).max() > 0:
             rows = unit_rows(rows.astype(np.float64))
             lengths = row_norms(rows)
         return cls(rows, reciprocal(lengths))
 
     def direction_ids(self) -> Array:
-        """Return a number for each row, which the rows of the same direction share."""
+        """Return an id for each row, (n,). Rows that point in the same direction share an id."""
         return content_ids(Rows(unit_rows(self.rows).astype(np.float32)))
 
 
@@ -232,13 +239,13 @@ def most_similar(queries: Rows, gallery: CosineIndex, search: MatchParams) -> Ma
         parts = [inner(unit, unit_rows(rows.read(block))) for block in rows.blocks(at_least=256)]
         return -np.hstack(parts)
 
-    steps = 4 + np.sqrt(queries.n_features)  # in which rounding adds up
+    error_growth = 4 + np.sqrt(queries.n_features)  # the error of an inner product, in units of eps
     costs = Costs(
         len(queries),
         max(2 * dtype.itemsize * gallery.rows.shape[0], queries.row_bytes),
         of_block,
-        tie=EPS * steps,
-        rounding=float(np.finfo(dtype).eps) * steps,
+        tie=EPS * error_growth,
+        rounding=float(np.finfo(dtype).eps) * error_growth,
         exact=exact,
         exact_below=-NEAR_COSINE if dtype == np.float32 else -np.inf,
     )

@@ -12,7 +12,7 @@ from similarity_learn._shared.arrays import Array, Matrix, is_sparse, scale_colu
 from similarity_learn._shared.memory import MIB, blocks, working_bytes
 
 CACHE_BYTES = 256 * MIB
-SINGLE_PRECISION_ENTRIES = 4_000_000  # more are searched twice as fast in float32
+SINGLE_PRECISION_ENTRIES = 4_000_000  # larger matrices are searched in float32, twice as fast
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Rows:
 
     @property
     def positions(self) -> Array:
-        """Each row's number in the source."""
+        """Each row's index in ``source``, (n,)."""
         return np.arange(len(self)) if self.index is None else self.index
 
     @property
@@ -56,7 +56,7 @@ class Rows:
         return block
 
     def blocks(self, at_least: int = 1) -> list[slice]:
-        """Cut the rows into slices that are small enough to read."""
+        """Return slices of rows, each small enough to read at once."""
         return blocks(len(self), self.row_bytes, at_least)
 
     def take(self, which: Array) -> Rows:
@@ -64,7 +64,7 @@ class Rows:
         return replace(self, index=which if self.index is None else self.index[which])
 
     def find_in(self, other: Rows) -> Array:
-        """Return each row's number among other rows of the same source, or -1; (n,)."""
+        """Return each row's index in ``other``, a view of the same source, or else -1; (n,)."""
         order = np.argsort(other.positions)
         places = np.searchsorted(other.positions, self.positions, sorter=order)
         found = order[np.minimum(places, len(order) - 1)]
@@ -88,13 +88,13 @@ class Rows:
         return result
 
     def compact(self) -> Matrix:
-        """Read rows that are to be searched into a new matrix; a large one in float32."""
+        """Read all rows into a new matrix for searching. A large dense one is float32."""
         if is_sparse(self.read(slice(1))):
             return stack([self.read(block) for block in self.blocks()])
         is_large = len(self) * self.n_features > SINGLE_PRECISION_ENTRIES
         return self.collect(np.float32 if is_large else np.float64)
 
     def cached(self) -> Rows:
-        """Compute dense rows once if they are small, for work that reads them many times."""
+        """Apply the steps once and keep the result, if it is small, for repeated reading."""
         small = 8 * len(self) * self.n_features <= min(CACHE_BYTES, working_bytes())
         return Rows(self.collect()) if small and self.steps else self

@@ -1,7 +1,8 @@
-"""Orders and samples of rows that depend on their content, never on their position."""
+"""Ranks and samples of rows that depend on the rows' values, and not on their order."""
 
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,21 +10,27 @@ from similarity_learn._shared.arrays import Array, Sparse, dense, is_sparse
 from similarity_learn._shared.memory import BLOCK_BYTES
 from similarity_learn._shared.rows import Rows
 
-# A sample takes whole groups of this many rows from a class, or too few would share a class.
+# A sample takes rows from a class this many at a time. Otherwise, with many classes, too few
+# sampled rows would share a class.
 ROWS_PER_CLASS = 8
-HEAVY_ROW = 5  # times the weight that nine in ten rows stay below
-SMALL_SHUFFLE = 5000
+# A weight is unusually large above this multiple of the weights' 90th percentile.
+LARGE_WEIGHT_FACTOR = 5
+MAX_CACHED_SHUFFLE = 5000  # permutations up to this length are cached
 
 
 def lexicographic_ranks(rows: Rows) -> Array:
-    """Return, for each row, how many rows sort before it. Rescaling and offsets change nothing."""
+    """Return, for each row, how many rows sort before it, (n,).
+
+    Equal rows have equal ranks. Shifting a column, or scaling it by a positive factor, leaves the
+    ranks as they are.
+    """
     if is_sparse(rows.source):
         return _sparse_ranks(rows.read())
     positions = rows.positions
     ranks = np.zeros(len(rows), np.int64)
     tied = np.arange(len(rows))
     start = 0
-    # Only rows that are still tied are read further, so most data is settled in a few columns.
+    # Further columns are read only for rows that are still tied, so a few columns usually suffice.
     while len(tied) and start < rows.n_features:
         stop = start + max(1, min(start + 2, BLOCK_BYTES // (8 * len(tied))))
         keys = np.empty((len(tied), 1 + min(stop, rows.n_features) - start), ">u8")
@@ -40,22 +47,25 @@ def lexicographic_ranks(rows: Rows) -> Array:
 
 
 def content_ids(rows: Rows) -> Array:
-    """Return a number from 0 for each row, which only its copies share."""
+    """Return an id for each row, counted from 0, (n,). Only equal rows share an id."""
     return np.unique(lexicographic_ranks(rows), return_inverse=True)[1]
 
 
 def number_by_content(classes: Array, ranks: Array, sample_weight: Array) -> Array:
-    """Renumber classes (n,) by the ranks of their rows, so that their names do not matter."""
-    slots = np.unique(np.r_[-1, classes], return_inverse=True)[1][1:]
-    first = np.full(slots.max() + 1, len(ranks))
-    np.minimum.at(first, slots, ranks)
-    first[0] = -1  # the rows without a class keep their code
-    order = np.lexsort((np.bincount(slots, sample_weight * ranks), first))
-    return np.asarray(np.argsort(order)[slots] - 1)
+    """Renumber classes (n,) by the ranks of their rows, so that their labels do not matter."""
+    codes_from_zero = np.unique(np.r_[-1, classes], return_inverse=True)[1][1:]
+    first = np.full(codes_from_zero.max() + 1, len(ranks))
+    np.minimum.at(first, codes_from_zero, ranks)
+    first[0] = -1  # unlabelled rows keep the code -1
+    order = np.lexsort((np.bincount(codes_from_zero, sample_weight * ranks), first))
+    return np.asarray(np.argsort(order)[codes_from_zero] - 1)
 
 
 def kernel_ranks(kernel: Rows, sample_weight: Array) -> Array:
-    """Rank the rows of a precomputed kernel, whose columns move when its rows are shuffled."""
+    """Rank the rows of a precomputed kernel by their mean, and then by their diagonal entry.
+
+    Lexicographic ranks would not do, because shuffling the rows also shuffles the columns.
+    """
     positions = kernel.positions
     means = [kernel.read(block)[:, positions] @ sample_weight for block in kernel.blocks()]
     diagonal = dense(kernel.source.diagonal())[positions]
@@ -65,13 +75,13 @@ def kernel_ranks(kernel: Rows, sample_weight: Array) -> Array:
 
 
 def _sortable_bits(values: Array) -> Array:
-    """Map numbers to unsigned integers of the same order."""
+    """Map floats to unsigned integers that sort in the same order."""
     bits = (values.astype(np.float64) + 0.0).view(np.int64)  # adding 0.0 removes -0.0
     return np.asarray((bits ^ ((bits >> 63) | np.int64(-(2**63)))).view(np.uint64))
 
 
 def _run_starts(ordered: Array) -> Array:
-    """Return, for each entry, where its run of equal entries starts."""
+    """Return, for each entry of a sorted array, the index of the first entry that equals it."""
     starts = np.arange(len(ordered))
     starts[1:][ordered[1:] == ordered[:-1]] = 0
     return np.maximum.accumulate(starts)
@@ -79,7 +89,8 @@ def _run_starts(ordered: Array) -> Array:
 
 def _sparse_ranks(X: Sparse) -> Array:
     """Rank sparse rows exactly as their dense copies would rank."""
-    # An entry meets an implicit zero: a positive one wins the earlier it stands, a negative loses.
+    # A stored entry may be compared with an implicit zero of another row. So a positive entry sorts
+    # later the earlier its column is, and a negative entry sorts earlier.
     n_features = X.shape[1]
     columns = X.indices.astype(np.int64)
     entries = np.empty((X.nnz, 2), ">u8")
@@ -94,7 +105,7 @@ def _sparse_ranks(X: Sparse) -> Array:
 
 
 def rank_within_class(classes: Array, priority: Array) -> Array:
-    """Return each row's place within its class, lowest priority first."""
+    """Return each row's rank within its class, (n,). The lowest ``priority`` has rank 0."""
     order = np.lexsort((priority, classes))
     places = np.empty(len(classes), np.int64)
     places[order] = np.arange(len(classes)) - _run_starts(classes[order])
@@ -102,14 +113,36 @@ def rank_within_class(classes: Array, priority: Array) -> Array:
 
 
 def weighted_ranks(values: Array, weights: Array) -> Array:
-    """Return the share of the weight below each value, and half of that at it; (n,), in (0, 1)."""
-    _, places = np.unique(values, return_inverse=True)
-    at = np.bincount(places, weights) / weights.sum()
-    return np.asarray((np.cumsum(at) - at / 2)[places])
+    """Return each value's weighted mid-rank, (n,), in (0, 1).
+
+    That is the share of the weight at smaller values, plus half of the share at this value.
+    """
+    distribution = weighted_distribution(values, weights)
+    return np.asarray(distribution.ranks[distribution.inverse])
+
+
+class Distribution(NamedTuple):
+    """The weighted empirical distribution of n values, of which m are distinct."""
+
+    distinct: Array  # (m,), ascending
+    shares: Array  # (m,): each distinct value's share of the weight
+    ranks: Array  # (m,): their mid-ranks, as in ``weighted_ranks``
+    inverse: Array  # (n,): each value's index in ``distinct``
+
+
+def weighted_distribution(values: Array, weights: Array) -> Distribution:
+    """Return the distinct values, with their shares of the weight and their mid-ranks."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    shares = np.bincount(inverse, weights) / weights.sum()
+    return Distribution(distinct, shares, np.cumsum(shares) - shares / 2, inverse)
 
 
 def class_sample(classes: Array, priority: Array, size: int) -> Array:
-    """Pick at most ``size`` rows, evenly over the classes, or whole classes if they are many."""
+    """Return the sorted indices of at most ``size`` rows, spread evenly over the classes.
+
+    If there are too many classes for that, some are left out, and each of the others gives up to
+    ROWS_PER_CLASS rows. Rows of lower ``priority`` are taken first.
+    """
     if len(classes) <= size:
         return np.arange(len(classes))
     codes = np.unique(classes, return_inverse=True)[1]
@@ -120,30 +153,30 @@ def class_sample(classes: Array, priority: Array, size: int) -> Array:
 
 
 def proportional_sample(classes: Array, priority: Array, size: int) -> Array:
-    """Pick ``size`` rows: one of each class first, then in proportion to the classes' sizes."""
+    """Return the sorted indices of ``size`` rows: one of each class, then in proportion to size."""
     share = rank_within_class(classes, priority) / np.bincount(classes + 1)[classes + 1]
     return np.sort(np.lexsort((priority, share))[:size])
 
 
 def sampled_weights(sample_weight: Array, share: float) -> Array:
-    """Return the weights (n,) of a sample that holds a share of all weight.
+    """Return the weights (n,) for sampled rows that stand for ``share`` of the total weight.
 
-    A row with very many copies, such as the empty document, brings all their weight into the
-    sample, and would outweigh it. Such a row keeps only the sample's share.
+    A row with very many duplicates, such as the empty document, brings all their weight into the
+    sample and would dominate it. Its weight is therefore reduced, at most by the factor ``share``.
     """
-    usual = HEAVY_ROW * np.quantile(sample_weight, 0.9)
-    return np.asarray(np.maximum(np.minimum(sample_weight, usual), min(share, 1) * sample_weight))
+    limit = LARGE_WEIGHT_FACTOR * np.quantile(sample_weight, 0.9)
+    return np.asarray(np.maximum(np.minimum(sample_weight, limit), min(share, 1) * sample_weight))
 
 
 def shuffle(count: int, seed: int) -> Array:
     """Return a permutation that is the same in every version of NumPy."""
-    draw = _small_shuffle if count <= SMALL_SHUFFLE else _small_shuffle.__wrapped__
+    draw = _cached_shuffle if count <= MAX_CACHED_SHUFFLE else _cached_shuffle.__wrapped__
     return draw(count, seed)
 
 
 @lru_cache(maxsize=64)
-def _small_shuffle(count: int, seed: int) -> Array:
-    """Remember permutations: seeding a generator takes longer than a small fold's solve."""
+def _cached_shuffle(count: int, seed: int) -> Array:
+    """Cache permutations, because seeding a generator takes longer than solving a small fold."""
     order = np.random.RandomState(seed).permutation(count)
     order.flags.writeable = False
     return order

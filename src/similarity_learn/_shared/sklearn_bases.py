@@ -1,4 +1,4 @@
-"""scikit-learn's base classes, imported through here so that ``_sklearn.pyi`` can describe them.
+"""scikit-learn's base classes, imported through here so that a stub file can describe them.
 
 scikit-learn ships no types, and a checker lets a class with an untyped base have any attribute.
 The stub declares what our estimators inherit, so that a misspelt method is an error.
@@ -22,7 +22,7 @@ __all__ = [
 
 
 class BaseEstimator(base.BaseEstimator):
-    """The notebook display gives a parameter a tooltip only if its estimator has a link."""
+    """Adds a documentation link, without which the notebook display shows no parameter tooltips."""
 
     _doc_link_module = "similarity_learn"
     _doc_link_template = "#{estimator_name}"

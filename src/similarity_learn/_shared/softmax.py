@@ -1,6 +1,7 @@
-"""Probabilities from held-out evidence, by a softmax whose weights all classes share.
+"""Class probabilities from held-out evidence, by a softmax whose weights all classes share.
 
-With E (n, n_classes, k) the evidence, P = softmax(E w). That is McFadden's conditional logit.
+E (n, n_classes, k) holds k pieces of evidence, such as similarities, for each row and class. The
+probabilities are P = softmax(E w), which is McFadden's conditional logit.
 """
 
 import numpy as np
@@ -9,33 +10,33 @@ from scipy.special import log_softmax
 
 from similarity_learn._shared.arrays import Array, reciprocal
 
-# On the weights of standardised evidence, against the loss summed over the rows. It only keeps
-# them finite; ten times more or less changed the Brier score by under 1%.
+# The L2 penalty on the weights of the standardised evidence, against the loss summed over the rows.
+# It only keeps them finite: ten times more or less changed the Brier score by under 1%.
 PENALTY = 0.1
-LEAST_SPREAD = 1e-6  # evidence that differs less between the classes is rounding
+LEAST_SPREAD = 1e-6  # a smaller standard deviation between the classes is rounding error
 
 
 def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
-    """Return w (k,), from each fold's evidence, its rows' true classes and their counts.
+    """Return w (k,). Each fold gives its evidence E, its rows' true classes and their weights.
 
-    No weight is negative: more likeness, or a larger class, never speaks against a class.
+    No weight is negative, so a higher similarity or a larger class never lowers a probability.
     """
     n_rows = sum(counts.sum() for _, _, counts in folds)
     variances = sum(counts @ E.var(axis=1) for E, _, counts in folds) / n_rows
     spreads = np.sqrt(variances, dtype=np.float64)
     factors = reciprocal(spreads) * (spreads > LEAST_SPREAD)
-    # As in Platt's scaling: n rows without an error do not show that there never is one.
-    doubt = 1 / (n_rows + 2)
+    # Label smoothing, as in Platt's scaling: n rows without an error do not prove certainty.
+    smoothing = 1 / (n_rows + 2)
 
     def objective(x: Array) -> tuple[float, Array]:
         loss = PENALTY * x @ x / 2
         gradient = PENALTY * x
         for evidence, truth, counts in folds:
-            logs = log_softmax(evidence @ (x * factors).astype(evidence.dtype), axis=1)
-            own = np.arange(len(truth)), truth
-            loss -= counts @ ((1 - doubt) * logs[own] + doubt * logs.mean(axis=1))
-            errors = np.exp(logs) - doubt / logs.shape[1]
-            errors[own] -= 1 - doubt
+            log_P = log_softmax(evidence @ (x * factors).astype(evidence.dtype), axis=1)
+            at_truth = np.arange(len(truth)), truth
+            loss -= counts @ ((1 - smoothing) * log_P[at_truth] + smoothing * log_P.mean(axis=1))
+            errors = np.exp(log_P) - smoothing / log_P.shape[1]
+            errors[at_truth] -= 1 - smoothing
             errors *= counts[:, None]
             gradient = gradient + factors * np.tensordot(errors, evidence, 2)
         return float(loss), gradient

@@ -1,4 +1,4 @@
-"""The one maker of folds."""
+"""Splitting rows or pairs into cross-validation folds."""
 
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
@@ -8,7 +8,7 @@ import numpy as np
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.sampling import shuffle
 
-Split = tuple[Array, Array]  # the numbers of the training and of the held-out items
+Split = tuple[Array, Array]  # the indices of the training items and of the held-out items
 
 
 class HeldOut(Protocol):
@@ -23,17 +23,18 @@ F = TypeVar("F", bound=HeldOut)
 
 
 def make_splits(groups: Array, n_folds: int, seed: int, strata: Array | None = None) -> list[Split]:
-    """Deal whole groups into folds, evenly within each stratum. A side of a split may be empty.
+    """Assign whole groups to folds, evenly within each stratum, and return one split per fold.
 
-    ``groups`` is (n,), or (n, 2) for pairs. A pair is held out if both of its groups are, and
-    trains if neither is. Group -1 only ever trains. ``strata`` has the shape of ``groups``.
+    ``groups`` is (n,), or (n, 2) for pairs, and ``strata`` has the same shape. A pair is held out
+    if both of its groups are, and is used for training if neither is. Group -1 is never held out.
+    Either side of a split may be empty.
     """
-    is_dealt = groups >= 0
-    _, first, codes = np.unique(groups[is_dealt], return_index=True, return_inverse=True)
-    stratum = np.zeros(len(first)) if strata is None else strata[is_dealt][first]
+    has_group = groups >= 0
+    _, first, codes = np.unique(groups[has_group], return_index=True, return_inverse=True)
+    stratum = np.zeros(len(first)) if strata is None else strata[has_group][first]
     place = np.argsort(np.lexsort((shuffle(len(first), seed), stratum)))
     folds = np.full(groups.shape, -1)
-    folds[is_dealt] = place[codes] % n_folds
+    folds[has_group] = place[codes] % n_folds
     folds = folds if folds.ndim == 2 else folds[:, None]
     return [
         (np.flatnonzero((folds != k).all(axis=1)), np.flatnonzero((folds == k).all(axis=1)))
@@ -42,7 +43,7 @@ def make_splits(groups: Array, n_folds: int, seed: int, strata: Array | None = N
 
 
 def first_folds(folds: Iterable[F], enough: float) -> list[F]:
-    """Take folds until they hold out enough cases. Lazy ones beyond that are never made."""
+    """Return the first folds that together hold out ``enough`` cases. Later ones are not built."""
     taken = []
     for fold in folds:
         taken.append(fold)
@@ -52,7 +53,7 @@ def first_folds(folds: Iterable[F], enough: float) -> list[F]:
 
 
 def restrict_splits(splits: list[Split], kept: Array) -> list[Split]:
-    """Renumber splits for the rows ``kept``, which ascend, and drop the other rows from them."""
+    """Keep only the rows ``kept``, which are ascending, and index them by their place in it."""
 
     def side(rows: Array) -> Array:
         return np.searchsorted(kept, rows[np.isin(rows, kept)])

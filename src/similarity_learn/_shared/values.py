@@ -1,4 +1,4 @@
-"""Values as users hold them: gaps, dates, durations and ordered categories, without pandas."""
+"""Reading missing values, dates, durations and ordered categories, without importing pandas."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -40,7 +40,10 @@ def masked_as_none(values: object) -> Array:
 
 
 def kind_of(values: Array, name: str) -> str:
-    """Return one of KINDS, or "empty". Numbers among text are text."""
+    """Return the key of KINDS that describes the values, or "empty" if all are missing.
+
+    A mixture of text and anything else is "text". ``name`` is what an error calls the values.
+    """
     types = set(map(type, values)) if values.dtype == object else {values.dtype.type}
     if any(issubclass(each, np.ndarray | list | dict | set | tuple) for each in types):
         raise TypeError(
@@ -66,7 +69,7 @@ def _kind_of_type(each: type) -> str:
 
 
 def as_numbers(values: Array) -> Array:
-    """Return floats, with NaN for gaps. Dates and durations count in days, and dates in UTC."""
+    """Return floats, with NaN where missing. Dates (in UTC) and durations are counted in days."""
     if values.dtype.kind in "Mm":
         if np.datetime_data(values.dtype)[0] in ("Y", "M"):  # these have no fixed number of days
             values = values.astype(f"{values.dtype.kind}8[s]")
@@ -95,7 +98,11 @@ def _as_number(value: object) -> float:
 
 
 def plain_values(values: Array) -> Array:
-    """Return a copy that can be saved and printed: foreign objects become text, and gaps None."""
+    """Return a copy that can be saved and printed.
+
+    In an array of objects, missing values become None, and anything but a string, a number or a
+    boolean is converted to a string.
+    """
     if values.dtype != object:
         return values.copy()
     plain = [value if isinstance(value, str | Real | np.bool_) else str(value) for value in values]

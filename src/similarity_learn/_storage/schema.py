@@ -40,11 +40,13 @@ from similarity_learn._storage.values import Fields, Record
 from similarity_learn._tables.bins import Ramps
 from similarity_learn._tables.cases import Cases
 from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
+from similarity_learn._tables.fitted import FittedRegression, FittedTable
 from similarity_learn._tables.intervals import Intervals
 from similarity_learn._tables.kernel_model import KernelModel
 from similarity_learn._tables.parts import Cuts
 from similarity_learn._tables.predictor import Predictor
-from similarity_learn.retrieval._adapter import Index, RetrievalAdapter
+from similarity_learn.retrieval._adapter import RetrievalAdapter
+from similarity_learn.retrieval._fitted import FittedAdapter
 from similarity_learn.retrieval._moves import Moves
 
 FORMAT = 4
@@ -126,9 +128,25 @@ _MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_
 _CORRELATION = _same("eigenvalues_", "_zero_radius", "_summary")
 _ENERGY = _same("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
 _FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_gallery")
-_CASES = _same(
-    "feature_importances_", "held_out_score_", "held_out_gain_", "_coding", "_predictor"
-) | _same("_cases", "_far_distance", "_positions", "_records", "_index", "_values", "_outcomes")
+# These models hold their private state in one value, ``_fitted``, whose parts are fields of the
+# model in the format. A name that starts with _IN_STATE is an attribute of that value.
+_IN_STATE = "_fitted."
+_STATES: dict[type, type] = {
+    RetrievalAdapter: FittedAdapter,
+    SimilarCasesClassifier: FittedTable,
+    SimilarCasesRegressor: FittedRegression,
+}
+_CASES = _same("feature_importances_", "held_out_score_", "held_out_gain_") | {
+    "_coding": "_fitted.coding",
+    "_predictor": "_fitted.predictor",
+    "_cases": "_fitted.cases",
+    "_far_distance": "_fitted.outlier_distance",
+    "_positions": "_fitted.positions",
+    "_records": "_fitted.record_of",
+    "_index": "_fitted.index",
+    "_values": "_fitted.values",
+    "_outcomes": "_fitted.outcomes",
+}
 
 # A model's parameters are stored under their public names. A field is left out if it is unset.
 MODELS: dict[str, tuple[type, Names]] = {
@@ -142,8 +160,10 @@ MODELS: dict[str, tuple[type, Names]] = {
     "RetrievalAdapter": (
         RetrievalAdapter,
         _COLUMNS
-        | _same("components_", "mean_", "n_components_", "_maps_documents")
-        | _same("baseline_score_", "validation_score_", "_moves", "_lengths"),
+        | _same("components_", "mean_", "n_components_")
+        | {"_maps_documents": "_fitted.maps_documents"}
+        | _same("baseline_score_", "validation_score_")
+        | {"_moves": "_fitted.moves", "_lengths": "_fitted.query_lengths"},
     ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
     "GalleryClassifier": (
@@ -154,7 +174,10 @@ MODELS: dict[str, tuple[type, Names]] = {
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
     "SimilarCasesRegressor": (
         SimilarCasesRegressor,
-        _COLUMNS | _CASES | _same("_center", "_spread", "_intervals"),
+        _COLUMNS
+        | _CASES
+        | {"_center": "_fitted.center", "_spread": "_fitted.spread"}
+        | {"_intervals": "_fitted.intervals"},
     ),
     "IdentityClustering": (
         IdentityClustering,
@@ -206,7 +229,8 @@ def _for_use_only(model: Any) -> Any:
     model = copy.copy(model)
     if isinstance(model, RetrievalAdapter):
         model.documents = None
-        if vars(model).pop("_moves", None) is not None:
+        if hasattr(model, "_fitted") and model._fitted.moves is not None:
+            model._fitted = model._fitted.without_moves()
             warn(
                 "resumable=False leaves the documents out, and with them their moves. Index "
                 "documents_ before, or save with resumable=True."
@@ -219,6 +243,8 @@ def _fields_of(model: object, names: Names, resumable: bool) -> Fields:
     fields = {}
     for key, attribute in names.items():
         owner = getattr(model, "_kernel", None) if key in _KERNEL else model
+        if attribute.startswith(_IN_STATE):
+            owner, attribute = getattr(model, "_fitted", None), attribute.removeprefix(_IN_STATE)
         if owner is not None and attribute in vars(owner):
             fields[key] = to_stored(vars(owner)[attribute], resumable)
     return fields
@@ -255,8 +281,9 @@ def _model_from(record: Record, version: int) -> object:
         vars(model).update(kernel_attributes(kernel))
     if isinstance(model, GeneralizedCorrelationClassifier) and "_gallery" in fields:
         model._prepare()
-    if isinstance(model, RetrievalAdapter) and "components_" in fields:
-        model._index = Index()
+    if paths := [name for name in vars(model) if name.startswith(_IN_STATE)]:
+        parts = {path.removeprefix(_IN_STATE): vars(model).pop(path) for path in paths}
+        model._fitted = _STATES[kind](**parts)
     if isinstance(model, BaseLearner) and "components_" in fields:
         model._mark_solved()
         if model.components_.shape != (model.n_components_, len(model.mean_)):

@@ -1,7 +1,8 @@
-"""Features that have seen the outcome: numbers cut into ramps, and levels put in order.
+"""Features that are built with the outcome's help: piecewise linear ramps, and ordered levels.
 
-With ramps a kernel can care about a part of a column's range. With an order it can take two levels
-as alike, which indicators alone cannot express.
+A number is split into ramps, so that the kernel can weight one part of its range more than another.
+A category's levels are ordered by their mean outcomes, so that the kernel can treat two levels as
+similar, which indicators alone cannot express.
 """
 
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from sklearn.tree import DecisionTreeRegressor
 from similarity_learn._shared.arrays import Array, descending_eigh, signs
 from similarity_learn._tables.records import Records
 
-# A number is cut where the outcome changes most. More rows can place more thresholds.
+# A number gets thresholds where the outcome changes most. A larger table gets more of them.
 N_THRESHOLDS = 2
 MAX_THRESHOLDS = 5
 ROWS_PER_THRESHOLD = 2000
 MIN_LEAF = 10
-LEVEL_PRIOR = 10.0  # rows at the mean outcome, which steady a rare level's own mean
-# The ramp at a threshold rises over this share of the rows, or over so many if that is fewer.
+# Each level's mean outcome is shrunk toward the overall mean, by this many rows of prior.
+LEVEL_PRIOR = 10.0
+# The ramp at a threshold spans this share of the rows, but no more than MAX_RAMP of them.
 RAMP_SHARE = 0.03
 MAX_RAMP = 100
 
@@ -28,15 +30,18 @@ MAX_RAMP = 100
 class Ramps:
     """Each output rises from 0 to 1 while one feature goes from ``low`` to ``high``."""
 
-    orders: Array  # (n_features, n_ordered): X @ orders are further features
-    features: Array
+    orders: Array  # (n_features, n_categories): X @ orders adds one feature for each category
+    features: Array  # (n_ramps,): the feature that each ramp reads
     low: Array
     high: Array
     columns: Array  # each ramp's original column
 
     @classmethod
     def of(cls, records: Records, columns: Array) -> Self:
-        """Cut each feature at its median, and on both sides of its sharpest thresholds."""
+        """Place knots at each feature's median, and on both sides of its thresholds.
+
+        ``columns`` (n_features,) has each feature's original column.
+        """
         has_levels = np.flatnonzero(np.bincount(columns) > 2)  # a number has two features at most
         orders = np.zeros((len(columns), len(has_levels)))
         for place, column in enumerate(has_levels):
@@ -56,16 +61,20 @@ class Ramps:
 
 
 def _order(indicators: Array, records: Records) -> Array:
-    """Return each level's mean outcome, along the direction in which the levels differ most."""
+    """Return a number for each level, which orders the levels by their mean outcome.
+
+    With several outputs, the means are projected on their first principal axis.
+    """
     members = indicators.T * records.counts
     sizes = members.sum(axis=1, keepdims=True)
     means = members @ (records.Y - records.mean) / (sizes + LEVEL_PRIOR)
     axis = descending_eigh((means * sizes).T @ means)[1][:, :1]
-    return np.asarray(np.round(means @ axis[:, 0] * signs(axis.T), 9))  # equal levels stay equal
+    # Rounding keeps levels with equal means equal.
+    return np.asarray(np.round(means @ axis[:, 0] * signs(axis.T), 9))
 
 
 def _knots(values: Array, records: Records) -> Array:
-    """Return where a feature's ramps meet, with both ends."""
+    """Return the values at which a feature's ramps start and end, ascending."""
     distinct = np.unique(values)
     if len(distinct) <= 2:
         return distinct if len(distinct) == 2 else distinct + np.arange(2)

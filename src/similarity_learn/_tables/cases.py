@@ -1,4 +1,4 @@
-"""The training rows as cases to compare with: which are similar, how far off, and why."""
+"""The training rows as cases: finding the nearest ones, and what each column adds to a distance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,24 +9,28 @@ from sklearn.utils.extmath import row_norms
 from similarity_learn._shared.arrays import Array, squared_distances
 from similarity_learn._shared.nearest import Costs, MatchParams, collect, exclude_own_group, nearest
 
-# Cases should be alike in what is expected of them too. This is that part's spread, where the
-# columns have a spread of one.
+# Cases should also have similar predictions. In the distance, the predictions have this standard
+# deviation, and all columns together have a standard deviation of one.
 OUTCOME_WEIGHT = 4.0
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Each record as a point: its scaled columns s ∘ x, and its prediction when left out."""
+    """Each record as a point: its scaled columns s ∘ x, followed by its scaled prediction."""
 
-    points: Array
+    points: Array  # (n_records, n_features + n_outputs)
     scale: Array  # (n_features,)
     outcome_scale: float
 
     @classmethod
     def of(cls, X: Array, scale: Array, held_out: Array, outcomes: Array) -> "Cases":
-        """Scale both parts. Fitted predictions would draw each case to its own outcome."""
+        """Build the points from the records' leave-one-out predictions, ``held_out``.
+
+        In-sample predictions would move each case toward its own outcome.
+        """
         scale = scale / (np.sqrt((X * scale).var(axis=0).sum()) or 1)
-        # Predictions that barely vary are noise, and must not be blown up to decide.
+        # Predictions that barely vary are noise, and must not be scaled up to dominate the
+        # distance.
         spread = np.sqrt(max(held_out.var(axis=0).sum(), 0.1 * outcomes.var(axis=0).sum()))
         outcome_scale = OUTCOME_WEIGHT / (float(spread) or 1)
         return cls(np.hstack([X * scale, held_out * outcome_scale]), scale, outcome_scale)
@@ -42,7 +46,10 @@ class Cases:
     def nearest(
         self, points: Array, search: MatchParams, among: Array | None = None
     ) -> tuple[Array, Array]:
-        """Return distances and numbers, (n, k): of the records, or of places in ``among``."""
+        """Return the distances and the indices, both (n, k), of the nearest records.
+
+        ``among`` lists the records to search, and may repeat them. The indices then refer to it.
+        """
 
         def of_block(block: slice) -> Array:
             norms = row_norms(points[block], squared=True)
@@ -50,21 +57,24 @@ class Cases:
             return squares if among is None else squares.take(among, axis=1)
 
         size = len(self.points if among is None else among)
-        squares, found = collect(
-            nearest(Costs(len(points), 16 * size, of_block, tie=1e-12), search)
-        )
+        costs = Costs(len(points), 16 * size, of_block, tie=1e-12)
+        squares, found = collect(nearest(costs, search))
         return np.sqrt(np.where(squares < 1e-12, 0, squares)), found
 
     def nearest_others(self, records: Array, groups: Array | None, k: int) -> tuple[Array, Array]:
-        """Do so for some of the records, none of which finds itself or its group."""
-        units = np.arange(len(self.points)) if groups is None else groups
-        k = min(k, len(units) - int(np.bincount(units).max()))
-        return self.nearest(
-            self.points[records], MatchParams(k, exclude_own_group(units[records], units))
-        )
+        """Find the nearest records of some records, excluding each one's own group, or itself."""
+        if groups is None:
+            groups = np.arange(len(self.points))
+        k = min(k, len(groups) - int(np.bincount(groups).max()))
+        search = MatchParams(k, exclude_own_group(groups[records], groups))
+        return self.nearest(self.points[records], search)
 
     def differences(self, X: Array, records: Array, columns: Array, n_columns: int) -> Array:
-        """Split ‖s ∘ (x - z)‖² among the columns, (n, k, n_columns). Two random rows sum to 1."""
+        """Return each column's part of ‖s ∘ (x - z)‖² / 2, (n, k, n_columns).
+
+        x is a row of X, and z one of its k ``records``. For two random rows the parts sum to about
+        1.
+        """
         squares = ((X * self.scale)[:, None] - self.points[records][:, :, : X.shape[1]]) ** 2
-        squares[squares < 1e-20] = 0  # a date may be rounded differently in another form
+        squares[squares < 1e-20] = 0  # one date can round differently in another dtype
         return np.asarray(squares @ np.eye(n_columns)[columns] / 2)

@@ -1,4 +1,4 @@
-"""Which past cases are like this one, what happened to them, and why these?"""
+"""Estimators that predict from a raw table, and show the training rows most like each new row."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, column_or_1d
 
-from similarity_learn._encoders.column_coding import TableCoding
 from similarity_learn._encoders.frames import check_table, index_of
 from similarity_learn._shared.arrays import Array, reciprocal
 from similarity_learn._shared.checks import params as check
@@ -17,21 +16,18 @@ from similarity_learn._shared.checks.labels import encode_labels, group_codes
 from similarity_learn._shared.checks.targets import check_numbers
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.memory import require_memory
-from similarity_learn._shared.nearest import MatchParams
-from similarity_learn._shared.sampling import shuffle
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin, RegressorMixin
 from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.values import declared_order, kind_of, plain_values
-from similarity_learn._tables.cases import Cases
 from similarity_learn._tables.explanation import Explanation
-from similarity_learn._tables.intervals import Intervals, local_errors
-from similarity_learn._tables.predictor import Outcome, Predictor, fit_predictor
-from similarity_learn._tables.records import Records, as_counts, merge_copies
-
-MAX_QUERIES = 2000  # records on which the usual distance and the intervals are measured
-FAR_SHARE = 0.01  # of the training rows, which lie farther from all others than the usual distance
-FAR_FACTOR = 1.5  # times that, from which a new row is far
-ERROR_CASES = 30  # whose mean error is a row's expected error
+from similarity_learn._tables.fitted import (
+    FittedRegression,
+    FittedTable,
+    Queries,
+    Validation,
+    center_and_spread,
+    fit_table,
+)
 
 
 class _SimilarCases(BaseEstimator, ABC):
@@ -40,16 +36,7 @@ class _SimilarCases(BaseEstimator, ABC):
     feature_importances_: Array
     held_out_score_: float
     held_out_gain_: float
-    _coding: TableCoding
-    _predictor: Predictor
-    _cases: Cases
-    _far_distance: float
-    # The training rows that have a weight: their numbers, records, index, values and outcomes
-    _positions: Array
-    _records: Array
-    _index: Array
-    _values: tuple[Array, ...]
-    _outcomes: Array
+    _fitted: FittedTable
 
     def __init__(self, *, random_state: RandomStateLike = 0, verbose: bool = False) -> None:
         self.random_state = random_state
@@ -63,18 +50,18 @@ class _SimilarCases(BaseEstimator, ABC):
         *,
         groups: Labels | None = None,
     ) -> Self:
-        """Learn how much each column counts, and keep the rows as cases.
+        """Learn each column's weight in the distance, and keep the rows as cases.
 
         Parameters
         ----------
         X : frame of pandas, polars or pyarrow, or array-like of shape (n_samples, n_features)
-            As it is: with text, dates, gaps and skew.
+            The raw table. It may have text, dates, missing values and skewed numbers.
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 equals a repeated row, and 0 an absent one.
         groups : array-like of shape (n_samples,), default=None
-            The rows of one customer, say. They are held out together, so that the score, the
-            probabilities and the intervals are those for a new customer.
+            Which rows belong together, such as those of one customer. They are held out together,
+            so that the score, the probabilities and the intervals are those for a new customer.
 
         Returns
         -------
@@ -88,66 +75,36 @@ class _SimilarCases(BaseEstimator, ABC):
             table = check_table(X, draft, reset=True)
             n_rows = len(table[0].values)
             weights = check_weights(sample_weight, n_rows)
-            rows = draft._positions = np.flatnonzero(weights)
-            if len(rows) == 0:
+            if not weights.any():
                 raise ValueError("Every weight is zero. Give some rows a positive sample_weight.")
-            Y = draft._check_outcomes(y, weights)
-            table = [column.take(rows) for column in table]
-            coding = draft._coding = TableCoding.fit(table, as_counts(weights[rows]))
-            serial = np.flatnonzero([column.is_serial for column in table])
-            records, draft._records = merge_copies(
-                coding.encode(table),
-                Y,
-                coding.columns,
-                weights[rows],
-                _groups(groups, n_rows, rows),
-                serial,
-            )
-            draft._index = plain_values(index_of(X, n_rows)[rows])
-            draft._values = tuple(plain_values(column.values) for column in table)
-            draft._learn(records, seed)
+            outcomes, Y = draft._check_outcomes(y, weights)
+            codes = _check_groups(groups, weights)
+            index = index_of(X, n_rows)
+            fitted, validation = fit_table(table, index, outcomes, Y, weights, codes, seed)
+            draft.feature_importances_ = validation.fit.importances
+            draft.held_out_gain_ = validation.gain()
+            draft._finish_fit(fitted, validation)
         return self
 
-    def _learn(self, records: Records, seed: int) -> None:
-        """Fit the predictor, and measure it."""
-        outcome = fit_predictor(records, self._coding.columns, self.n_features_in_, seed)
-        self._predictor = outcome.predictor
-        self.feature_importances_ = outcome.importances
-        scale = outcome.predictor.machines[0].scale
-        self._cases = Cases.of(records.X, scale, outcome.left_out, records.Y)
-
-        checked = records.take(outcome.checked)
-        error = checked.counts @ ((outcome.held_out - checked.Y) ** 2).sum(axis=1)
-        spread = checked.counts @ ((records.mean - checked.Y) ** 2).sum(axis=1)
-        self.held_out_gain_ = self.held_out_score_ = float(1 - error / spread) if spread else 0.0
-
-        asked = shuffle(len(checked), seed)[:MAX_QUERIES]
-        distances, near = self._cases.nearest_others(
-            outcome.checked[asked], records.groups, ERROR_CASES
-        )
-        self._far_distance = FAR_FACTOR * float(np.quantile(distances[:, 0], 1 - FAR_SHARE))
-        self._measure(records, outcome, asked, near)
+    @abstractmethod
+    def _check_outcomes(self, y: Labels, weights: Array) -> tuple[Array, Array]:
+        """Return the outcomes (n,) of the rows with a positive weight, and as Y (n, n_outputs)."""
 
     @abstractmethod
-    def _check_outcomes(self, y: Labels, weights: Array) -> Array:
-        """Keep the outcomes of the rows that have a weight, and return them as columns."""
-
-    @abstractmethod
-    def _measure(self, records: Records, outcome: Outcome, asked: Array, near: Array) -> None:
-        """Measure the task's own figures. ``near`` has the cases of some checked records."""
+    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
+        """Set ``_fitted`` and ``held_out_score_``."""
 
     def _predict(self, X: MatrixLike) -> Array:
-        return self._predictor(self._coding.encode(check_table(X, self, reset=False)))
+        return self._fitted.predict(check_table(X, self, reset=False))
 
-    def _points(self, X: MatrixLike) -> Array:
-        encoded = self._coding.encode(check_table(X, self, reset=False))
-        return self._cases.place(encoded, self._predictor(encoded))
+    def _queries(self, X: MatrixLike) -> Queries:
+        return self._fitted.queries(check_table(X, self, reset=False))
 
-    def _nearest(self, points: Array, n_neighbors: int) -> tuple[Array, Array]:
-        """Return the distances and the places among the kept rows."""
-        k = check.n_neighbors(n_neighbors, len(self._records))
-        require_memory(4 * len(points) * k, f"Listing {k:,} cases", "Query in batches.")
-        return self._cases.nearest(points, MatchParams(k), self._records)
+    def _nearest_rows(self, queries: Queries, n_neighbors: int) -> tuple[Array, Array]:
+        """Check ``n_neighbors``, and find that many training rows for each query."""
+        k = check.n_neighbors(n_neighbors, len(self._fitted.positions))
+        require_memory(4 * len(queries.points) * k, f"Listing {k:,} cases", "Query in batches.")
+        return self._fitted.nearest_rows(queries, k)
 
     @overload
     def kneighbors(
@@ -160,7 +117,7 @@ class _SimilarCases(BaseEstimator, ABC):
     def kneighbors(
         self, X: MatrixLike, n_neighbors: int = 5, return_distance: bool = True
     ) -> tuple[Array, Array] | Array:
-        """Find the training rows that are most alike in the columns that count, and in prediction.
+        """Find the training rows that are nearest in the important columns and in prediction.
 
         Parameters
         ----------
@@ -176,12 +133,12 @@ class _SimilarCases(BaseEstimator, ABC):
             Row numbers in the X of ``fit``, as for ``iloc``.
         """
         model = snapshot_of(self)
-        distances, places = model._nearest(model._points(X), n_neighbors)
-        indices = model._positions[places]
+        distances, rows = model._nearest_rows(model._queries(X), n_neighbors)
+        indices = model._fitted.positions[rows]
         return (distances, indices) if return_distance else indices
 
     def is_far(self, X: MatrixLike) -> Array:
-        """Flag the rows that are far from all training rows, whose predictions are guesses.
+        """Flag outliers: rows so far from all training rows that their predictions are unreliable.
 
         Such a row is much farther from its nearest case than training rows are from theirs, or it
         has a number that lies outside its column's range by over half of that range.
@@ -195,31 +152,32 @@ class _SimilarCases(BaseEstimator, ABC):
         ndarray of shape (n_queries,), of bool
         """
         model = snapshot_of(self)
-        distances = model._cases.nearest(model._points(X), MatchParams(1))[0][:, 0]
-        is_beyond = model._coding.is_beyond(check_table(X, model, reset=False))
-        return np.asarray(is_beyond | (distances > model._far_distance))
+        return model._fitted.is_outlier(model._queries(X))
 
-    def _explain(self, X: MatrixLike, n_neighbors: int, prediction: Array) -> Explanation:
+    def _explain(
+        self, queries: Queries, index: Array, n_neighbors: int, prediction: Array
+    ) -> Explanation:
         """Return an explanation without a probability or an interval."""
-        table = check_table(X, self, reset=False)
-        encoded = self._coding.encode(table)
-        places = self._nearest(self._cases.place(encoded, self._predictor(encoded)), n_neighbors)[1]
-        require_memory(3 * places.size * encoded.shape[1], "The explanation", "Pass fewer rows.")
-        names = list(getattr(self, "feature_names_in_", [column.name for column in table]))
-        columns = self._coding.columns
-        differences = self._cases.differences(encoded, self._records[places], columns, len(names))
+        fitted = self._fitted
+        _, rows = self._nearest_rows(queries, n_neighbors)
+        n_features = queries.encoded.shape[1]
+        require_memory(3 * rows.size * n_features, "The explanation", "Pass fewer rows.")
+        names = list(getattr(self, "feature_names_in_", [column.name for column in queries.table]))
+        values = [plain_values(column.values) for column in queries.table]
+        case_values = [column[rows] for column in fitted.values]
+        differences = fitted.differences(queries, rows)
         totals = differences.sum(axis=2)
         return Explanation(
-            index=index_of(X, len(encoded)),
+            index=index,
             prediction=prediction,
             probability=None,
             interval=None,
             coverage=None,
-            is_far=self.is_far(X),
-            values={n: plain_values(c.values) for n, c in zip(names, table, strict=True)},
-            case_index=self._index[places],
-            case_outcomes=self._outcomes[places],
-            case_values={n: values[places] for n, values in zip(names, self._values, strict=True)},
+            is_far=fitted.is_outlier(queries),
+            values=dict(zip(names, values, strict=True)),
+            case_index=fitted.index[rows],
+            case_outcomes=fitted.outcomes[rows],
+            case_values=dict(zip(names, case_values, strict=True)),
             shares=differences * reciprocal(totals)[:, :, None],
             apartness=np.sqrt(totals),
             importances=self.feature_importances_.copy(),
@@ -231,11 +189,11 @@ class _SimilarCases(BaseEstimator, ABC):
         return tags
 
 
-def _groups(groups: Labels | None, n_rows: int, rows: Array) -> Array | None:
-    """Return the groups of the kept rows, as codes."""
+def _check_groups(groups: Labels | None, weights: Array) -> Array | None:
+    """Return the group codes, from 0, of the rows with a positive weight."""
     if groups is None:
         return None
-    codes = np.unique(group_codes(groups, n_rows)[rows], return_inverse=True)[1]
+    codes = np.unique(group_codes(groups, len(weights))[weights > 0], return_inverse=True)[1]
     if codes.max() == 0:
         raise ValueError("groups names only one group, so none can be held out. Leave it out.")
     return codes
@@ -244,8 +202,8 @@ def _groups(groups: Labels | None, n_rows: int, rows: Array) -> Array | None:
 class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
     """Predict a class from a raw table, and show the past cases that are most like each new row.
 
-    It learns how much each column counts inside a kernel, and needs no tuning. The fitted model
-    holds its training rows.
+    It learns a kernel with a weight for each column, and needs no tuning. The fitted model holds
+    its training rows.
 
     Parameters
     ----------
@@ -262,8 +220,8 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
     held_out_score_ : float
         The accuracy on held-out rows.
     held_out_gain_ : float
-        The share of the base rate's Brier score that the probabilities remove on those rows. Near
-        0, nothing was learned.
+        The Brier skill score on those rows: 1 - B / B₀, where B is the model's Brier score and B₀
+        is that of predicting the class frequencies. Near 0, nothing was learned.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
@@ -280,7 +238,7 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
 
     classes_: Array
 
-    def _check_outcomes(self, y: Labels, weights: Array) -> Array:
+    def _check_outcomes(self, y: Labels, weights: Array) -> tuple[Array, Array]:
         labels, codes = encode_labels(y, len(weights))
         present, codes = np.unique(codes[weights > 0], return_inverse=True)
         if len(present) < 2:
@@ -292,12 +250,12 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
         cure = "For so many classes, use GalleryClassifier behind a TableEncoder."
         require_memory(12 * len(codes) * len(present), f"A fit of {len(present):,} classes", cure)
         self.classes_ = labels[present]
-        self._outcomes = self.classes_[codes]
-        return np.asarray(codes[:, None] == np.arange(len(present)), dtype=np.float64)
+        indicators = np.asarray(codes[:, None] == np.arange(len(present)), dtype=np.float64)
+        return self.classes_[codes], indicators
 
-    def _measure(self, records: Records, outcome: Outcome, asked: Array, near: Array) -> None:
-        is_right = records.Y[outcome.checked, outcome.held_out.argmax(axis=1)]
-        self.held_out_score_ = float(np.average(is_right, weights=records.counts[outcome.checked]))
+    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
+        self._fitted = fitted
+        self.held_out_score_ = validation.accuracy()
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return each class's calibrated probability.
@@ -339,16 +297,18 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
         Explanation
         """
         model = snapshot_of(self)
-        P = model._predict(X)
-        explanation = model._explain(X, n_neighbors, model.classes_[P.argmax(axis=1)])
+        queries = model._queries(X)
+        P = queries.predicted
+        prediction = model.classes_[P.argmax(axis=1)]
+        explanation = model._explain(queries, index_of(X, len(P)), n_neighbors, prediction)
         return replace(explanation, probability=P.max(axis=1))
 
 
 class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
     """Predict a number from a raw table, with an interval and the most similar past cases.
 
-    It learns how much each column counts inside a kernel, and needs no tuning. The fitted model
-    holds its training rows.
+    It learns a kernel with a weight for each column, and needs no tuning. The fitted model holds
+    its training rows.
 
     Parameters
     ----------
@@ -364,7 +324,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
     held_out_score_ : float
         R² on held-out rows. Near 0, nothing was learned.
     held_out_gain_ : float
-        The same, under the classifier's name for it.
+        Equal to ``held_out_score_``. It corresponds to the classifier's attribute of this name.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
@@ -378,11 +338,9 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
     [210.0]
     """
 
-    _center: float
-    _spread: float
-    _intervals: Intervals
+    _fitted: FittedRegression
 
-    def _check_outcomes(self, y: Labels, weights: Array) -> Array:
+    def _check_outcomes(self, y: Labels, weights: Array) -> tuple[Array, Array]:
         numbers = check_numbers(y if declared_order(y) is None else np.asarray(y), "y")
         if kind_of(np.asarray(y).ravel(), "y") in ("date", "duration"):
             raise ValueError("y holds dates or durations. Convert it to a number, such as days.")
@@ -392,21 +350,15 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
                 f"shape {numbers.shape}. Give each row one number."
             )
         column_or_1d(np.asarray(y), warn=True)
-        self._outcomes = numbers[weights > 0, 0]
-        if not np.isfinite(self._outcomes).all():
-            raise ValueError("Input y contains NaN, infinity or gaps. Drop those rows.")
-        distinct = np.unique(self._outcomes)  # any unit serves, if copies do not change it
-        self._center = float(np.median(distinct))
-        self._spread = float(np.abs(distinct - self._center).mean())
-        return ((self._outcomes - self._center) / (self._spread or 1))[:, None]
+        outcomes = numbers[weights > 0, 0]
+        if not np.isfinite(outcomes).all():
+            raise ValueError("Input y contains NaN, infinity or missing values. Drop those rows.")
+        center, spread = center_and_spread(outcomes)
+        return outcomes, ((outcomes - center) / (spread or 1))[:, None]
 
-    def _measure(self, records: Records, outcome: Outcome, asked: Array, near: Array) -> None:
-        errors = np.abs(records.Y - outcome.left_out)[:, 0]
-        checked = records.take(outcome.checked[asked])
-        residuals = (checked.Y - outcome.held_out[asked])[:, 0]
-        self._intervals = Intervals.of(
-            errors, residuals / local_errors(errors, near), checked.counts
-        )
+    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
+        self._fitted = FittedRegression.of(fitted, validation.intervals())
+        self.held_out_score_ = self.held_out_gain_
 
     def predict(self, X: MatrixLike) -> Array:
         """Return the expected number.
@@ -420,10 +372,10 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         ndarray of shape (n_queries,)
         """
         model = snapshot_of(self)
-        return np.asarray(model._center + model._spread * model._predict(X)[:, 0])
+        return model._fitted.in_units(model._predict(X)[:, 0])
 
     def predict_interval(self, X: MatrixLike, coverage: float = 0.9) -> Array:
-        """Return intervals that hold the true number for this share of rows.
+        """Return intervals that contain the true number for the share ``coverage`` of rows.
 
         They are conformal, and wider where the similar cases were harder to predict.
 
@@ -439,12 +391,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         """
         model = snapshot_of(self)
         share = check.fraction("coverage", coverage)
-        points = model._points(X)
-        near = model._cases.nearest(
-            points, MatchParams(min(ERROR_CASES, len(model._cases.points)))
-        )[1]
-        ends = points[:, -1:] / model._cases.outcome_scale + model._intervals.around(near, share)
-        return np.asarray(model._center + model._spread * ends)
+        return model._fitted.interval(model._queries(X), share)
 
     def explain(self, X: MatrixLike, n_neighbors: int = 5, *, coverage: float = 0.9) -> Explanation:
         """Return each row's number and interval, its similar cases, and what sets them apart.
@@ -460,5 +407,9 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         Explanation
         """
         model = snapshot_of(self)
-        explanation = model._explain(X, n_neighbors, model.predict(X))
-        return replace(explanation, interval=model.predict_interval(X, coverage), coverage=coverage)
+        share = check.fraction("coverage", coverage)
+        queries = model._queries(X)
+        prediction = model._fitted.in_units(queries.predicted[:, 0])
+        explanation = model._explain(queries, index_of(X, len(prediction)), n_neighbors, prediction)
+        interval = model._fitted.interval(queries, share)
+        return replace(explanation, interval=interval, coverage=coverage)

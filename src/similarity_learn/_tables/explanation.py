@@ -8,15 +8,15 @@ import numpy as np
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.values import is_missing
 
-MAX_ROWS = 5  # that are printed
+MAX_ROWS = 5  # the most rows that are printed
 MAX_COLUMNS = 12
-MAX_TEXT = 24
+MAX_TEXT = 24  # characters in a cell
 CAVEAT = (
     "The cases illustrate the prediction, which draws on many more rows. They are chosen by their "
     "distance and by their own predictions. Two random rows have a distance of about 1. A "
     "percentage is that column's share in the case's distance."
 )
-FAR = "This row is far from all training rows, so the prediction is a guess."
+OUTLIER_WARNING = "This row is far from all training rows, so the prediction is a guess."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,13 +32,13 @@ class Explanation:
         The new rows' index, or else their numbers.
     prediction : ndarray of shape (n,)
     probability : ndarray of shape (n,), or None
-        Of the predicted class.
+        The probability of the predicted class. None for a regressor.
     interval : ndarray of shape (n, 2), or None
-        Around the predicted number.
+        The prediction interval's lower and upper ends. None for a classifier.
     coverage : float or None
-        Of that interval.
+        The share of rows whose interval is meant to hold the true number.
     is_far : ndarray of shape (n,)
-        As the model's ``is_far``.
+        Whether each row is an outlier, far from all training rows; see the model's ``is_far``.
     values : dict
         From each column's name to the new rows' values, (n,).
     case_index : ndarray of shape (n, k)
@@ -47,10 +47,11 @@ class Explanation:
     case_values : dict
         From each column's name to the cases' values, (n, k).
     apartness : ndarray of shape (n, k)
-        How far each case lies from its row, where two random training rows typically have 1.
+        The learned distance from each row to each of its cases, by their columns alone. Two random
+        training rows have a distance of about 1.
     shares : ndarray of shape (n, k, n_columns)
-        How much each column sets a case apart. They are never negative, are zero for equal values,
-        and add up to one unless all are zero.
+        Each column's share of the squared distance between a row and a case. Shares are never
+        negative, are zero for equal values, and add up to one unless all are zero.
     importances : ndarray of shape (n_columns,)
         The model's ``feature_importances_``.
     """
@@ -118,13 +119,13 @@ def headline_of(explanation: Explanation, row: int) -> list[str]:
         line += (
             f", and between {low} and {high} with {100 * (explanation.coverage or 0):g}% coverage"
         )
-    return [line, FAR] if explanation.is_far[row] else [line]
+    return [line, OUTLIER_WARNING] if explanation.is_far[row] else [line]
 
 
 def columns_of(explanation: Explanation, row: int) -> Array:
-    """Return the numbers of the columns to show: those that count, or that set a case apart."""
-    interest = explanation.importances + explanation.shares[row].mean(axis=0)
-    shown = np.argsort(-interest, kind="stable")[:MAX_COLUMNS]
+    """Return the indices of the columns to show: important ones, and those where cases differ."""
+    priority = explanation.importances + explanation.shares[row].mean(axis=0)
+    shown = np.argsort(-priority, kind="stable")[:MAX_COLUMNS]
     return shown[np.argsort(-explanation.importances[shown], kind="stable")]
 
 
@@ -149,7 +150,7 @@ def table_of(explanation: Explanation, row: int) -> list[list[str]]:
 
 
 def text_of(value: object) -> str:
-    """Return a value as one short line, without any character that would steer a terminal."""
+    """Return a value as one short line, with control characters escaped."""
     if is_missing(value):
         return "-"
     if isinstance(value, float | np.floating):

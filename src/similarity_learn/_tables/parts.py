@@ -1,4 +1,4 @@
-"""Many rows, halved until each part can be solved exactly. That keeps a fit linear in the rows."""
+"""Splitting many rows into parts small enough to solve exactly, so that time grows linearly."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 from similarity_learn._shared.arrays import Array, descending_eigh
 
 MAX_PART = 2000
-OVERLAP = 0.5  # a part also learns from so many rows beyond its cuts, as a share of its own
-AXIS_ROWS = 2000  # from which a leading axis is found
+# A part is also trained on the nearest rows outside it: this many, as a share of its own rows.
+OVERLAP = 0.5
+AXIS_ROWS = 2000  # the principal axis is found from a sample of about this size
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """A complete binary tree of cuts. The children of node i are 2i + 1 and 2i + 2."""
+    """A complete binary tree of hyperplanes. The children of node i are 2i + 1 and 2i + 2."""
 
     axes: Array  # (n_cuts, n_features)
     thresholds: Array
@@ -31,31 +32,39 @@ class Cuts:
 
 
 def halve(Z: Array) -> tuple[Cuts, list[tuple[Array, Array]]]:
-    """Cut scaled rows along their leading axes. Return each part's own rows, and its guests."""
+    """Halve the scaled rows repeatedly, each time along their first principal axis.
+
+    Returns the tree and, for each part, the indices of its own rows and of its overlap: the nearest
+    rows outside it.
+    """
     depth = max(int(np.ceil(np.log2(len(Z) / MAX_PART))), 0)
     cuts = Cuts(np.zeros((2**depth - 1, Z.shape[1])), np.zeros(2**depth - 1))
     return cuts, list(_parts(Z, cuts, 0, np.arange(len(Z)), np.empty(0, np.intp), np.empty(0)))
 
 
 def _parts(
-    Z: Array, cuts: Cuts, node: int, own: Array, guests: Array, gaps: Array
+    Z: Array, cuts: Cuts, node: int, own: Array, overlap: Array, distances: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Fill in a node's cuts. ``gaps`` says how far outside the node each guest lies."""
-    nearest = np.argsort(gaps, kind="stable")
+    """Write the cuts of a node and its descendants into ``cuts``, and yield their parts.
+
+    ``distances`` says how far outside the node each row of ``overlap`` lies.
+    """
+    nearest = np.argsort(distances, kind="stable")
     if node >= len(cuts.axes):
-        yield own, guests[nearest[: int(OVERLAP * len(own))]]
+        yield own, overlap[nearest[: int(OVERLAP * len(own))]]
         return
-    guests, gaps = guests[nearest[: len(own)]], gaps[nearest[: len(own)]]
+    kept = nearest[: len(own)]
+    overlap, distances = overlap[kept], distances[kept]
     sample = Z[own[:: 1 + len(own) // AXIS_ROWS]]
     sample = sample - sample.mean(axis=0)
     axis = descending_eigh(sample.T @ sample)[1][:, 0]
-    heights = Z[own] @ axis
-    order = np.argsort(heights, kind="stable")
+    projections = Z[own] @ axis
+    order = np.argsort(projections, kind="stable")
     lower, upper = np.array_split(order, 2)
-    threshold = (heights[lower[-1]] + heights[upper[0]]) / 2
+    threshold = (projections[lower[-1]] + projections[upper[0]]) / 2
     cuts.axes[node], cuts.thresholds[node] = axis, threshold
     for child, sign, inside, outside in ((1, 1, lower, upper), (2, -1, upper, lower)):
-        others = np.r_[own[outside], guests]
+        others = np.r_[own[outside], overlap]
         beyond = np.maximum(sign * (Z[others] @ axis - threshold), 0)
-        farther = np.hypot(np.r_[np.zeros(len(outside)), gaps], beyond)
-        yield from _parts(Z, cuts, 2 * node + child, own[inside], others, farther)
+        other_distances = np.hypot(np.r_[np.zeros(len(outside)), distances], beyond)
+        yield from _parts(Z, cuts, 2 * node + child, own[inside], others, other_distances)

@@ -1,9 +1,9 @@
 """Kernel ridge regression as a Gaussian process, whose likelihood learns each column's scale.
 
-The kernel is k = (1 + m r) e⁻ʳ with r = ‖s ∘ (x - z)‖. Each record is a *site*: a target t seen
-through noise. With A = K + diag(noise) and α = A⁻¹ t, the prediction is k(x) α, and record i left
-out is predicted as tᵢ - αᵢ / (A⁻¹)ᵢᵢ. The equations' numbers are those of Rasmussen and Williams,
-"Gaussian Processes for KernelModel Learning" (2006).
+The kernel is k = (1 + m r) e⁻ʳ with r = ‖s ∘ (x - z)‖. Each record contributes a target t with
+Gaussian noise; expectation propagation calls this its *site*. With A = K + diag(noise) and α = A⁻¹
+t, the prediction is k(x) α, and the leave-one-out prediction of record i is tᵢ - αᵢ / (A⁻¹)ᵢᵢ.
+Equation numbers refer to Rasmussen and Williams, "Gaussian Processes for Machine Learning" (2006).
 """
 
 from dataclasses import dataclass, replace
@@ -16,14 +16,14 @@ from scipy.special import log_ndtr, ndtri
 from similarity_learn._shared.arrays import Array
 from similarity_learn._tables.records import Records
 
-LEAST_NOISE = 1e-4  # of the kernel's amplitude, which keeps A positive definite
-MOST_NOISE = 1e8  # a record this faint says nothing, and more would overflow
-DAMPING = 0.7  # of each update of the sites, which all move at once
+LEAST_NOISE = 1e-4  # relative to the kernel's amplitude; it keeps A positive definite
+MOST_NOISE = 1e8  # a record with this much noise has no effect, and more would overflow
+DAMPING = 0.7  # the share of each update that is applied, as all sites are updated at once
 LEAST_PRECISION = 1e-4  # of a site
 
 
-class Solved(NamedTuple):
-    """One system A α = t."""
+class LinearSystem(NamedTuple):
+    """A solved system A α = t."""
 
     inverse: Array  # (n, n): A⁻¹
     alpha: Array  # (n, n_outputs)
@@ -32,7 +32,7 @@ class Solved(NamedTuple):
 
     @classmethod
     def of(cls, K: Array, noise: Array, targets: Array) -> Self:
-        """Invert by Cholesky's factor, in the precision of K."""
+        """Invert A through its Cholesky factor, in the precision of K."""
         noise = np.minimum(noise, MOST_NOISE)
         A = K.copy()
         A[np.diag_indices_from(A)] += noise
@@ -46,7 +46,10 @@ class Solved(NamedTuple):
         return cls(inverse, inverse @ targets.astype(A.dtype), targets, noise)
 
     def cavity(self, left_out: Array) -> tuple[Array, Array]:
-        """Return the means (n, n_outputs) and variances (n,), each without a share of its site."""
+        """Return the cavity distributions' means (n, n_outputs) and variances (n,).
+
+        That is the posterior at each record, without the share ``left_out`` (n,) of its own site.
+        """
         diagonal = self.inverse.diagonal().astype(np.float64)
         means = self.targets - self.alpha / diagonal[:, None]  # Eq. 5.12
         variances = np.maximum(1 / diagonal - self.noise, 1e-6)
@@ -67,22 +70,22 @@ class Solved(NamedTuple):
 
 
 class Likelihood(Protocol):
-    """How outcomes arise from the process. ``level`` is its noise, over the kernel's amplitude."""
+    """A noise model. ``noise_level`` is the noise variance divided by the kernel's amplitude."""
 
-    n_settling: int  # solves that fresh sites take to settle
+    n_solves: int  # how many solves new sites need to converge
 
     @property
     def offset(self) -> Array:
-        """What the predictions are relative to, (n_outputs,)."""
+        """The prior mean, to which the predictions are relative, (n_outputs,)."""
 
-    def solve(self, K: Array, level: float) -> list[Solved]:
+    def solve(self, K: Array, noise_level: float) -> list[LinearSystem]:
         """Solve for all outputs."""
 
-    def sensitivity(self, solved: list[Solved], level: float) -> tuple[Array, float]:
-        """Return the log likelihood's slopes along K, (n, n), and along the log of the level."""
+    def gradient(self, solved: list[LinearSystem], noise_level: float) -> tuple[Array, float]:
+        """Return the log likelihood's gradient for K, (n, n), and for the log noise level."""
 
-    def updated(self, solved: list[Solved], level: float) -> Self:
-        """Return it with its sites moved nearer to their fixed point."""
+    def updated(self, solved: list[LinearSystem], noise_level: float) -> Self:
+        """Return the likelihood after one step of expectation propagation."""
 
 
 @dataclass(frozen=True)
@@ -90,53 +93,57 @@ class Gaussian:
     """Squared loss. All outputs share one system, and the amplitude is profiled out."""
 
     records: Records
-    n_settling = 1
+    n_solves = 1
 
     @property
     def offset(self) -> Array:
         return self.records.mean
 
-    def solve(self, K: Array, level: float) -> list[Solved]:
-        noise = (level + LEAST_NOISE) / self.records.counts
-        return [Solved.of(K, noise, self.records.Y - self.offset)]
+    def solve(self, K: Array, noise_level: float) -> list[LinearSystem]:
+        noise = (noise_level + LEAST_NOISE) / self.records.counts
+        return [LinearSystem.of(K, noise, self.records.Y - self.offset)]
 
-    def sensitivity(self, solved: list[Solved], level: float) -> tuple[Array, float]:
+    def gradient(self, solved: list[LinearSystem], noise_level: float) -> tuple[Array, float]:
         ((inverse, alpha, targets, noise),) = solved
         amplitude = max(float(np.vdot(alpha, targets)) / len(alpha), 1e-20)
         W = (alpha / (2 * amplitude)) @ alpha.T  # Eq. 5.9
         W -= inverse / 2
         return W, float(W.diagonal() @ noise)
 
-    def updated(self, solved: list[Solved], level: float) -> Self:
+    def updated(self, solved: list[LinearSystem], noise_level: float) -> Self:
         return self
 
 
 @dataclass(frozen=True)
 class Probit:
-    """Each class against the rest, by expectation propagation (section 3.6).
+    """One-against-the-rest classification, by expectation propagation (section 3.6).
 
-    Squared loss spends the kernel on keeping a class's inside flat. This spends it on the borders.
+    Squared loss penalises any variation inside a class. The probit does not, so the kernel is
+    fitted to the boundaries between the classes.
     """
 
     records: Records
     precisions: Array  # (n, n_systems), of the sites. Two classes need only one system.
-    shifts: Array  # their precisions times their targets
-    n_settling = 4
+    shifts: Array  # the sites' precisions times their targets
+    n_solves = 4
 
     @classmethod
     def of(cls, records: Records) -> Self:
         """Start from the sites of a process that knows only the classes' sizes."""
         shape = len(records), 1 if records.Y.shape[1] == 2 else records.Y.shape[1]
         blank = cls(records, np.zeros(shape), np.zeros(shape))
-        return cls(records, *blank._matched(np.zeros(shape), np.full(shape, 0.5)))
+        return cls(records, *blank._match_moments(np.zeros(shape), np.full(shape, 0.5)))
 
     @property
     def offset(self) -> Array:
         total = self.records.counts.sum()
         return np.asarray(ndtri((total * self.records.mean + 1) / (total + 2)))
 
-    def _matched(self, means: Array, variances: Array) -> tuple[Array, Array]:
-        """Return the sites that give cavities the moments of the true likelihood (Eq. 3.58)."""
+    def _match_moments(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """Return the sites' precisions and shifts, by matching moments (Eq. 3.58).
+
+        ``means`` and ``variances``, (n, n_systems), are those of the cavity distributions.
+        """
         outputs = slice(means.shape[1])
         signs = 2 * self.records.Y[:, outputs] - 1
         spread = np.sqrt(1 + variances)
@@ -147,27 +154,29 @@ class Probit:
         precisions = np.maximum(1 / new_variances - 1 / variances, LEAST_PRECISION)
         return precisions, new_means * (precisions + 1 / variances) - means / variances
 
-    def solve(self, K: Array, level: float) -> list[Solved]:
-        noise = level / (self.precisions * self.records.counts[:, None]) + LEAST_NOISE
+    def solve(self, K: Array, noise_level: float) -> list[LinearSystem]:
+        noise = noise_level / (self.precisions * self.records.counts[:, None]) + LEAST_NOISE
         targets = self.shifts / self.precisions
-        return [Solved.of(K, noise[:, j], targets[:, [j]]) for j in range(noise.shape[1])]
+        return [LinearSystem.of(K, noise[:, j], targets[:, [j]]) for j in range(noise.shape[1])]
 
-    def sensitivity(self, solved: list[Solved], level: float) -> tuple[Array, float]:
+    def gradient(self, solved: list[LinearSystem], noise_level: float) -> tuple[Array, float]:
         alpha = np.hstack([system.alpha for system in solved])
-        W = (alpha * level) @ alpha.T  # Eq. 5.27; the amplitude is 1 / level
+        W = (alpha * noise_level) @ alpha.T  # Eq. 5.27; the amplitude is 1 / level
         slope = 0.0
         for inverse, a, targets, noise in solved:
             W -= inverse
-            # Minus the slope along the amplitude, which is the sum of W ∘ K
-            slope += len(a) - level * np.vdot(a, targets - noise[:, None] * a)
+            # Minus the derivative for the amplitude, which is the sum of W ∘ K
+            slope += len(a) - noise_level * np.vdot(a, targets - noise[:, None] * a)
             slope -= inverse.diagonal() @ noise
         W /= 2
         return W, slope / 2
 
-    def updated(self, solved: list[Solved], level: float) -> Self:
+    def updated(self, solved: list[LinearSystem], noise_level: float) -> Self:
         one_row = 1 / np.maximum(self.records.counts, 1)
         means, variances = zip(*(system.cavity(one_row) for system in solved), strict=True)
-        precisions, shifts = self._matched(np.hstack(means), np.column_stack(variances) / level)
+        precisions, shifts = self._match_moments(
+            np.hstack(means), np.column_stack(variances) / noise_level
+        )
         return replace(
             self,
             precisions=self.precisions + DAMPING * (precisions - self.precisions),
@@ -176,6 +185,6 @@ class Probit:
 
 
 def for_all_outputs(columns: list[Array], n_outputs: int) -> Array:
-    """Join the systems' results. Where one served two classes, the second is its mirror."""
+    """Join the systems' results, (n, n_outputs). Of two classes, the second negates the first."""
     joined = np.hstack(columns).astype(np.float64)
     return joined if joined.shape[1] == n_outputs else np.hstack([joined, -joined])

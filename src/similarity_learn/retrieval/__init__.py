@@ -4,7 +4,7 @@ Every function compares rows by a fitted ``learner``'s similarity, or by the cos
 none. The learner may be an adapter or a correlation classifier, and may sit inside a pipeline, a
 search, a verifier or a ``FrozenEstimator``. Without a ``gallery``, each row queries all the
 others; an adapter's queries search its documents. With ``groups`` and ``gallery_groups``, a query
-meets no row of its own group.
+retrieves no row of its own group.
 
 The metrics take class labels, under which a gallery row is relevant if it has the query's label,
 or a matrix of relevance judgements. They leave out queries that have no relevant row.

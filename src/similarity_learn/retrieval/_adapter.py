@@ -2,6 +2,7 @@
 
 import copy
 import reprlib
+from dataclasses import replace
 from typing import Literal, Self, cast
 
 import numpy as np
@@ -38,29 +39,23 @@ from similarity_learn._shared.sklearn_bases import (
 )
 from similarity_learn._shared.splits import Split, make_splits
 from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
+from similarity_learn.retrieval._fitted import FittedAdapter
 from similarity_learn.retrieval._groups import SearchGroups, check_depth
-from similarity_learn.retrieval._maps import MapMaker
-from similarity_learn.retrieval._moves import Moves, checksum_of, turned
+from similarity_learn.retrieval._maps import MapFitter
+from similarity_learn.retrieval._moves import Moves, checksum_of, rotate_toward_queries
 from similarity_learn.retrieval._relevance import check_relevance
 from similarity_learn.retrieval._search import NO_CHANGE, choose
-from similarity_learn.retrieval._task import Task, ndcg
+from similarity_learn.retrieval._task import RankingData, ndcg
 
-MAX_QUERIES = 20_000  # that a fit uses; one matrix has learned what it can from them
-# With few queries, a fold that lacks a quarter of them would hide much of the gain.
+MAX_QUERIES = 20_000  # a fit uses at most this many; more add little to one linear map
+# With few queries, more folds are used: training on only three quarters would hide much of the
+# gain.
 FEW_QUERIES = 250
 MANY_FOLDS = 8
-LENGTH_FACTOR = 1.5  # beyond the lengths in fit, from which queries were likely scaled otherwise
-LENGTH_ROWS = 1000
-SQUARE_MATRICES = 40  # of the embeddings' width, held at the peak of a fit
-
-
-class Index:
-    """Remembers the documents as one fit searches them. It is not part of a pickle."""
-
-    entry: tuple[object, CosineIndex] | None = None  # the value of ``documents``, and its gallery
-
-    def __getstate__(self) -> dict[str, object]:
-        return {}
+# Queries get a warning if their median length is this factor outside the lengths seen in fit.
+LENGTH_FACTOR = 1.5
+LENGTH_ROWS = 1000  # that median is taken over this many queries
+SQUARE_MATRICES = 40  # a fit's peak memory, in matrices of (n_features, n_features)
 
 
 class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -81,8 +76,9 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     n_components : int, default=None
         Number of output dimensions, for ``adapt="both"``. None keeps the embeddings' width.
     move_documents : bool, default=False
-        Also turn each judged document toward its queries, by an angle that validation chooses. That
-        helps where queries share their answers. Index ``documents_`` then, whatever ``adapt`` is.
+        Also rotate each judged document toward its queries, by an angle that validation chooses.
+        That helps where queries share their answers. Then index ``documents_``, whatever ``adapt``
+        is.
     cv : int, splitter or list of splits, default=None
         How the queries are split for validation. None makes four folds, or eight of fewer than 250
         queries. Folds stop once they have held out 1,000 queries, or 250 if there are more than
@@ -103,11 +99,11 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Number of output dimensions.
     documents_ : ndarray of shape (n_documents, n_components_)
         The vectors to index, which ``search`` uses: the documents as mapped and moved. Read-only.
-        Other ``documents`` than those of ``fit`` are not moved, which brings a warning.
+        If ``documents`` differ from those of ``fit``, none is moved, and there is a warning.
     baseline_score_ : float
         The nDCG@10 of held-out queries on the embeddings as given, from 0 to 1.
     validation_score_ : float
-        The same after the map and the moves. It is a little optimistic, as it also made the choice.
+        The same after the map and the moves. It is a little optimistic, as it chose the settings.
     n_features_in_ : int
         Number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -133,10 +129,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     baseline_score_: float
     validation_score_: float
 
-    _maps_documents: bool
-    _moves: Moves | None = None
-    _lengths: tuple[float, float] | None = None  # the least and the most of the queries in fit
-    _index: Index
+    _fitted: FittedAdapter
 
     def __init__(
         self,
@@ -184,41 +177,45 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             documents = draft._check_documents(self.documents)
             maps_documents = check.choice("adapt", self.adapt, ("both", "queries")) == "both"
             n_components = draft._check_width(maps_documents)
-            moves = check.flag("move_documents", self.move_documents)
+            move_documents = check.flag("move_documents", self.move_documents)
             gains = check_relevance(y, queries.shape[0], documents.shape[0])
-            is_sound = _sound_rows(queries, "queries"), _sound_rows(documents, "documents")
-            gains = sparse.csr_array(gains * is_sound[0][:, None] * is_sound[1])
+            is_query_inlier = _inliers(queries, "queries")
+            is_document_inlier = _inliers(documents, "documents")
+            gains = sparse.csr_array(gains * is_query_inlier[:, None] * is_document_inlier)
             gains.eliminate_zeros()
             used, splits = self._split(queries, gains, groups)
+            queries, gains = dense(queries[used]), gains[used]
 
+            lengths = row_norms(queries.astype(np.float64))
             dtype = np.float32 if documents.dtype in (np.float16, np.float32) else np.float64
-            task = Task.of(dense(queries[used]).astype(dtype), documents, gains[used], is_sound[1])
-            maker = MapMaker(task, maps_documents, n_components)
-            choice = choose(maker, splits, documents, gains[used], moves)
-            output = maker.make(choice.recipe)
+            queries = queries.astype(dtype, copy=False)
+            data = RankingData.of(queries, documents, gains, is_document_inlier)
+            fitter = MapFitter(data, maps_documents, n_components)
+            choice = choose(fitter, splits, documents, gains, move_documents)
+            output = fitter.make(choice.settings)
 
             draft.components_ = output.components
             draft.mean_ = output.mean
             draft.n_components_ = len(output.components)
             draft.baseline_score_ = choice.baseline_score
             draft.validation_score_ = choice.validation_score
-            draft._maps_documents = maps_documents and choice.recipe != NO_CHANGE
-            lengths = row_norms(dense(queries[used]).astype(np.float64))
-            draft._lengths = float(lengths.min()), float(lengths.max())
-            draft._moves = draft._moved(task.queries, documents, gains[used], choice.angle)
-            draft._index = Index()
-            draft._gallery()
+            draft._fitted = FittedAdapter(
+                maps_documents=maps_documents and choice.settings != NO_CHANGE,
+                query_lengths=(float(lengths.min()), float(lengths.max())),
+            )
+            if choice.angle > 0:
+                moves = draft._move_documents(queries, documents, gains, choice.angle)
+                draft._fitted = replace(draft._fitted, moves=moves)
+            draft._gallery()  # maps the documents now, so that the first search is fast
         return self
 
-    def _moved(
+    def _move_documents(
         self, queries: Array, documents: Matrix, gains: Sparse, angle: float
-    ) -> Moves | None:
-        """Turn the judged documents toward their queries."""
-        if angle == 0:
-            return None
+    ) -> Moves:
+        """Map the judged documents, and rotate them toward their queries."""
         judged = np.unique(gains.indices)
         start = self._as_documents(documents[judged])
-        vectors = turned(start, self._mapped(queries), gains[:, judged], angle)
+        vectors = rotate_toward_queries(start, self._mapped(queries), gains[:, judged], angle)
         return Moves(judged, vectors, checksum_of(documents))
 
     def _check_documents(self, documents: MatrixLike | None) -> Matrix:
@@ -246,7 +243,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return rows
 
     def _check_width(self, maps_documents: bool) -> int | None:
-        """Parse ``n_components``; None stands for the embeddings' own width."""
+        """Return the checked ``n_components``, or None to keep the embeddings' width."""
         width = self.n_features_in_
         cure = "The adapter is for dense embeddings; reduce wider rows first."
         require_memory(SQUARE_MATRICES * width**2, f"Adapting {width:,} features", cure)
@@ -263,9 +260,9 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _split(
         self, queries: Matrix, gains: Sparse, groups: Labels | None
     ) -> tuple[Array, list[Split]]:
-        """Return the numbers of the queries to use, and splits of those.
+        """Return the indices of the queries to use, and splits that index into those.
 
-        Their order depends on their content alone, and copies of a query share a fold.
+        Their order does not depend on the order of X. Duplicate queries are kept in the same fold.
         """
         seed = check.seed(self.random_state)
         n_queries = queries.shape[0]
@@ -274,7 +271,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         used = used[np.lexsort((gains.indices[gains.indptr[used]], ranks[used]))]
         used = used[shuffle(len(used), seed)[:MAX_QUERIES]]
         codes = None if groups is None else group_codes(groups, n_queries)
-        if self.cv is None or isinstance(self.cv, int | np.integer):
+        if check.is_fold_count(self.cv):
             n_folds = check.integer("cv", self.cv, least=2, also=[None])
             n_folds = n_folds or (MANY_FOLDS if len(used) < FEW_QUERIES else N_FOLDS)
             splits = make_splits((ranks if codes is None else codes)[used], n_folds, seed)
@@ -310,14 +307,14 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return model._mapped(queries)
 
     def _warn_of_lengths(self, queries: Matrix) -> None:
-        """A cosine ignores a query's length, but subtracting ``mean_`` first does not."""
-        if self._lengths is None or not self.mean_.any():
+        """Warn of queries on another scale than in fit. Subtracting ``mean_`` makes that matter."""
+        if self._fitted.query_lengths is None or not self.mean_.any():
             return
-        least, most = self._lengths
-        usual = np.median(row_norms(queries[:LENGTH_ROWS].astype(np.float64)))
-        if usual and not least / LENGTH_FACTOR <= usual <= most * LENGTH_FACTOR:
+        least, most = self._fitted.query_lengths
+        median = np.median(row_norms(queries[:LENGTH_ROWS].astype(np.float64)))
+        if median and not least / LENGTH_FACTOR <= median <= most * LENGTH_FACTOR:
             warn(
-                f"These queries have a length of about {usual:.3g}, and those of fit had "
+                f"These queries have a length of about {median:.3g}, and those of fit had "
                 f"{least:.3g} to {most:.3g}. That changes their ranking. Scale them as in fit."
             )
 
@@ -337,7 +334,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _as_documents(self, rows: Matrix) -> Array:
         """Return a new array of the mapped documents."""
-        if self._maps_documents:
+        if self._fitted.maps_documents:
             return self._mapped(rows)
         return np.array(dense(rows), np.result_type(rows.dtype, np.float32))
 
@@ -348,21 +345,21 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _gallery(self) -> CosineIndex:
         """Return the documents as they are searched: mapped once, and again if replaced."""
-        entry = self._index.entry
+        entry = self._fitted.cache.entry
         if entry is None or entry[0] is not self.documents:
             rows = self._check_documents(self.documents)
-            moves = self._moves
+            moves = self._fitted.moves
             if moves is not None and moves.checksum != checksum_of(rows):
                 warn(
                     "These are not the documents of fit, so their moves are dropped. Fit again, or "
                     "add transform_documents(new) to an index of the old documents_."
                 )
                 moves = None
-            if self._maps_documents or moves is not None:
+            if self._fitted.maps_documents or moves is not None:
                 rows = self._as_documents(rows)
             if moves is not None:
                 rows[moves.numbers] = moves.vectors
-            entry = self._index.entry = (self.documents, CosineIndex.of(rows))
+            entry = self._fitted.cache.entry = (self.documents, CosineIndex.of(rows))
         return entry[1]
 
     @property
@@ -390,7 +387,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         groups : array-like of shape (n_queries,), default=None
             Each query's group, such as its author. It finds no document of that group.
         gallery_groups : array-like of shape (n_documents,), default=None
-            Each document's.
+            Each document's group.
 
         Returns
         -------
@@ -402,10 +399,10 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         model = snapshot_of(self)
         queries = np.asarray(model.transform(X))
         gallery = model._gallery()
-        apart = SearchGroups.of(groups, gallery_groups, len(queries), gallery.rows.shape[0])
-        k = check_depth(k, gallery.rows.shape[0], apart)
+        search_groups = SearchGroups.of(groups, gallery_groups, len(queries), gallery.rows.shape[0])
+        k = check_depth(k, gallery.rows.shape[0], search_groups)
         require_memory(4 * len(queries) * k, f"Listing {k:,} matches", "Query in batches.")
-        search = MatchParams(k, apart.excluded if apart else None)
+        search = MatchParams(k, search_groups.excluded if search_groups else None)
         cosines, rows = collect(most_similar(Rows(queries), gallery, search))
         return cosines.astype(queries.dtype), rows
 
@@ -435,21 +432,21 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return float(np.average(scores, weights=weights[judged]))
 
     def __getstate__(self) -> dict[str, object]:
-        """The moves are documents too, so they go when those are unset."""
+        """Leave out the moves if ``documents`` is None, because they would reveal documents."""
         state = dict(super().__getstate__())
-        if self.documents is None:
-            state.pop("_moves", None)
+        if self.documents is None and "_fitted" in state:
+            state["_fitted"] = self._fitted.without_moves()
         return state
 
-    def _brief(self) -> Self:
-        """Return a copy for display. scikit-learn would print all of a list, and then cut that."""
-        brief = copy.copy(self)
+    def _for_display(self) -> Self:
+        """Return a copy that only counts its documents, which scikit-learn would format in full."""
+        shown = copy.copy(self)
         if isinstance(self.documents, list | tuple) or hasattr(self.documents, "shape"):
-            brief.documents = f"<{count_rows(cast(Array, self.documents)):,} documents>"
-        return brief
+            shown.documents = f"<{count_rows(cast(Array, self.documents)):,} documents>"
+        return shown
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        params = self._brief().get_params(deep=False)
+        params = self._for_display().get_params(deep=False)
         defaults = RetrievalAdapter().get_params()
         texts = {name: reprlib.repr(value) for name, value in params.items()}
         changed = [
@@ -458,13 +455,15 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def _get_params_html(self, *arguments: object, **options: object) -> object:
-        return super(RetrievalAdapter, self._brief())._get_params_html(*arguments, **options)
+        return super(RetrievalAdapter, self._for_display())._get_params_html(*arguments, **options)
 
     def __sklearn_clone__(self) -> Self:
         """Share the documents, which ``clone`` would copy for every fold of a search."""
-        light = copy.copy(self)
-        light.documents = None
-        return BaseEstimator.__sklearn_clone__(light).set_params(documents=self.documents)
+        without_documents = copy.copy(self)
+        without_documents.documents = None
+        return BaseEstimator.__sklearn_clone__(without_documents).set_params(
+            documents=self.documents
+        )
 
     @property
     def _n_features_out(self) -> int:
@@ -478,8 +477,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return tags
 
 
-def _sound_rows(rows: Matrix, name: str) -> Array:
-    """Mask the rows that are not corrupt."""
-    is_far = outlier_mask(Rows(rows))
-    warn_of_outliers(is_far, name)
-    return ~is_far
+def _inliers(rows: Matrix, name: str) -> Array:
+    """Mask the rows that are not outliers, and warn of those that are."""
+    is_outlier = outlier_mask(Rows(rows))
+    warn_of_outliers(is_outlier, name)
+    return ~is_outlier

@@ -1,4 +1,4 @@
-"""The groups of a search, whose rows must not find each other."""
+"""Groups in a search: a query must not retrieve rows of its own group."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ from similarity_learn._shared.values import missing
 
 @dataclass(frozen=True)
 class SearchGroups:
-    """Each query's group, and each gallery row's; that is -1 if no query has it."""
+    """The group codes of the queries and of the gallery rows. -1 is a group that no query has."""
 
     queries: Array
     gallery: Array
@@ -34,7 +34,11 @@ class SearchGroups:
         n_queries: int,
         n_gallery: int | None,
     ) -> Self | None:
-        """Check both. ``n_gallery`` is None if the queries search each other."""
+        """Check and encode the groups, or return None if nothing is to be excluded.
+
+        ``n_gallery`` is None if the queries search each other. Without groups, each query then
+        excludes only itself.
+        """
         if n_gallery is None:
             if gallery_groups is not None:
                 raise ValueError("gallery_groups needs a gallery. Without one, pass only groups.")
@@ -46,7 +50,7 @@ class SearchGroups:
             raise ValueError("groups and gallery_groups go together. Pass both, or neither.")
         codes = group_codes(groups, n_queries)
         names = label_array(groups)[np.unique(codes, return_index=True)[1]]
-        # Only looked up among the queries' groups: sorting it would take longer than a search.
+        # The gallery's groups are only looked up, as sorting them would take longer than a search.
         others = np.asarray(gallery_groups)
         if others.shape != (n_gallery,):
             raise ValueError(
@@ -59,31 +63,33 @@ class SearchGroups:
                 f"groups holds values such as {names.tolist()[0]!r}, and gallery_groups such as "
                 f"{example.tolist()[0]!r}, which can never be equal. Convert both to one type."
             )
-        if names.dtype.kind == "O" or names.dtype.kind != others.dtype.kind:  # no rounding casts
+        # Different dtypes are compared as Python objects, because a common dtype may round large
+        # ids.
+        if names.dtype.kind == "O" or names.dtype.kind != others.dtype.kind:
             return cls(codes, indices_in(others, names))
         places = np.minimum(np.searchsorted(names, others), len(names) - 1)
         return cls(codes, np.where(names[places] == others, places, -1))
 
     @property
     def excluded(self) -> Excluded:
-        """What a search must leave out."""
+        """The gallery rows that each query must not retrieve."""
         return exclude_own_group(self.queries, self.gallery)
 
     @cached_property
-    def n_left(self) -> Array:
-        """How many rows each query may find."""
+    def n_available(self) -> Array:
+        """How many gallery rows are outside each query's group, (n_queries,)."""
         sizes = np.bincount(self.gallery + 1, minlength=self.queries.max() + 2)
         return np.asarray(len(self.gallery) - sizes[self.queries + 1])
 
 
 def check_depth(k: object, n_gallery: int, groups: SearchGroups | None) -> int:
-    """Return a k that every query can fill."""
+    """Return k, if every query can retrieve that many rows."""
     depth = check.integer("k", k)
     if groups is None and depth > n_gallery:
-        raise ValueError(f"k={depth} exceeds the {n_gallery} rows on offer to a query. Lower it.")
-    if groups is not None and depth > groups.n_left.min():
+        raise ValueError(f"k={depth} exceeds the {n_gallery} rows available to a query. Lower it.")
+    if groups is not None and depth > groups.n_available.min():
         raise ValueError(
-            f"k={depth} exceeds the {groups.n_left.min()} rows on offer to query "
-            f"{groups.n_left.argmin()}, without itself and its own group. Lower it."
+            f"k={depth} exceeds the {groups.n_available.min()} rows available to query "
+            f"{groups.n_available.argmin()}, without itself and its own group. Lower it."
         )
     return depth

@@ -37,13 +37,13 @@ Judgements: TypeAlias = Labels | MatrixLike
 
 
 @dataclass(frozen=True)
-class _Sides:
-    """The queries and the gallery as a model maps them; one object if they are one."""
+class _Search:
+    """The queries and the gallery after the model's map. Without a gallery they are one object."""
 
     queries: Rows
     gallery: Rows
     steps: list[BaseEstimator]
-    groups: SearchGroups | None  # without a gallery, each row is at least a group of its own
+    groups: SearchGroups | None  # without a gallery, each row excludes at least itself
 
     @classmethod
     def of(
@@ -54,19 +54,19 @@ class _Sides:
         groups: Labels | None,
         gallery_groups: Labels | None,
     ) -> Self:
-        """Map both sides."""
+        """Check and map the queries and the gallery."""
         names = column_names(X), column_names(gallery)
         if learner is None and None not in names and names[0] != names[1]:
             raise ValueError("X and the gallery differ in their columns. Put them in one order.")
         steps = steps_of(learner)
         queries = Rows(embed(steps, X))
-        if (place := _place_of_adapter(steps)) is not None:
-            adapter = steps[place]
-            if gallery is None or (gallery is adapter.documents and place == 0):
+        if (position := _adapter_index(steps)) is not None:
+            adapter = steps[position]
+            if gallery is None or (gallery is adapter.documents and position == 0):
                 documents = adapter.documents_
             else:
-                documents = adapter.transform_documents(apply_steps(steps[:place], gallery))
-            after = steps[place + 1 :]
+                documents = adapter.transform_documents(apply_steps(steps[:position], gallery))
+            after = steps[position + 1 :]
             items = Rows(embed(after, documents) if after else documents)
         else:
             items = queries if gallery is None else Rows(embed(steps, gallery))
@@ -80,17 +80,17 @@ class _Sides:
             queries, items, steps, SearchGroups.of(groups, gallery_groups, len(queries), n_gallery)
         )
 
-    def matches(self, k: int, settles_each_rank: bool = True) -> Matches:
+    def matches(self, k: int, exact_order: bool = True) -> Matches:
         """Search by the last step's own similarity, or by the cosine."""
         last = self.steps[-1] if self.steps else None
-        search = MatchParams(k, self.groups.excluded if self.groups else None, settles_each_rank)
+        params = MatchParams(k, self.groups.excluded if self.groups else None, exact_order)
         if isinstance(last, BaseLearner):
-            return last._best_matches(self.queries, self.gallery, search)
-        return most_similar(self.queries, CosineIndex.of(self.gallery.raw()), search)
+            return last._best_matches(self.queries, self.gallery, params)
+        return most_similar(self.queries, CosineIndex.of(self.gallery.raw()), params)
 
 
-def _place_of_adapter(steps: list[BaseEstimator]) -> int | None:
-    """An adapter maps documents in a way of their own, wherever it stands in a pipeline."""
+def _adapter_index(steps: list[BaseEstimator]) -> int | None:
+    """Return the index of the step that is an adapter, which maps documents unlike queries."""
     return next((i for i, step in enumerate(steps) if isinstance(step, RetrievalAdapter)), None)
 
 
@@ -112,9 +112,9 @@ def top_k(
     k : int, default=10
     learner : fitted estimator, default=None
     groups : array-like of shape (n_queries,), default=None
-        Each query's group, such as its document, patient or camera. It meets no row of that group.
+        Each query's group, such as its document, patient or camera. It finds no row of that group.
     gallery_groups : array-like of shape (n_gallery,), default=None
-        Each gallery row's. Without a gallery, ``groups`` serves both.
+        Each gallery row's group. Without a gallery, ``groups`` serves both.
 
     Returns
     -------
@@ -128,25 +128,25 @@ def top_k(
     >>> top_k([[1, 0]], [[0, 1], [3, 4], [2, 0]], k=2)
     (array([[1. , 0.6]]), array([[2, 1]]))
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    k = check_depth(k, len(sides.gallery), sides.groups)
-    require_memory(4 * len(sides.queries) * k, f"Listing {k:,} matches", "Query in batches.")
-    similarities, indices = collect(sides.matches(k))
-    return similarities.astype(output_dtype(sides.gallery.source)), indices
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    k = check_depth(k, len(search.gallery), search.groups)
+    require_memory(4 * len(search.queries) * k, f"Listing {k:,} matches", "Query in batches.")
+    similarities, indices = collect(search.matches(k))
+    return similarities.astype(output_dtype(search.gallery.source)), indices
 
 
 @dataclass(frozen=True)
-class _Task:
-    """The checked arguments of a metric."""
+class _Evaluation:
+    """A search with its relevance judgements: the checked arguments of a metric."""
 
-    sides: _Sides
+    search: _Search
     relevance: Relevance
     query_weight: Array  # zero for a query that is left out
 
     @classmethod
     def of(
         cls,
-        sides: _Sides,
+        search: _Search,
         y: Judgements,
         gallery_labels: Labels | None,
         sample_weight: ArrayLike | None,
@@ -154,34 +154,34 @@ class _Task:
         """Read the labels or the judgements."""
         refuse_keyed(y)
         shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
-        has_own_gallery = sides.gallery is not sides.queries
+        has_own_gallery = search.gallery is not search.queries
         is_wide = len(shape) == 2 and shape[1] > 1
-        is_wide &= has_own_gallery or shape == (len(sides.queries),) * 2
+        is_wide &= has_own_gallery or shape == (len(search.queries),) * 2
         is_matrix = is_sparse(y) or is_wide or is_mappings(y)
-        weights = check_weights(sample_weight, len(sides.queries))
+        weights = check_weights(sample_weight, len(search.queries))
         if not weights.any():
             raise ValueError("Every weight is zero. Give some queries a positive sample_weight.")
-        if gallery_labels is None and (is_matrix or _place_of_adapter(sides.steps) is not None):
-            judged = _judged(sides, y)
-            return cls(sides, judged, weights * (judged.counts > 0))
+        if gallery_labels is None and (is_matrix or _adapter_index(search.steps) is not None):
+            judged = _relevance_by_gains(search, y)
+            return cls(search, judged, weights * (judged.counts > 0))
         if is_matrix or has_own_gallery != (gallery_labels is not None):
             raise ValueError(
                 "gallery and gallery_labels go together. Pass both, or neither; or pass the "
                 "gallery alone, with a relevance matrix or dicts of gains as y. If y holds one row "
                 "number for each query, pass gallery_labels=range(len(gallery))."
             )
-        relevance = _by_class(sides, y, gallery_labels)
+        relevance = _relevance_by_class(search, y, gallery_labels)
         if not weights[relevance.counts > 0].any():
             raise ValueError(
                 "No query has a relevant row. Check that the gallery shares their labels, outside "
                 "their own groups."
             )
-        return cls(sides, relevance, weights * (relevance.counts > 0))
+        return cls(search, relevance, weights * (relevance.counts > 0))
 
     def mean(
         self, measure: Callable[[Array], Array], k: int | None, best: Array | int = 1
     ) -> float:
-        """Average a measure of each query's top k, over its ``best`` value.
+        """Return the queries' weighted mean of ``measure`` on the top k, divided by ``best``.
 
         Without k, a query's ranking ends at its number of relevant rows.
         """
@@ -189,45 +189,45 @@ class _Task:
         depth = int(counts.max()) if k is None else check.integer("k", k)
         if not self.query_weight.any():  # as in trec_eval, if all grades are zero
             return 0.0
-        depth = min(depth, len(self.sides.gallery) - (self.sides.gallery is self.sides.queries))
-        groups = self.sides.groups
+        depth = min(depth, len(self.search.gallery) - (self.search.gallery is self.search.queries))
+        groups = self.search.groups
         values = np.empty(len(counts))
-        for block, _, rows in self.sides.matches(depth, settles_each_rank=False):
+        for block, _, rows in self.search.matches(depth, exact_order=False):
             gains = self.relevance.gains(block, rows)
-            if groups is not None:  # places beyond the rows on offer
-                gains = gains * (np.arange(depth) < groups.n_left[block, None])
+            if groups is not None:  # ranks beyond the rows that are available
+                gains = gains * (np.arange(depth) < groups.n_available[block, None])
             if k is None:
                 gains = gains * (np.arange(depth) < counts[block, None])
             values[block] = measure(gains)
         return float(np.average(values / np.where(counts, best, 1), weights=self.query_weight))
 
 
-def _judged(sides: _Sides, y: Judgements) -> GainMatrix:
+def _relevance_by_gains(search: _Search, y: Judgements) -> GainMatrix:
     """Read a matrix of gains. No row of a query's own group is relevant to it."""
-    gains = check_relevance(y, len(sides.queries), len(sides.gallery))
-    if sides.groups is not None:
-        of_query = np.repeat(sides.groups.queries, np.diff(gains.indptr))
-        gains.data[of_query == sides.groups.gallery[gains.indices]] = 0
+    gains = check_relevance(y, len(search.queries), len(search.gallery))
+    if search.groups is not None:
+        of_query = np.repeat(search.groups.queries, np.diff(gains.indptr))
+        gains.data[of_query == search.groups.gallery[gains.indices]] = 0
         gains.eliminate_zeros()
     return GainMatrix(gains)
 
 
-def _by_class(sides: _Sides, y: Judgements, gallery_labels: Labels | None) -> SameClass:
+def _relevance_by_class(search: _Search, y: Judgements, gallery_labels: Labels | None) -> SameClass:
     """Read labels. Rows that the learner takes as unlabelled are relevant to nothing."""
-    unknown_label = getattr(last_learner(sides.steps), "unknown_label", None)
-    names, own = encode_labels(y, len(sides.queries), unknown_label)
-    classes = own
+    unknown_label = getattr(last_learner(search.steps), "unknown_label", None)
+    names, query_classes = encode_labels(y, len(search.queries), unknown_label)
+    classes = query_classes
     if gallery_labels is not None:
-        gallery_names, classes = encode_labels(gallery_labels, len(sides.gallery), unknown_label)
-        own = np.r_[indices_in(names, gallery_names), -1][own]
-    counts = np.bincount(classes + 1)[own + 1]
-    if (groups := sides.groups) is not None:
+        gallery_names, classes = encode_labels(gallery_labels, len(search.gallery), unknown_label)
+        query_classes = np.r_[indices_in(names, gallery_names), -1][query_classes]
+    counts = np.bincount(classes + 1)[query_classes + 1]
+    if (groups := search.groups) is not None:
         members = sparse.csr_array(
             (np.ones(len(classes), int), (classes + 1, groups.gallery + 1)),
             shape=(classes.max() + 2, groups.queries.max() + 2),
         )
-        counts -= dense(members[own + 1, groups.queries + 1]).ravel()
-    return SameClass(own, classes, np.where(own >= 0, counts, 0))
+        counts -= dense(members[query_classes + 1, groups.queries + 1]).ravel()
+    return SameClass(query_classes, classes, np.where(query_classes >= 0, counts, 0))
 
 
 def precision_at_k(
@@ -258,17 +258,17 @@ def precision_at_k(
     k : int, default=1
         How many rows a query retrieves. Places that the gallery cannot fill are not relevant.
     learner : fitted estimator, default=None
-        Whose similarity ranks the rows. None ranks them by the cosine.
+        The model whose similarity ranks the rows. None ranks them by the cosine.
     sample_weight : array-like of shape (n_queries,), default=None
         Each query's weight in the mean.
     groups : array-like of shape (n_queries,), default=None
-        Each query's group, such as its document, patient or camera. It meets no row of that group.
+        Each query's group, such as its document, patient or camera. It finds no row of that group.
     gallery_groups : array-like of shape (n_gallery,), default=None
-        Each gallery row's. Without a gallery, ``groups`` serves both.
+        Each gallery row's group. Without a gallery, ``groups`` serves both.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.n_hits, k, best=k)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.n_hits, k, best=k)
 
 
 def recall_at_k(
@@ -289,9 +289,9 @@ def recall_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.n_hits, k, best=task.relevance.counts)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.n_hits, k, best=evaluation.relevance.counts)
 
 
 def hit_rate_at_k(
@@ -310,9 +310,9 @@ def hit_rate_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.hit, k)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.hit, k)
 
 
 def mrr_at_k(
@@ -331,9 +331,9 @@ def mrr_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.reciprocal_rank, k)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.reciprocal_rank, k)
 
 
 def ndcg_at_k(
@@ -354,10 +354,10 @@ def ndcg_at_k(
 
     The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    best = task.relevance.best_discounted_gain(check.integer("k", k))
-    return task.mean(rankings.discounted_gain, k, best=best)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    best = evaluation.relevance.best_discounted_gain(check.integer("k", k))
+    return evaluation.mean(rankings.discounted_gain, k, best=best)
 
 
 def r_precision(
@@ -375,9 +375,9 @@ def r_precision(
 
     The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.n_hits, None, best=task.relevance.counts)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.n_hits, None, best=evaluation.relevance.counts)
 
 
 def map_at_r(
@@ -395,9 +395,9 @@ def map_at_r(
 
     R is a query's number of relevant rows. The parameters are those of ``precision_at_k``.
     """
-    sides = _Sides.of(X, gallery, learner, groups, gallery_groups)
-    task = _Task.of(sides, y, gallery_labels, sample_weight)
-    return task.mean(rankings.summed_precision, None, best=task.relevance.counts)
+    search = _Search.of(X, gallery, learner, groups, gallery_groups)
+    evaluation = _Evaluation.of(search, y, gallery_labels, sample_weight)
+    return evaluation.mean(rankings.summed_precision, None, best=evaluation.relevance.counts)
 
 
 def retrieval_scorer(
@@ -434,5 +434,5 @@ class _Scorer:
         return self.metric(X, y, learner=estimator, **weights)
 
     def _accept_sample_weight(self) -> bool:
-        """A search with several scorers asks each of them this."""
+        """Whether the metric takes weights. scikit-learn asks this if it has several scorers."""
         return "sample_weight" in inspect.signature(self.metric).parameters

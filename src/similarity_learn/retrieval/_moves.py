@@ -1,6 +1,6 @@
-"""Judged documents, turned toward their queries (NUDGE: Zeighami, Wellmer and Parameswaran, 2024).
+"""Moving judged documents toward their queries (NUDGE: Zeighami, Wellmer and Parameswaran, 2024).
 
-Each turns toward the sum of its queries by at most one angle, which validation chooses.
+Each document is rotated toward the sum of its queries, by at most an angle that validation chooses.
 """
 
 import zlib
@@ -17,15 +17,15 @@ ANGLES = (0.05, 0.1, 0.2, 0.3, 0.45)  # in radians
 
 @dataclass(frozen=True)
 class Moves:
-    """Where the judged documents went."""
+    """The new vectors of the judged documents."""
 
-    numbers: Array
-    vectors: Array  # in the adapter's output
-    checksum: int  # of the documents that the numbers refer to
+    numbers: Array  # (n_judged,): their row indices among the documents
+    vectors: Array  # (n_judged, n_components), in the adapter's output space
+    checksum: int  # of the documents in fit, to which the indices refer
 
 
 def checksum_of(documents: Matrix) -> int:
-    """Return a number that other documents, or these in another order, do not share."""
+    """Return a checksum of the documents' values and order."""
     rows = Rows(documents)
     checksum = len(rows)
     for block in rows.blocks():
@@ -33,12 +33,15 @@ def checksum_of(documents: Matrix) -> int:
     return checksum
 
 
-def turned(documents: Array, queries: Array, gains: Sparse, angle: float) -> Array:
-    """Turn mapped documents toward their mapped queries, never past them. Lengths stay."""
+def rotate_toward_queries(documents: Array, queries: Array, gains: Sparse, angle: float) -> Array:
+    """Rotate mapped documents toward their mapped queries, never past them. Lengths are kept.
+
+    ``gains`` is (n_queries, n_documents), and weights each document's queries.
+    """
     start = unit_rows(documents)
     goal = unit_rows(gains.T @ unit_rows(queries))
     cosines = np.einsum("ij,ij->i", start, goal)[:, None]
-    sideways = unit_rows(goal - cosines * start)
+    tangent = unit_rows(goal - cosines * start)
     angles = np.minimum(np.arccos(np.clip(cosines, -1, 1)), angle) * goal.any(axis=1, keepdims=True)
-    moved = (np.cos(angles) * start + np.sin(angles) * sideways) * row_norms(documents)[:, None]
+    moved = (np.cos(angles) * start + np.sin(angles) * tangent) * row_norms(documents)[:, None]
     return np.asarray(moved, dtype=documents.dtype)

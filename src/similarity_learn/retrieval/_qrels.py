@@ -47,10 +47,10 @@ def judgements(qrels: Qrels, query_ids: Labels, document_ids: Labels) -> Sparse:
     queries, documents, grades = _three_columns(qrels)
     if not grades:
         raise ValueError(f"qrels holds no judgement. Pass {FORMS}.")
-    query_places = _places(query_ids, "query_ids")
-    document_places = _places(document_ids, "document_ids")
-    rows = _found(queries, query_places, "query")
-    columns = _found(documents, document_places, "document")
+    query_rows = _rows_by_id(query_ids, "query_ids")
+    document_rows = _rows_by_id(document_ids, "document_ids")
+    rows = _look_up(queries, query_rows, "query")
+    columns = _look_up(documents, document_rows, "document")
     gains: dict[tuple[int, int], float] = {}
     for number, place in enumerate(zip(rows, columns, strict=True)):
         gain = _gain(grades[number], queries[number], documents[number])
@@ -60,14 +60,14 @@ def judgements(qrels: Qrels, query_ids: Labels, document_ids: Labels) -> Sparse:
                 f"as {gains[place]:g} and {gain:g}. Keep one grade, such as the highest."
             )
     places = np.array(list(gains), dtype=np.intp).reshape(-1, 2).T
-    shape = len(query_places), len(document_places)
+    shape = len(query_rows), len(document_rows)
     matrix = sparse.csr_array((np.array(list(gains.values())), tuple(places)), shape=shape)
     matrix.eliminate_zeros()
     return matrix
 
 
 def _listed(values: object) -> list[Hashable]:
-    """Return the items of any sequence as plain Python values."""
+    """Return the items of any sequence as a list of plain Python values."""
     items = np.asarray(values).tolist() if hasattr(values, "__array__") else values
     return [item.item() if isinstance(item, np.generic) else item for item in items]  # type: ignore[union-attr]
 
@@ -98,32 +98,36 @@ def _three_columns(qrels: Qrels) -> list[list[Hashable]]:
     return [_listed(row[column] for row in rows) for column in range(3)]  # type: ignore[index]
 
 
-def _places(ids: Labels, name: str) -> dict[Hashable, int]:
-    """Return each id's row."""
+def _rows_by_id(ids: Labels, name: str) -> dict[Hashable, int]:
+    """Return a dict from each id to its row index."""
     if isinstance(ids, str | set | frozenset) or len(getattr(ids, "shape", (0,))) != 1:
         raise TypeError(f"{name} must list one id for each row, in the rows' order. Pass a list.")
     listed = _listed(ids)
     if missing(np.fromiter(listed, object)).any():
-        raise ValueError(f"{name} has gaps. Give each row an id; read a file's ids as text.")
+        raise ValueError(
+            f"{name} has missing values. Give each row an id; read a file's ids as text."
+        )
     places = {each: place for place, each in enumerate(listed)}
     if len(places) < len(listed):
-        doubled = dict.fromkeys(each for place, each in enumerate(listed) if places[each] != place)
+        duplicates = dict.fromkeys(
+            each for place, each in enumerate(listed) if places[each] != place
+        )
         raise ValueError(
-            f"{name} has {len(doubled):,} ids more than once, such as "
-            f"{list(doubled)[:N_EXAMPLES]}. Give each row an id of its own."
+            f"{name} has {len(duplicates):,} ids more than once, such as "
+            f"{list(duplicates)[:N_EXAMPLES]}. Give each row an id of its own."
         )
     return places
 
 
-def _found(ids: list[Hashable], places: dict[Hashable, int], side: str) -> list[int]:
-    """Return the row of each id in the judgements."""
+def _look_up(ids: list[Hashable], places: dict[Hashable, int], side: str) -> list[int]:
+    """Return the row index of each id in the judgements. ``side`` is "query" or "document"."""
     unknown = list(dict.fromkeys(each for each in ids if each not in places))
     if not unknown:
         return [places[each] for each in ids]
     known = list(places)[:N_EXAMPLES]
     cure = f"Drop those judgements, or add those ids and their rows to {side}_ids."
     if known and label_kind(unknown[0]) != label_kind(known[0]):
-        cure = "One side has numbers or gaps, and the other text. Convert both to one type."
+        cure = "One side has numbers or NaN, and the other text. Convert both to one type."
     raise ValueError(
         f"qrels names {len(unknown):,} {side} ids that are not in {side}_ids, such as "
         f"{unknown[:N_EXAMPLES]}; those begin with {known}. {cure}"

@@ -18,10 +18,10 @@ class Relevance(Protocol):
         """How many rows are relevant to each query, (n_queries,)."""
 
     def gains(self, queries: slice, rows: Array) -> Array:
-        """Return the gains of the rows (block, k) that some queries found."""
+        """Return the gains (block, k) of the gallery rows (block, k) that some queries found."""
 
     def best_discounted_gain(self, k: int) -> Array:
-        """Return that of each query's perfect top k, (n_queries,)."""
+        """Return the discounted gain of each query's ideal top k, (n_queries,)."""
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ def hit(gains: Array) -> Array:
 
 
 def reciprocal_rank(gains: Array) -> Array:
-    """Return one over the place of the first relevant row, or 0."""
+    """Return one over the rank of the first relevant row, or 0."""
     return np.asarray(hit(gains) / (1 + (gains > 0).argmax(axis=1)))
 
 
 def discounted_gain(gains: Array) -> Array:
-    """Return Σ gain / log₂(1 + place), with the gains as given, as trec_eval does."""
+    """Return Σ gain / log₂(1 + rank), with the gains as given, as trec_eval does."""
     return np.asarray(gains @ _discounts(np.arange(gains.shape[1])))
 
 
@@ -98,7 +98,7 @@ def _discounts(places: Array) -> Array:
 
 
 def summed_precision(gains: Array) -> Array:
-    """Return the sum of the precisions at the places of the relevant rows."""
+    """Return the sum of the precisions at the ranks of the relevant rows."""
     query, place = np.nonzero(gains > 0)
     n_hits = 1 + np.arange(len(query)) - np.searchsorted(query, np.arange(len(gains)))[query]
     return np.bincount(query, n_hits / (place + 1), len(gains))

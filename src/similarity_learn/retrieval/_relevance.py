@@ -51,17 +51,17 @@ def _from_matrix(relevance: MatrixLike) -> Matrix:
     except (TypeError, ValueError) as error:
         raise ValueError(
             "The relevance matrix y must hold finite numbers, and has text, NaN or infinity. If "
-            f"its gaps are unjudged documents, as after a pivot, fill them with 0. {BY_ID}"
+            f"NaN marks unjudged documents, as after a pivot, fill them with 0. {BY_ID}"
         ) from error
 
 
 def _n_dimensions(relevance: MatrixLike) -> int:
-    """Return NumPy's count, or 1 for lists of unequal length."""
+    """Return the number of dimensions, which is 1 for a list of lists of unequal length."""
     return getattr(relevance, "ndim", None) or np.asarray(relevance, dtype=object).ndim
 
 
 def is_mappings(relevance: object) -> bool:
-    """Whether judgements come as one dict for each query, or a gap, as a join leaves it."""
+    """Whether each query has a dict of judgements, or a missing value such as a join leaves."""
     items = np.asarray(relevance, dtype=object).ravel()
     is_dict = np.array([isinstance(item, Mapping) for item in items], dtype=bool)
     return bool(is_dict.any() and missing(items[~is_dict]).all())
@@ -94,7 +94,7 @@ def _require_in_range(numbers: Array, n_documents: int) -> None:
 
 
 def _from_numbers(numbers: Array, n_queries: int, n_documents: int) -> Sparse:
-    """Give each query's one document a gain of 1. A query with a gap has none."""
+    """Give each query's one document a gain of 1. A missing number means no relevant document."""
     is_judged = ~missing(numbers.ravel()).reshape(numbers.shape)
     numbers = np.where(is_judged, numbers, 0)
     if numbers.dtype == object and all(np.isscalar(number) for number in numbers.ravel()):

@@ -1,4 +1,4 @@
-"""The adapter's search: closed forms, then gradient steps, judged by ranking held-out queries."""
+"""Choosing an adapter's settings by the nDCG of held-out queries: closed form first, then steps."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,121 +12,133 @@ from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
 from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.splits import Split, first_folds
-from similarity_learn.retrieval._maps import MapMaker, Recipe
-from similarity_learn.retrieval._moves import ANGLES, turned
-from similarity_learn.retrieval._task import Task, ndcg
+from similarity_learn.retrieval._maps import MapFitter, MapSettings
+from similarity_learn.retrieval._moves import ANGLES, rotate_toward_queries
+from similarity_learn.retrieval._task import RankingData, ndcg
 
-# Judgements of a few hundred queries want the largest ridge and tether, and thousands the least.
+# A few hundred judged queries need the largest ridge and tether, and thousands need the smallest.
 CLOSED_FORMS = tuple(
-    Recipe(blend, reg)
+    MapSettings(blend, reg)
     for reg in (1.0, 3.0, 0.3)
     for blend in (Blend(1.0, 1.0), Blend(0.0, 1.0), Blend(1.0, 0.1))
 )
-REFINEMENTS = ((10.0, 1.0, 10), (3.0, 1.0, 10))  # (tether, softness, steps)
-# Queries with several relevant documents may want a softer softmax, which needs more steps.
+REFINEMENTS = ((10.0, 1.0, 10), (3.0, 1.0, 10))  # (tether, temperature factor, steps)
+# If queries have several relevant documents, a higher temperature may do better. It needs more
+# steps.
 SOFT_REFINEMENT = (4.0, 1.6, 20)
-SEVERAL_RELEVANT = 1.5  # for the mean query
-NO_CHANGE = Recipe()
-NARROWING_ONLY = Recipe(Blend(0.0, 0.0, 1.0))
-ENOUGH_QUERIES = 1000  # held out, after which no further fold is made
-COSTLY_QUERIES = 250  # on which refinements are compared, and a mined pool is searched
-CHANGE = 0.3  # the penalty of any change, in standard errors
+SEVERAL_RELEVANT = 1.5  # the mean number of relevant documents above which that is tried
+NO_CHANGE = MapSettings()
+REDUCTION_ONLY = MapSettings(Blend(0.0, 0.0, 1.0))
+ENOUGH_QUERIES = 1000  # no further fold is made once this many queries are held out
+COSTLY_QUERIES = 250  # the same limit for comparing refinements, and for a mined pool
+CHANGE_PENALTY = 0.3  # a change must gain this many standard errors
 
 
 class Choice(NamedTuple):
-    """A recipe, and the held-out queries' mean nDCG without it and with it."""
+    """The chosen settings, and the held-out queries' mean nDCG without and with them."""
 
-    recipe: Recipe
+    settings: MapSettings
     baseline_score: float
     validation_score: float
-    angle: float = 0.0  # by which the judged documents then turn
+    angle: float = 0.0  # by which the judged documents are rotated; 0 for no moves
 
 
 @dataclass(frozen=True, eq=False)
 class QueryFold:
-    """Makes maps from some queries, and ranks the pool for the others."""
+    """One split of the queries: maps are fitted on the training ones, and scored on the others."""
 
-    maker: MapMaker
-    held_out: Task
-    training: Array
-    numbers: Array  # of the held-out queries, among all
+    fitter: MapFitter
+    held_out: RankingData
+    training: Array  # indices among all queries
+    held_out_indices: Array
 
     @property
     def n_cases(self) -> int:
         """How many queries are held out."""
         return len(self.held_out)
 
-    def scores(self, recipe: Recipe, documents: Matrix, gains: Sparse) -> Array:
+    def scores(self, settings: MapSettings, documents: Matrix, gains: Sparse) -> Array:
         """Return each held-out query's nDCG among some documents."""
-        output = self.maker.make(recipe)
+        output = self.fitter.make(settings)
         queries = output(Rows(self.held_out.queries), np.float64)
-        return ndcg(queries, CosineIndex.of(self.maker.indexed(output, documents)), gains)
+        return ndcg(queries, CosineIndex.of(self.fitter.indexed(output, documents)), gains)
 
-    def moved_scores(self, recipe: Recipe, documents: Matrix, gains: Sparse) -> Array:
-        """Return the same, (len(ANGLES), n), after the training queries have moved documents."""
-        output = self.maker.make(recipe)
-        rows = np.array(dense(self.maker.indexed(output, documents)), self.held_out.queries.dtype)
-        judging = gains[self.training]
-        judged = np.unique(judging.indices)
+    def moved_scores(self, settings: MapSettings, documents: Matrix, gains: Sparse) -> Array:
+        """Return the nDCG, (len(ANGLES), n), after documents move toward the training queries."""
+        output = self.fitter.make(settings)
+        rows = np.array(dense(self.fitter.indexed(output, documents)), self.held_out.queries.dtype)
+        training_gains = gains[self.training]
+        judged = np.unique(training_gains.indices)
+        training_gains = training_gains[:, judged]
         start = rows[judged]
-        seen, asked = (
-            output(Rows(t.queries), np.float64) for t in (self.maker.task, self.held_out)
-        )
+        training_queries = output(Rows(self.fitter.data.queries), np.float64)
+        held_out_queries = output(Rows(self.held_out.queries), np.float64)
+        held_out_gains = gains[self.held_out_indices]
         scores = []
         for angle in ANGLES:
-            rows[judged] = turned(start, seen, judging[:, judged], angle)
-            scores.append(ndcg(asked, CosineIndex.of(rows), gains[self.numbers]))
+            rows[judged] = rotate_toward_queries(start, training_queries, training_gains, angle)
+            scores.append(ndcg(held_out_queries, CosineIndex.of(rows), held_out_gains))
         return np.array(scores)
 
 
 def choose(
-    maker: MapMaker, splits: list[Split], documents: Matrix, gains: Sparse, moves: bool
+    fitter: MapFitter, splits: list[Split], documents: Matrix, gains: Sparse, move_documents: bool
 ) -> Choice:
-    """Choose a recipe for ``maker``'s task, whose pool came from all these documents."""
-    task = maker.task
-    all_folds = (
-        QueryFold(replace(maker, task=task.take(train)), task.take(held), train, held)
-        for train, held in ((train, held[:ENOUGH_QUERIES]) for train, held in splits)
-    )
-    folds = first_folds(all_folds, ENOUGH_QUERIES if task.negatives is None else COSTLY_QUERIES)
+    """Choose the map's settings, and the angle of the documents' moves.
+
+    ``documents`` are all the documents from which the pool was drawn, and ``gains`` is (n_queries,
+    n_documents).
+    """
+    data = fitter.data
+
+    def make_fold(train: Array, held_out: Array) -> QueryFold:
+        held_out = held_out[:ENOUGH_QUERIES]
+        fold_fitter = replace(fitter, data=data.take(train))
+        return QueryFold(fold_fitter, data.take(held_out), train, held_out)
+
+    enough = ENOUGH_QUERIES if data.negatives is None else COSTLY_QUERIES
+    folds = first_folds((make_fold(*split) for split in splits), enough)
 
     @cache
-    def in_pool(fold: QueryFold, recipe: Recipe) -> Array:
-        return fold.scores(recipe, fold.held_out.documents, fold.held_out.gains)
+    def pool_scores(fold: QueryFold, settings: MapSettings) -> Array:
+        return fold.scores(settings, fold.held_out.documents, fold.held_out.gains)
 
-    def evaluate(fold: QueryFold, recipes: list[Recipe]) -> dict[Recipe, float]:
-        return {recipe: float(in_pool(fold, recipe).mean()) for recipe in recipes}
+    def evaluate(fold: QueryFold, candidates: list[MapSettings]) -> dict[MapSettings, float]:
+        return {settings: float(pool_scores(fold, settings).mean()) for settings in candidates}
 
-    least = best = NO_CHANGE if maker.n_components is None else NARROWING_ONLY
-    if maker.maps_documents:
-        best = select([*map(Candidate, [*CLOSED_FORMS, least])], folds, evaluate)[0].settings
-    refined = [Recipe(best.blend, best.reg, *steps) for steps in REFINEMENTS]
+    def best_among(candidates: list[MapSettings], folds: list[QueryFold]) -> MapSettings:
+        return select([Candidate(each) for each in candidates], folds, evaluate)[0].settings
+
+    simplest = best = NO_CHANGE if fitter.n_components is None else REDUCTION_ONLY
+    if fitter.maps_documents:
+        best = best_among([*CLOSED_FORMS, simplest], folds)
+    refined = [MapSettings(best.blend, best.reg, *refinement) for refinement in REFINEMENTS]
     if gains.nnz > SEVERAL_RELEVANT * gains.shape[0]:
-        refined.append(Recipe(best.blend, best.reg, *SOFT_REFINEMENT))
+        refined.append(MapSettings(best.blend, best.reg, *SOFT_REFINEMENT))
     costly_folds = first_folds(folds, COSTLY_QUERIES)
-    steps = select([*map(Candidate, refined)], costly_folds, evaluate)[0].settings
-    # Unjudged documents as negatives can hide the steps' gain, so both kinds meet the closed form.
-    finalists = [*map(Candidate, [steps, steps._replace(judged_only=True), best])]
-    best = select(finalists, costly_folds, evaluate)[0].settings
+    refinement = best_among(refined, costly_folds)
+    # Unjudged documents as negatives can hide the gain from refining. So the refinement is
+    # compared with the closed form both with and without them.
+    best = best_among([refinement, refinement._replace(judged_only=True), best], costly_folds)
 
-    # A mined pool lacks the documents that only a new map brings near, and so flatters it.
+    # A mined pool lacks the documents that only the new map brings near, so it overrates that map.
+    # The final comparison therefore searches all documents.
     scores = {}
-    for recipe in dict.fromkeys([NO_CHANGE, least, best]):
+    for settings in dict.fromkeys([NO_CHANGE, simplest, best]):
         parts = [
-            in_pool(fold, recipe)
-            if task.negatives is None
-            else fold.scores(recipe, documents, gains[fold.numbers])
+            pool_scores(fold, settings)
+            if data.negatives is None
+            else fold.scores(settings, documents, gains[fold.held_out_indices])
             for fold in folds
         ]
-        scores[recipe] = float(np.concatenate(parts).mean())
-    finalists = [Candidate(least), Candidate(best, CHANGE)]
+        scores[settings] = float(np.concatenate(parts).mean())
+    finalists = [Candidate(simplest), Candidate(best, CHANGE_PENALTY)]
     n_cases = sum(fold.n_cases for fold in folds)
     best = best_of(finalists, scores, n_cases)
     by_angle = {0.0: scores[best]}
-    if moves:
+    if move_documents:
         moved = np.hstack([fold.moved_scores(best, documents, gains) for fold in folds])
         by_angle |= dict(zip(ANGLES, moved.mean(axis=1).tolist(), strict=True))
-    angle = best_of(
-        [Candidate(angle, CHANGE * bool(angle)) for angle in by_angle], by_angle, n_cases
-    )
+    angles = [Candidate(angle, CHANGE_PENALTY if angle else 0.0) for angle in by_angle]
+    angle = best_of(angles, by_angle, n_cases)
     return Choice(best, scores[NO_CHANGE], by_angle[angle], angle)

@@ -1,4 +1,4 @@
-"""Judged queries with the documents that a fit looks at, which are few however many there are."""
+"""The data that an adapter trains on: judged queries, and a pool of documents of bounded size."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -19,35 +19,37 @@ from similarity_learn._shared.nearest import (
 from similarity_learn._shared.rows import Rows
 from similarity_learn.retrieval._rankings import GainMatrix, discounted_gain
 
-DEPTH = 10  # of the nDCG that is validated
-# Up to this many documents are all looked at. Of more, a fit sees the relevant ones, and each
-# query's nearest others: its hard negatives, about MINED_DOCUMENTS in all.
+DEPTH = 10  # validation measures nDCG at this k
+# Up to this many documents all go into the pool. With more, the pool has the relevant ones and each
+# query's nearest documents, which are its hard negatives: about MINED_DOCUMENTS in all.
 MAX_UNMINED = 4000
 MINED_DOCUMENTS = 10_000
-NEGATIVES_PER_QUERY = (4, 32)
-MAX_RELEVANT = 32  # of a query's documents that a fit sees; those of the highest gains
+NEGATIVES_PER_QUERY = (4, 32)  # the least and the most
+MAX_RELEVANT = 32  # a fit keeps this many of a query's documents, those with the highest gains
 
 
 @dataclass(frozen=True)
-class Task:
+class RankingData:
     """Queries, each with a relevant document, and a pool of documents."""
 
     queries: Array  # (n, n_features)
     documents: Array  # (m, n_features)
     gains: Sparse  # (n, m)
-    negatives: Array | None  # (n, k) numbers of documents; None if all are in the pool
+    # (n, k) indices of hard negatives in the pool; None if all documents are negatives
+    negatives: Array | None
 
     @classmethod
     def of(
-        cls, queries: Array, documents: Matrix, gains: Sparse, is_sound: Array | None = None
+        cls, queries: Array, documents: Matrix, gains: Sparse, is_inlier: Array | None = None
     ) -> Self:
-        """Take the pool from all the documents that are not corrupt."""
-        is_sound = np.ones(documents.shape[0], bool) if is_sound is None else is_sound
-        pool = np.flatnonzero(is_sound)
+        """Build the pool from the documents in the mask ``is_inlier``, or from all."""
+        is_inlier = np.ones(documents.shape[0], bool) if is_inlier is None else is_inlier
+        pool = np.flatnonzero(is_inlier)
         if documents.shape[0] <= MAX_UNMINED:
             return cls(queries, dense(documents[pool]).astype(queries.dtype), gains[:, pool], None)
         k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
-        search = MatchParams(k, exclude_own_group(np.zeros(len(queries), int), -1 * is_sound))
+        # The outliers are excluded by putting them in group 0, with all the queries.
+        search = MatchParams(k, exclude_own_group(np.zeros(len(queries), int), -1 * is_inlier))
         negatives = collect(most_similar(Rows(queries), CosineIndex.of(documents), search))[1]
         gains = GainMatrix(gains).strongest(MAX_RELEVANT)
         pool = np.union1d(gains.indices, negatives)
@@ -69,18 +71,19 @@ class Task:
         """The numbers of the documents that are relevant to some query."""
         return np.unique(self.gains.indices)
 
-    def among_judged(self) -> Self:
-        """Drop the other documents from the pool."""
+    def only_judged_documents(self) -> Self:
+        """Drop the documents that are relevant to no query from the pool."""
         judged = self.judged
         negatives = None
         if self.negatives is not None and len(judged) > MAX_UNMINED:
-            own = self.gains.indices[self.gains.indptr[:-1], None]  # fills the places of the others
-            kept = np.where(np.isin(self.negatives, judged), self.negatives, own)
+            # A negative that is dropped is replaced by one of the query's relevant documents.
+            first_relevant = self.gains.indices[self.gains.indptr[:-1], None]
+            kept = np.where(np.isin(self.negatives, judged), self.negatives, first_relevant)
             negatives = np.searchsorted(judged, kept)
         return type(self)(self.queries, self.documents[judged], self.gains[:, judged], negatives)
 
     def as_pairs(self, max_queries: int) -> Dataset:
-        """Return some queries and their relevant documents as rows, joined in similar pairs."""
+        """Return a learner's training set, in which a query and its documents are similar pairs."""
         step = -(-len(self) // max_queries)
         gains = GainMatrix(self.gains[::step]).strongest(MAX_RELEVANT)
         relevant = np.unique(gains.indices)
@@ -92,7 +95,7 @@ class Task:
 
 
 def ndcg(queries: Array, gallery: CosineIndex, gains: Sparse) -> Array:
-    """Return each query's nDCG at DEPTH, (n,). Each has a relevant document."""
+    """Return each query's nDCG at DEPTH, (n,). Every query must have a relevant document."""
     relevance = GainMatrix(gains)
     k = min(DEPTH, gains.shape[1])
     matches = most_similar(Rows(queries), gallery, MatchParams(k))

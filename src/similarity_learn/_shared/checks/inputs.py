@@ -27,7 +27,8 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 3 and shape[1] == 2:
         raise ValueError(f"X has shape {shape}, not rows. For pairs of vectors, use PairVerifier.")
-    if estimator is not None:  # the names only: scikit-learn reports bad values before the width
+    # Only the names are checked here, as scikit-learn reports bad values before a wrong width.
+    if estimator is not None:
         check_names(X, estimator, reset)
     rows = _as_numbers(X, estimator)
     if is_sparse(rows):
@@ -48,7 +49,7 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
 
 
 def check_width(n_features: int, estimator: BaseEstimator, reset: bool) -> None:
-    """Record the number of X's columns, or compare it with that on record."""
+    """With ``reset``, record the number of columns. Otherwise require the recorded number."""
     if reset:
         estimator.n_features_in_ = n_features
     elif n_features != estimator.n_features_in_:
@@ -59,7 +60,7 @@ def check_width(n_features: int, estimator: BaseEstimator, reset: bool) -> None:
 
 
 def refuse_lazy(X: object) -> None:
-    """Refuse a query of polars that has not been run."""
+    """Refuse a polars LazyFrame."""
     if hasattr(X, "collect_schema") and hasattr(X, "collect"):
         raise TypeError("X is a lazy frame, which has no rows yet. Pass X.collect().")
 
@@ -88,15 +89,16 @@ def _as_numbers(X: MatrixLike, estimator: BaseEstimator) -> Matrix:
 
 
 def _refuse_raw_columns(X: MatrixLike, cause: Exception) -> None:
-    """Name the first column of a frame that holds text, dates or gaps."""
+    """Raise an error that names the first column with text, dates or missing values, if any."""
     names = [] if is_dask(X) else column_names(X) or []
-    for name in names if len(set(names)) == len(names) else []:
+    if len(set(names)) < len(names):
+        return
+    descriptions = {"text": "text", "date": "dates", "duration": "durations"}
+    for name in names:
         values = np.asarray(X[name])  # type: ignore[index, call-overload]
         kind = kind_of(values, f"Column {name!r}")
         if kind != "number" or missing(values).any():
-            what = {"text": "text", "date": "dates", "duration": "durations"}.get(
-                kind, "gaps (NaN)"
-            )
+            what = descriptions.get(kind, "missing values (NaN)")
             raise ValueError(
                 f"Column {name!r} holds {what}, and this takes only numbers. Put a TableEncoder in "
                 "front, as in make_pipeline(TableEncoder(), CSML())."
@@ -104,7 +106,7 @@ def _refuse_raw_columns(X: MatrixLike, cause: Exception) -> None:
 
 
 def _has_vector_cells(X: object) -> bool:
-    """Whether the first row of a column, a table or an array of objects holds a vector."""
+    """Whether any cell in the first row of X holds a whole vector."""
     if is_sparse(X) or not hasattr(X, "__len__"):
         return False
     cells = np.asarray(X, dtype=object)
@@ -114,7 +116,7 @@ def _has_vector_cells(X: object) -> bool:
 
 
 def column_names(X: object) -> list[object] | None:
-    """Return the names of a table's columns. In pyarrow, ``columns`` holds their data."""
+    """Return a frame's column names, or None. In pyarrow, ``columns`` holds the data instead."""
     names = getattr(X, "column_names", getattr(X, "columns", None))
     return None if names is None else list(names)
 
@@ -125,7 +127,7 @@ def count_rows(X: MatrixLike) -> int:
 
 
 def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
-    """Select rows by number, and keep the kind of X: a pipeline may need its frame or its list."""
+    """Select rows by index, and keep the type of X, as a pipeline may need a frame or a list."""
     if isinstance(X, range):
         X = list(X)
     if hasattr(X, "iloc"):
@@ -140,8 +142,10 @@ def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
 
 
 def check_names(X: object, estimator: BaseEstimator, reset: bool) -> None:
-    """Record the names of X's columns, or compare them with those on record."""
-    validate_data(estimator, _named(X), reset=reset, skip_check_array=True, ensure_2d=False)
+    """With ``reset``, record the column names of X. Otherwise require the recorded names."""
+    validate_data(
+        estimator, _with_readable_names(X), reset=reset, skip_check_array=True, ensure_2d=False
+    )
 
 
 def is_dask(X: object) -> bool:
@@ -149,8 +153,8 @@ def is_dask(X: object) -> bool:
     return hasattr(X, "__dask_graph__") and type(X).__module__.startswith("dask")
 
 
-def _named(X: object) -> object:
-    """Return X, or a stand-in that shows its column names to a scikit-learn that misses them."""
+def _with_readable_names(X: object) -> object:
+    """Return X or, if scikit-learn cannot read its column names, an object whose names it can."""
     names = column_names(X)
     if names is not None and is_dask(X):
         return require("pandas", "dask").DataFrame(columns=names)
@@ -171,7 +175,7 @@ def _check_finite(rows: Rows) -> None:
     ones = np.ones(rows.n_features, dtype)
     for block in rows.blocks():
         with np.errstate(all="ignore"):
-            # A product finds a bad value at the speed of memory; scikit-learn then names it.
+            # A matrix product is the fastest test. scikit-learn then words the error.
             if not np.isfinite(rows.read(block, dtype) @ ones).all():
                 assert_all_finite(rows.raw(block), input_name="X")
 

@@ -19,14 +19,14 @@ SEVERAL_LABELS = (
     "that share a tag: fit(X, graphs=(tags @ tags.T, None)). For several numbers in a row, set "
     "target_type='continuous'."
 )
-# Whole numbers look like measurements if they have this many values, and this share of those
-# occurs once.
+# Integer labels look like measurements if they have at least this many distinct values, and more
+# than this share of those values occur only once.
 MANY_CLASSES = 30
-LONE_SHARE = 0.25
+SINGLETON_SHARE = 0.25
 
 
-def _holds_labels(kind: type) -> bool:
-    """Whether a type is a collection of labels. A tuple is one label, as it sorts and hashes."""
+def _is_collection(kind: type) -> bool:
+    """Whether a type is a collection of labels. A tuple is one label, as it can be sorted."""
     return issubclass(kind, Set | list | dict | np.ndarray)
 
 
@@ -43,14 +43,14 @@ def _require_one_label_each(y: Labels) -> None:
 
 
 def label_array(y: Labels) -> Array:
-    """Return y as a vector in which no label has become a string, or been rounded to a float."""
+    """Return y as a vector, (n,), without letting NumPy convert labels to strings or floats."""
     _require_one_label_each(y)
     if isinstance(y, np.ma.MaskedArray) and y.mask.any():
         y = masked_as_none(y)
     array: Array = column_or_1d(y, warn=True)
-    if array.dtype.kind == "T":  # NumPy's strings of any length, which may be missing
+    if array.dtype.kind == "T":  # NumPy's StringDType, which can hold missing values
         array = array.astype(object)
-    if array.dtype == object and any(map(_holds_labels, set(map(type, array)))):
+    if array.dtype == object and any(map(_is_collection, set(map(type, array)))):
         raise ValueError(SEVERAL_LABELS)
     if array.dtype.kind not in "fU" or isinstance(getattr(y, "dtype", None), np.dtype):
         return array
@@ -62,7 +62,7 @@ def label_array(y: Labels) -> Array:
 
 
 def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tuple[Array, Array]:
-    """Return the sorted labels, and each row's code among them, or UNKNOWN."""
+    """Return the sorted distinct labels, and each row's index among them, or UNKNOWN."""
     y = label_array(y)
     if len(y) != n_rows:
         raise ValueError(
@@ -71,7 +71,7 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
         )
     is_missing = missing(y)
     unknown = np.zeros(n_rows, bool)
-    if unknown_label is not None and missing(_one(unknown_label))[0]:
+    if unknown_label is not None and missing(_as_object_array(unknown_label))[0]:
         unknown = is_missing
     elif unknown_label is not None:
         unknown[~is_missing] = y[~is_missing] == unknown_label
@@ -98,17 +98,19 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
     if values.dtype.kind in "biuf" and values.tolist() == labels.tolist():
         labels = values  # numbers that came as objects
     if unknown_label is not None and not unknown.any():
-        _require_no_lookalike(unknown_label, labels)
+        _refuse_mistyped_unknown_label(unknown_label, labels)
     codes = np.full(n_rows, UNKNOWN)
     codes[~unknown] = known_codes
     return labels, codes
 
 
 def group_codes(groups: Labels, count: int) -> Array:
-    """Return each group's place among the sorted groups, (count,)."""
+    """Return the index of each row's group among the sorted groups, (count,)."""
     checked = label_array(groups)
     if len(checked) != count or missing(checked).any():
-        raise ValueError(f"groups must name a group for each of the {count} rows. Fill the gaps.")
+        raise ValueError(
+            f"groups must name a group for each of the {count} rows. Fill in any missing values."
+        )
     try:
         return unique_labels(checked)[1]
     except TypeError as error:
@@ -116,36 +118,36 @@ def group_codes(groups: Labels, count: int) -> Array:
 
 
 def warn_if_measurements(labels: Array, class_sizes: Array) -> None:
-    """Warn of numbers that seldom repeat, such as prices: each is taken for a class."""
+    """Warn if numeric labels seldom repeat, as prices do, because each becomes its own class."""
     n_classes = np.count_nonzero(class_sizes)
-    n_lone = np.count_nonzero(class_sizes == 1)
+    n_once = np.count_nonzero(class_sizes == 1)
     are_numbers = len(labels) > 0 and labels.dtype.kind in "iuf"
-    if are_numbers and n_classes >= MANY_CLASSES and n_lone > LONE_SHARE * n_classes:
+    if are_numbers and n_classes >= MANY_CLASSES and n_once > SINGLETON_SHARE * n_classes:
         warn(
-            f"y has {n_classes} different numbers, and {n_lone} of them occur once. Each is taken "
+            f"y has {n_classes} different numbers, and {n_once} of them occur once. Each is taken "
             "as a class. If they are measurements, such as prices, this is regression: set "
             "target_type='continuous'. If they name people or items, all is well, and passing "
             "them as strings silences this."
         )
 
 
-def _require_no_lookalike(unknown_label: Hashable, labels: Array) -> None:
-    """Refuse an unknown label that only prints like one in y, such as -1 and "-1"."""
+def _refuse_mistyped_unknown_label(unknown_label: Hashable, labels: Array) -> None:
+    """Refuse an ``unknown_label`` that differs from a label only in type, such as -1 and "-1"."""
     for label in labels.tolist():
-        if str(label) == str(unknown_label) and not missing(_one(unknown_label))[0]:
+        if str(label) == str(unknown_label) and not missing(_as_object_array(unknown_label))[0]:
             raise ValueError(
                 f"unknown_label={unknown_label!r} matches no row, but y has the label {label!r}, "
                 "of another type. Give it exactly as it is in y."
             )
 
 
-def _one(label: object) -> Array:
+def _as_object_array(label: object) -> Array:
     """Wrap one label in an array, whatever its type."""
     return np.array([label], dtype=object)
 
 
 def unique_labels(y: Array) -> tuple[Array, Array]:
-    """Return the sorted labels, and each row's place among them."""
+    """Return the sorted distinct labels, and each row's index among them."""
     labels = np.unique(y)  # with return_inverse, this takes several times the memory
     if y.dtype == object and not (labels[:-1] < labels[1:]).all():
         raise TypeError("The labels have no total order.")
@@ -169,7 +171,7 @@ def weigh_classes(class_weight: ClassWeight, labels: Array, codes: Array, weight
 
 
 def require_known_keys(class_weight: ClassWeight, labels: Array) -> None:
-    """Refuse weights that look misspelt: some match no class, and some class has none."""
+    """Refuse a likely typo in ``class_weight``: a key that is no class, and a class with no key."""
     if isinstance(class_weight, Mapping):
         keys = set(class_weight)
         present = set(labels.tolist())
@@ -189,20 +191,20 @@ def require_same_kind(parts: list[Array]) -> None:
 
 
 def label_kind(label: object) -> str:
-    """Name the family of labels that can be sorted together with this one."""
+    """Return "numeric", "string" or the type's name. Labels of one kind can be sorted together."""
     if isinstance(label, Number | np.bool_):
         return "numeric"
     return "string" if isinstance(label, str) else type(label).__name__
 
 
 def indices_in(labels: Array, classes: Array) -> Array:
-    """Return each label's place among the classes, or -1, whatever the types of both."""
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    return np.array([places.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+    """Return each label's index in ``classes``, or -1 if it is absent. The dtypes may differ."""
+    indices = {label: index for index, label in enumerate(classes.tolist())}
+    return np.array([indices.get(label, -1) for label in labels.tolist()], dtype=np.intp)
 
 
 def with_label(classes: Array, label: Hashable) -> Array:
-    """Append a label, in a dtype that changes neither it nor any class."""
+    """Return the classes with one label appended, in a dtype that keeps every value as it is."""
     joined = np.fromiter([*classes.tolist(), label], object)
     if classes.dtype == object or label_kind(label) != label_kind(classes[0]):
         return joined

@@ -10,7 +10,7 @@ from similarity_learn._shared.types import Labels
 
 
 def check_pair_indices(pairs: ArrayLike, n_rows: int) -> Array:
-    """Return row numbers (n_pairs, 2)."""
+    """Return the checked row indices of pairs, (n_pairs, 2)."""
     example = "One pair is [[0, 1]]; pairs of vectors go to PairVerifier."
     cure = "to cross-validate over pairs, use PairVerifier."
     return check_indices(pairs, "pair", 2, n_rows, example, cure)
@@ -19,10 +19,14 @@ def check_pair_indices(pairs: ArrayLike, n_rows: int) -> Array:
 def check_indices(
     listed: ArrayLike, kind: str, size: int, n_rows: int, example: str, cure: str
 ) -> Array:
-    """Return the row numbers (m, size) of pairs or triplets."""
+    """Return the checked row indices, (m, size), of pairs or triplets.
+
+    ``kind`` is "pair" or "triplet". ``example`` ends the error for a wrong shape, and ``cure`` ends
+    the error for an index that is out of range.
+    """
     refuse_masked(listed, f"{kind}s")
     checked = np.asarray(listed)
-    if checked.dtype == object:  # as a frame of nullable integers becomes
+    if checked.dtype == object:  # a frame of nullable integers converts to objects
         checked = np.array(checked.tolist())
     if checked.ndim != 2 or checked.shape[1] != size or len(checked) == 0:
         raise ValueError(
@@ -41,7 +45,7 @@ def check_indices(
 
 
 def check_pair_labels(labels: Labels, n_pairs: int) -> Array:
-    """Return whether each pair is similar."""
+    """Return a mask (n_pairs,) of the pairs that are labelled as similar."""
     refuse_masked(labels, "pair_labels")
     checked = column_or_1d(labels, warn=True)
     if len(checked) != n_pairs:

@@ -1,6 +1,7 @@
 """Checks of the estimators' parameters, with errors that say what would be accepted.
 
-Where a check takes ``also``, it accepts those words too, and returns None for them.
+Some checks take ``also``: further values to accept, such as "auto" or None. They return None for
+any of those.
 """
 
 from collections.abc import Callable, Collection
@@ -22,23 +23,25 @@ def is_auto(value: object) -> bool:
 
 
 def is_among(value: object, words: Words) -> bool:
+    """Whether a value, which may be an array, is one of these strings or None."""
     return (value is None or isinstance(value, str)) and value in words
 
 
 def refusal(name: str, value: object, expected: str, also: Words = ()) -> ValueError:
+    """Return the error for a parameter's invalid value."""
     accepted = " or ".join(filter(None, [expected, ", ".join(map(repr, also))]))
     return ValueError(f"{name} must be {accepted}; got {value!r}.")
 
 
 def choice(name: str, value: object, words: Collection[str], otherwise: str = "") -> str:
-    """Return one of the words. ``otherwise`` names what else the caller has accepted."""
+    """Return the value if it is one of ``words``. ``otherwise`` lists more options in the error."""
     if isinstance(value, str) and value in words:
         return value
     raise refusal(name, value, f"one of {', '.join(map(repr, words))}{otherwise}")
 
 
 def choice_or_callable(name: str, value: str | F, words: Collection[str]) -> str | F:
-    """Return one of the words, or a callable."""
+    """Return the value if it is one of ``words``, or a callable."""
     return value if callable(value) else choice(name, value, words, ", or a callable")
 
 
@@ -47,7 +50,7 @@ def integer(name: str, value: object, *, least: int = 1) -> int: ...
 @overload
 def integer(name: str, value: object, *, least: int = 1, also: Words) -> int | None: ...
 def integer(name: str, value: object, *, least: int = 1, also: Words = ()) -> int | None:
-    """Return a Python int."""
+    """Return the value as a Python int, if it is an integer of at least ``least``."""
     if is_among(value, also):
         return None
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
@@ -64,7 +67,7 @@ def number(
 def number(
     name: str, value: object, *, positive: bool = False, most: float = np.inf, also: Words = ()
 ) -> float | None:
-    """Return a finite float that is not negative."""
+    """Return the value as a float, if it is finite and lies between 0 and ``most``."""
     if is_among(value, also):
         return None
     result = float(value) if isinstance(value, Real) and not isinstance(value, bool) else np.nan
@@ -81,7 +84,7 @@ def flag(name: str, value: object) -> bool: ...
 @overload
 def flag(name: str, value: object, *, also: Words) -> bool | None: ...
 def flag(name: str, value: object, *, also: Words = ()) -> bool | None:
-    """Return a bool."""
+    """Return the value as a bool, if it is True, False, 0 or 1."""
     if is_among(value, also):
         return None
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
@@ -103,7 +106,7 @@ def fraction(name: str, value: object, *, also: Words = ()) -> float | None:
 
 
 def n_neighbors(value: object, available: int) -> int:
-    """Return a number of neighbours that the rows can supply."""
+    """Return the number of neighbours, if it does not exceed the ``available`` rows."""
     k = integer("n_neighbors", value)
     if k > available:
         raise ValueError(
@@ -113,12 +116,12 @@ def n_neighbors(value: object, available: int) -> int:
 
 
 def is_fold_count(cv: object) -> bool:
-    """Whether ``cv`` leaves the making of the folds to us."""
+    """Whether ``cv`` is None or a number of folds, and not a splitter or a list of splits."""
     return cv is None or isinstance(cv, Integral)
 
 
 def seed(random_state: RandomStateLike) -> int:
-    """Return the one number that seeds everything in a fit."""
+    """Return the integer from which all of a fit's random choices are seeded."""
     if isinstance(random_state, int | np.integer):
         return integer("random_state", random_state, least=0) % 2**32
     return int(check_random_state(random_state).randint(2**31))

@@ -1,4 +1,4 @@
-"""Checks of continuous targets and of grades, of which only the order counts."""
+"""Checks of continuous targets, and of grades, of which only the order matters."""
 
 from collections.abc import Hashable
 
@@ -19,7 +19,7 @@ from similarity_learn._shared.values import (
 def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> Array:
     """Return floats (n, n_columns), with NaN where a value is missing or is ``unknown_label``.
 
-    Dates and durations count in days, and an ordered category by its declared order.
+    Dates and durations become days. The levels of an ordered category become 0, 1, 2, …
     """
     if names := column_names(values):
         if len(set(names)) < len(names):
@@ -30,42 +30,45 @@ def check_numbers(values: object, name: str, unknown_label: Hashable = None) -> 
     if array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}. Give it one or two dimensions.")
     if array.dtype.kind in "UT" and not isinstance(values, np.ma.MaskedArray):
-        array = masked_as_none(values)  # NumPy turns a list of numbers and one text into text
+        # NumPy turns all of a list into strings if one item is a string.
+        array = masked_as_none(values)
     flat = array.ravel()
-    is_gap = missing(flat)
+    is_unknown = missing(flat)
     if isinstance(values, np.ma.MaskedArray):
-        is_gap |= np.ma.getmaskarray(values).ravel()
+        is_unknown |= np.ma.getmaskarray(values).ravel()
     order = declared_order(values)
-    is_literal = order is not None or (isinstance(unknown_label, str) and flat.dtype == object)
-    if is_literal and not is_missing(unknown_label):
-        is_gap[~is_gap] = flat[~is_gap].astype(object) == unknown_label
+    match_before_converting = order is not None or (
+        isinstance(unknown_label, str) and flat.dtype == object
+    )
+    if match_before_converting and not is_missing(unknown_label):
+        is_unknown[~is_unknown] = flat[~is_unknown].astype(object) == unknown_label
     numbers = np.full(len(flat), np.nan)
     if order is not None:
-        places = {level: place for place, level in enumerate(order)}
-        numbers[~is_gap] = [places[level] for level in flat[~is_gap]]
+        ranks = {level: rank for rank, level in enumerate(order)}
+        numbers[~is_unknown] = [ranks[level] for level in flat[~is_unknown]]
         return numbers.reshape(len(array), -1)
-    kind = kind_of(flat[~is_gap], name)
+    kind = kind_of(flat[~is_unknown], name)
     if kind == "text":
         raise ValueError(
             f"{name} must hold real numbers, and holds text. Convert it first, to numbers, dates "
             "or an ordered category."
         )
-    numbers[~is_gap] = as_numbers(flat[~is_gap])
-    if kind != "empty" and not is_literal and not is_missing(unknown_label):
-        marker = _placeholder(unknown_label, kind, name)
-        if flat.dtype.kind == "f":  # -999.9 is another number in single precision
+    numbers[~is_unknown] = as_numbers(flat[~is_unknown])
+    if kind != "empty" and not match_before_converting and not is_missing(unknown_label):
+        marker = _unknown_label_as_number(unknown_label, kind, name)
+        if flat.dtype.kind == "f":  # float32(-999.9) differs from float64(-999.9)
             with np.errstate(over="ignore"):
                 marker = float(np.array(marker).astype(flat.dtype))
         numbers[numbers == marker] = np.nan
     return numbers.reshape(len(array), -1)
 
 
-def _placeholder(unknown_label: Hashable, kind: str, name: str) -> float:
-    """Return the number for an ``unknown_label``, which must be of the values' kind."""
+def _unknown_label_as_number(unknown_label: Hashable, kind: str, name: str) -> float:
+    """Convert ``unknown_label`` as the values were converted. It must be of their kind."""
     marker = np.fromiter([unknown_label], object)
     if kind_of(marker, "unknown_label") != kind:
         raise ValueError(
-            f"{name} holds {kind}s, and unknown_label={unknown_label!r} is none. Give the "
-            "placeholder as it is in y, or NaN for gaps."
+            f"{name} holds {kind}s, and unknown_label={unknown_label!r} is not one. Give the "
+            "placeholder as it is in y, or NaN for missing values."
         )
     return float(as_numbers(marker)[0])
