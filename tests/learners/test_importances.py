@@ -65,7 +65,7 @@ def test_importances_that_cannot_be_had_say_why():
     precomputed = KernelCSML(kernel="precomputed", reg=0.1, blend={}).fit(X @ X.T, y)
     with pytest.raises(AttributeError, match="no features"):
         precomputed.feature_importances_  # noqa: B018
-    old = load(Path(__file__).parent / "fixtures/format1/csml.simlearn")
+    old = load(Path(__file__).parents[1] / "fixtures/format1/csml.simlearn")
     with pytest.raises(AttributeError, match="Refit"):
         old.feature_importances_  # noqa: B018
     del old.feature_names_in_

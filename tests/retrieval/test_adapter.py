@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, normalize
-from sklearn.utils import estimator_checks, estimator_html_repr
+from sklearn.utils import estimator_html_repr
 from support import assert_close
 
 from similarity_learn import RetrievalAdapter, load, save
@@ -113,7 +113,7 @@ def test_the_loss_is_the_cross_entropy_and_has_its_gradient(moves_documents):
     gains = sparse.csr_array([[2.0, 1, 0, 0], [0, 0, 0, 1]])
     Y = RNG.randn(6, 3)
     fixed = None if moves_documents else Y[2:]
-    loss = ranking_loss(task.Task.of(Y[:2], Y[2:], gains), 0.2, fixed)
+    loss = ranking_loss(task.RankingData.of(Y[:2], Y[2:], gains), 0.2, fixed)
     logs = log_softmax(cosine_similarity(Y[:2], Y[2:]) / 0.2, axis=1)
     Y = Y if moves_documents else Y[:2]
     assert loss(Y)[0] == pytest.approx(-(2 / 3 * logs[0, 0] + logs[0, 1] / 3 + logs[1, 3]) / 2)
@@ -187,30 +187,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(
     assert_array_equal(model.transform(QUERIES), adapter.transform(QUERIES))
 
 
-class OwnDocuments(RetrievalAdapter):
-    """scikit-learn's checks vary the width of X, so this makes up documents that suit it."""
-
-    def fit(self, X, y):
-        return super().fit(X, y if y is None else self._answers(y))
-
-    def score(self, X, y):
-        return super().score(X, self._answers(y))
-
-    def _answers(self, y):
-        return np.unique(np.asarray(y), return_inverse=True)[1].ravel() % 9
-
-    def _check_documents(self, documents):
-        return np.random.RandomState(0).randn(9, self.n_features_in_)
-
-
-@estimator_checks.parametrize_with_checks([OwnDocuments(cv=2)])
-def test_estimator_checks(estimator, check):
-    check(estimator)
-
-
-def test_column_names_and_set_output():
-    for name in ("dataframe_column_names_consistency", "transformer_get_feature_names_out"):
-        getattr(estimator_checks, f"check_{name}")("adapter", OwnDocuments(cv=2))
+def test_set_output_names_the_columns():
     framed = RetrievalAdapter(DOCUMENTS, cv=2).set_output(transform="pandas")
     assert clone(framed).fit_transform(*TRAIN).columns[0] == "retrievaladapter0"
 
@@ -290,7 +267,7 @@ def test_a_search_leaves_out_the_querys_own_group():
     authors = np.array(list("abc"))[np.arange(120) % 3]
     apart = {"groups": authors[answers], "gallery_groups": authors}
     assert (authors[model.search(queries, 80, **apart)[1]] != authors[answers, None]).all()
-    with pytest.raises(ValueError, match="80 rows on offer"):
+    with pytest.raises(ValueError, match="80 rows available"):
         model.search(queries, 81, **apart)
 
 

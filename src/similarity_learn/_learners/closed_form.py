@@ -11,7 +11,7 @@ from similarity_learn._learners.checks.params import (
 )
 from similarity_learn._learners.solve.closed_form.problem import Solution, components_of
 from similarity_learn._learners.solve.data.dataset import Dataset
-from similarity_learn._learners.solve.data.outliers import leaves_a_line
+from similarity_learn._learners.solve.data.outliers import spans_two_directions
 from similarity_learn._learners.solve.features.space import FixedParams, Space
 from similarity_learn._learners.solve.graphs.edges import require_edge_memory
 from similarity_learn._learners.solve.search.facts import Params
@@ -121,7 +121,7 @@ class ClosedFormLearner(StreamingLearner):
 
     def _warn_of_one_dimension(self, space: Space) -> None:
         """Warn of a one-dimensional output, unless the training rows really lie on a line."""
-        if space.basis.rank == 1 and self.n_components != 1 and leaves_a_line(space.data):
+        if space.basis.rank == 1 and self.n_components != 1 and spans_two_directions(space.data):
             warn(
                 "The rows collapsed to one dimension, in which every correlation is ±1: an "
                 "outlier, or a column in far larger units, hides all else in its rounding. "

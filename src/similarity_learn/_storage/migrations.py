@@ -36,7 +36,8 @@ def _from_format_2(model: Record) -> Record:
 def _from_format_3(model: Record) -> Record:
     """Format 4 gathers the fitted state of a task into one record."""
     fields = dict(model.fields)
-    if fields and model.name in _STEPS_FROM_FORMAT_3:
+    is_fitted = bool(fields.keys() - {"_sklearn_output_config"})
+    if is_fitted and model.name in _STEPS_FROM_FORMAT_3:
         _STEPS_FROM_FORMAT_3[model.name](fields)
     return model._replace(fields=fields)
 
@@ -70,9 +71,42 @@ def _gallery_from_format_3(fields: Fields) -> None:
         del fields[derived]
 
 
+def _adapter_from_format_3(fields: Fields) -> None:
+    fields.setdefault("_moves", None)
+    fields.setdefault("_lengths", None)
+    fields["_fitted"] = _gather(
+        fields,
+        "FittedAdapter",
+        maps_documents="_maps_documents",
+        moves="_moves",
+        query_lengths="_lengths",
+    )
+
+
+def _table_from_format_3(fields: Fields) -> None:
+    names = {
+        "coding": "_coding",
+        "predictor": "_predictor",
+        "cases": "_cases",
+        "outlier_distance": "_far_distance",
+        "positions": "_positions",
+        "record_of": "_records",
+        "index": "_index",
+        "values": "_values",
+        "outcomes": "_outcomes",
+    }
+    if "_intervals" in fields:
+        names |= {"center": "_center", "spread": "_spread", "intervals": "_intervals"}
+    name = "FittedRegression" if "intervals" in names else "FittedTable"
+    fields["_fitted"] = _gather(fields, name, **names)
+
+
 # By the model's name. Each changes the fields of a fitted model in place.
 _STEPS_FROM_FORMAT_3: dict[str, Callable[[Fields], None]] = {
     "GalleryClassifier": _gallery_from_format_3,
+    "RetrievalAdapter": _adapter_from_format_3,
+    "SimilarCasesClassifier": _table_from_format_3,
+    "SimilarCasesRegressor": _table_from_format_3,
 }
 
 # For each older format, the step to the next one

@@ -51,14 +51,16 @@ from similarity_learn.retrieval._moves import Moves
 
 FORMAT = 4
 
-# A model's fitted state value is a record of its own, such as "FittedGallery". Its flat fields in
-# format 3 are gathered into that record by a step in ``migrations``.
 Names = dict[str, str]  # from a name in the format to an attribute in the code
 
 
 def _same(*names: str) -> Names:
     return {name: name for name in names}
 
+
+_TABLE = _same(
+    "coding", "predictor", "cases", "outlier_distance", "positions", "record_of"
+) | _same("index", "values", "outcomes")
 
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
@@ -86,6 +88,9 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Predictor": (Predictor, _same("machines", "weights", "base")),
     "Ramps": (Ramps, _same("orders", "features", "low", "high", "columns")),
     "TableCoding": (TableCoding, _same("codings")),
+    "FittedTable": (FittedTable, _TABLE),
+    "FittedRegression": (FittedRegression, _TABLE | _same("center", "spread", "intervals")),
+    "FittedAdapter": (FittedAdapter, _same("maps_documents", "moves", "query_lengths")),
     "FittedGallery": (FittedGallery, _same("classes", "rows", "rate", "measurement", "newcomers")),
     "Measurement": (
         Measurement,
@@ -128,25 +133,7 @@ _MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_
 _CORRELATION = _same("eigenvalues_", "_zero_radius", "_summary")
 _ENERGY = _same("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
 _FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_gallery")
-# These models hold their private state in one value, ``_fitted``, whose parts are fields of the
-# model in the format. A name that starts with _IN_STATE is an attribute of that value.
-_IN_STATE = "_fitted."
-_STATES: dict[type, type] = {
-    RetrievalAdapter: FittedAdapter,
-    SimilarCasesClassifier: FittedTable,
-    SimilarCasesRegressor: FittedRegression,
-}
-_CASES = _same("feature_importances_", "held_out_score_", "held_out_gain_") | {
-    "_coding": "_fitted.coding",
-    "_predictor": "_fitted.predictor",
-    "_cases": "_fitted.cases",
-    "_far_distance": "_fitted.outlier_distance",
-    "_positions": "_fitted.positions",
-    "_records": "_fitted.record_of",
-    "_index": "_fitted.index",
-    "_values": "_fitted.values",
-    "_outcomes": "_fitted.outcomes",
-}
+_CASES = _same("feature_importances_", "held_out_score_", "held_out_gain_", "_fitted")
 
 # A model's parameters are stored under their public names. A field is left out if it is unset.
 MODELS: dict[str, tuple[type, Names]] = {
@@ -160,10 +147,8 @@ MODELS: dict[str, tuple[type, Names]] = {
     "RetrievalAdapter": (
         RetrievalAdapter,
         _COLUMNS
-        | _same("components_", "mean_", "n_components_")
-        | {"_maps_documents": "_fitted.maps_documents"}
-        | _same("baseline_score_", "validation_score_")
-        | {"_moves": "_fitted.moves", "_lengths": "_fitted.query_lengths"},
+        | _same("components_", "mean_", "n_components_", "_fitted")
+        | _same("baseline_score_", "validation_score_"),
     ),
     "PairVerifier": (PairVerifier, _same("learner_", "threshold_", "classes_")),
     "GalleryClassifier": (
@@ -172,13 +157,7 @@ MODELS: dict[str, tuple[type, Names]] = {
     ),
     "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
-    "SimilarCasesRegressor": (
-        SimilarCasesRegressor,
-        _COLUMNS
-        | _CASES
-        | {"_center": "_fitted.center", "_spread": "_fitted.spread"}
-        | {"_intervals": "_fitted.intervals"},
-    ),
+    "SimilarCasesRegressor": (SimilarCasesRegressor, _COLUMNS | _CASES),
     "IdentityClustering": (
         IdentityClustering,
         _COLUMNS
@@ -243,8 +222,6 @@ def _fields_of(model: object, names: Names, resumable: bool) -> Fields:
     fields = {}
     for key, attribute in names.items():
         owner = getattr(model, "_kernel", None) if key in _KERNEL else model
-        if attribute.startswith(_IN_STATE):
-            owner, attribute = getattr(model, "_fitted", None), attribute.removeprefix(_IN_STATE)
         if owner is not None and attribute in vars(owner):
             fields[key] = to_stored(vars(owner)[attribute], resumable)
     return fields
@@ -281,9 +258,6 @@ def _model_from(record: Record, version: int) -> object:
         vars(model).update(kernel_attributes(kernel))
     if isinstance(model, GeneralizedCorrelationClassifier) and "_gallery" in fields:
         model._prepare()
-    if paths := [name for name in vars(model) if name.startswith(_IN_STATE)]:
-        parts = {path.removeprefix(_IN_STATE): vars(model).pop(path) for path in paths}
-        model._fitted = _STATES[kind](**parts)
     if isinstance(model, BaseLearner) and "components_" in fields:
         model._mark_solved()
         if model.components_.shape != (model.n_components_, len(model.mean_)):

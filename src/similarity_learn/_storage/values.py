@@ -87,7 +87,7 @@ def _encode_record(record: Record, arrays: list[Array]) -> Json:
 
 def _refusal(value: object, name: str) -> TypeError:
     """Return the error for a value that the format cannot hold."""
-    if name in ("labels", "_labels", "classes_", "_outcomes"):
+    if name in ("labels", "_labels", "classes_", "classes", "outcomes"):
         return TypeError(
             f"Cannot save class labels of the type {type(value).__name__}. Convert y to strings or "
             "numbers and fit again, or save with joblib."

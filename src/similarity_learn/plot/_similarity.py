@@ -12,12 +12,11 @@ from similarity_learn._learners.base import BaseLearner
 from similarity_learn._pairs.drawing import draw_pairs
 from similarity_learn._pairs.vectors import check_vector_pairs
 from similarity_learn._pairs.verifier import PairVerifier
-from similarity_learn._shared.arrays import Array, pair_products, unit_rows
+from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_labels
-from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import Labels, MatrixLike
-from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
+from similarity_learn._shared.wrapping.similarity import Similarity
 from similarity_learn.plot._common import COLORS, axes_for, styled
 
 if TYPE_CHECKING:
@@ -59,19 +58,15 @@ class SimilarityDisplay:
             same = check_pair_labels(y, len(scores))
         elif len(shape) == 3:
             rows = check_vector_pairs(X).reshape(-1, shape[2])
-            steps = steps_of(estimator)
-            if steps and isinstance(steps[0], BaseLearner):  # such pairs have no column names
-                steps[0] = steps[0]._transform_only()
-            scores = _similarities(steps, rows, np.arange(len(rows)).reshape(-1, 2))
+            scores = Similarity(estimator).of_pairs(rows, np.arange(len(rows)).reshape(-1, 2))
             same = check_pair_labels(y, len(scores))
         else:
-            steps = steps_of(estimator)
             if shape[1:] == (2,) and getattr(estimator, "n_features_in_", 2) != 2:
                 raise ValueError(
                     "X looks like pairs of row numbers. Pass the vectors, rows[pairs]."
                 )
-            pairs, same = _draw_from_labels(last_learner(steps), shape[0], y)
-            scores = _similarities(steps, X, pairs)
+            pairs, same = _draw_from_labels(Similarity(estimator).learner, shape[0], y)
+            scores = Similarity(estimator).of_pairs(X, pairs)
         return cls(scores, same, threshold).plot(ax, **style)
 
     def plot(self, ax: Axes | None = None, **style: object) -> Self:
@@ -102,12 +97,3 @@ def _draw_from_labels(learner: BaseLearner | None, n_rows: int, y: Labels) -> tu
         )
     codes = encode_labels(y, n_rows, getattr(learner, "unknown_label", None))[1]
     return draw_pairs(codes, N_PAIRS, unknown_label=-1)
-
-
-def _similarities(steps: list[BaseEstimator], X: MatrixLike, pairs: Array) -> Array:
-    """Compare pairs of rows by the learner among the steps, or by the cosine of their output."""
-    learner = last_learner(steps)
-    if learner is None:
-        return pair_products(unit_rows(Rows(embed(steps, X)).read()), *pairs.T)
-    Z = Rows(embed([learner], apply_steps(steps[: steps.index(learner)], X)))
-    return learner._similarities(Z.read(pairs[:, 0]), Z.read(pairs[:, 1]), True)

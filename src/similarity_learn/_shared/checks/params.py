@@ -110,7 +110,7 @@ def n_neighbors(value: object, available: int) -> int:
     k = integer("n_neighbors", value)
     if k > available:
         raise ValueError(
-            f"n_neighbors={k} exceeds the training rows on offer, n_samples={available}. Lower it."
+            f"n_neighbors={k} exceeds the available training rows, n_samples={available}. Lower it."
         )
     return k
 

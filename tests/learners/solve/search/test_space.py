@@ -38,7 +38,7 @@ def space_of(learner, init="discriminant", **changes):
         return csml_space(replace(Params(FixedParams()), **given), facts)
     if learner == "KernelCSML":
         return kernel_csml_space(replace(KERNEL, **{"relevance": None} | given), facts)
-    return iem_space(replace(KERNEL, **given), facts, ENERGY, init, has_open_tether=True)
+    return iem_space(replace(KERNEL, **given), facts, ENERGY, init, has_auto_tether=True)
 
 
 def described(space):

@@ -120,7 +120,7 @@ def _median_and_upper_quantile(deviations: Array) -> Array:
     return np.asarray(np.quantile(deviations, [0.5, 1 - MAX_OUTLIER_SHARE], axis=0, method="lower"))
 
 
-def leaves_a_line(data: Dataset) -> bool:
+def spans_two_directions(data: Dataset) -> bool:
     """Return whether the rows span at least two directions.
 
     Columns and rows are rescaled first, so that no single large one hides the others.

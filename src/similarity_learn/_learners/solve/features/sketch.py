@@ -20,7 +20,7 @@ from similarity_learn._learners.solve.features.pca import (
     positive_eigenpairs,
     rounding_noise,
 )
-from similarity_learn._learners.solve.supervision.base import close_gaps
+from similarity_learn._learners.solve.supervision.base import renumber_strata
 from similarity_learn._shared.arrays import EPS, Array, indicator, reciprocal
 from similarity_learn._shared.sampling import shuffle
 
@@ -45,7 +45,7 @@ def sketch_from_gram(gram: Array, data: Dataset, n_axes: int, seed: int) -> tupl
         raise NoVarianceError
     targets = np.empty((len(w), 0))
     if data.supervision.judges_all_pairs:
-        members = indicator(close_gaps(data.strata), np.ones(len(w)), data.n_strata)
+        members = indicator(renumber_strata(data.strata), np.ones(len(w)), data.n_strata)
         # The centred class indicators sum to zero, so the first one is redundant.
         targets = (members.T.toarray() - members @ shares)[:, 1:]
     root = np.sqrt(w)[:, None]

@@ -51,7 +51,7 @@ def join_edges(parts: list[Edges]) -> Edges:
     return Edges(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
-def edge_squares(Y: Array, Z: Array, source: Array, target: Array) -> Array:
+def squared_edge_lengths(Y: Array, Z: Array, source: Array, target: Array) -> Array:
     """Return ‖Y[source] - Z[target]‖², (n_edges,)."""
     squared = np.empty(len(source), Y.dtype)
     # The blocks are small, so that they stay in the processor's cache.

@@ -8,9 +8,9 @@ import numpy as np
 from similarity_learn._learners.solve.graphs.edges import (
     Distances,
     Edges,
-    edge_squares,
     join_edges,
     nearest_edges,
+    squared_edge_lengths,
 )
 from similarity_learn._shared.arrays import Array, Sparse
 from similarity_learn._shared.nearest import MatchParams, closest, collect
@@ -62,7 +62,9 @@ def pair_neighborhoods(
     parts = []
     for graph, (k, _) in zip(signed_graphs, neighbor_searches(counts), strict=True):
         edges = graph.tocoo()
-        is_nearest = rank_within_class(edges.row, edge_squares(Y, Y, edges.row, edges.col)) < k
+        is_nearest = (
+            rank_within_class(edges.row, squared_edge_lengths(Y, Y, edges.row, edges.col)) < k
+        )
         parts.append((edges.row[is_nearest], edges.col[is_nearest], edges.data[is_nearest]))
     source, target, signed = map(np.concatenate, zip(*parts, strict=True))
     return Neighborhoods(source, target, signed > 0, np.abs(signed))

@@ -22,7 +22,7 @@ from sklearn.utils.extmath import row_norms
 
 from similarity_learn._learners.solve.closed_form.problem import Problem, Solution
 from similarity_learn._learners.solve.data.dataset import Dataset
-from similarity_learn._learners.solve.graphs.edges import edge_squares
+from similarity_learn._learners.solve.graphs.edges import squared_edge_lengths
 from similarity_learn._learners.solve.graphs.neighborhoods import NeighborCounts, Neighborhoods
 from similarity_learn._learners.solve.refine.lbfgs import (
     ITERATIONS_PER_ROUND,
@@ -230,7 +230,7 @@ def edge_energy(
     if Y.shape[1] <= FEW_COLUMNS:
         return _edge_energy_by_column(Y, source, target, c, width)
     n = len(Y)
-    terms = c * potential(edge_squares(Y, Y, source, target), width)
+    terms = c * potential(squared_edge_lengths(Y, Y, source, target), width)
     weighted_edges = sparse.coo_array((terms, (source, target)), shape=(n, n))
     degrees = np.bincount(source, terms, n) + np.bincount(target, terms, n)
     gradient = weighted_edges @ Y + weighted_edges.T @ Y - degrees[:, None] * Y

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from similarity_learn._learners.solve.data.dataset import Dataset
-from similarity_learn._learners.solve.graphs.edges import edge_squares
+from similarity_learn._learners.solve.graphs.edges import squared_edge_lengths
 from similarity_learn._learners.solve.graphs.neighborhoods import Neighborhoods, query_neighborhoods
 from similarity_learn._learners.solve.refine.energy import (
     EnergyParams,
@@ -111,7 +111,7 @@ def _local_terms(
     """Return α and the potentials, with each row's given neighbours."""
     Z, gallery_classes, gallery_weight = gallery
     source, target, is_similar, edge_weight = neighborhoods
-    G = potential(edge_squares(Y, Z, source, target), width)
+    G = potential(squared_edge_lengths(Y, Z, source, target), width)
     G *= edge_weight * gallery_weight[target]
     shape = (len(Y), len(Z))
     similar = sparse.csr_array((G * is_similar, (source, target)), shape=shape)

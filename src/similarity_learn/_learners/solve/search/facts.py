@@ -32,14 +32,14 @@ class Params:
     n_landmarks: int = 0
 
     @property
-    def has_open_blend(self) -> bool:
+    def has_auto_blend(self) -> bool:
         """Whether the blend is searched. Only then are scalings, offsets and refining tried too."""
         return self.solvers == ("blend",) and self.blend is None
 
     @property
     def needs_rows(self) -> bool:
         """Whether a solve needs rows, and not only their moments."""
-        if self.has_open_blend or self.reg is None or self.refine or len(self.solvers) > 1:
+        if self.has_auto_blend or self.reg is None or self.refine or len(self.solvers) > 1:
             return True
         return self.n_components is None if self.blend is None else self.blend.needs_rows
 

@@ -129,7 +129,7 @@ def csml_space(params: Params, facts: DataFacts) -> SearchSpace:
     space = replace(space, n_axes=n_axes, coarse_axes=n_axes, keep_unseen=params.keep_unseen)
     if params.reg is None and facts.n_rows > MANY_ROWS_PER_FEATURE * facts.n_features:
         space = replace(space, coarse_ridges=SMALL_COARSE_RIDGES)
-    if not params.has_open_blend:
+    if not params.has_auto_blend:
         return space
     has_few_rows = facts.n_rows <= facts.n_features
     if has_few_rows:
@@ -160,7 +160,7 @@ def kernel_csml_space(params: Params, facts: DataFacts) -> SearchSpace:
 
 
 def iem_space(
-    params: Params, facts: DataFacts, energy: EnergyParams, init: str, has_open_tether: bool
+    params: Params, facts: DataFacts, energy: EnergyParams, init: str, has_auto_tether: bool
 ) -> SearchSpace:
     """Return what ``IEMMetricLearner`` searches.
 
@@ -176,14 +176,14 @@ def iem_space(
     space = replace(
         space, offsets=(0.0,), widths=(None,), losses=(energy,), width_penalty=IEM_WIDTH_PENALTY
     )
-    if not params.has_open_blend:
+    if not params.has_auto_blend:
         return space
     if params.n_components is not None and params.n_components < facts.n_classes:
         # The discriminant's score predicts the refined result better than that of a truncated
         # blend.
         is_multiclass = facts.has_labels and facts.n_classes > 2
         return replace(space, blends=(DISCRIMINANT,), coarse_axes=None) if is_multiclass else space
-    if has_open_tether and facts.n_rows <= MAX_KERNEL_FOLD_ROWS:  # few rows are easily overfitted
+    if has_auto_tether and facts.n_rows <= MAX_KERNEL_FOLD_ROWS:  # few rows are easily overfitted
         return replace(space, losses=tuple(replace(energy, tether=tether) for tether in TETHERS))
     return space
 
@@ -203,7 +203,7 @@ def _closed_form_space(params: Params, facts: DataFacts, may_scale: bool) -> Sea
     )
     if params.blend is not None:
         return replace(space, blends=(params.blend,), offsets=(params.blend.offset,))
-    if not params.has_open_blend:
+    if not params.has_auto_blend:
         return replace(space, widths=_given_or_grid(params.n_components, _paper_widths(facts)))
     # For two classes the discriminant alone has one column. All its margins are then wide, whether
     # right or wrong, so it is not tried.
@@ -232,7 +232,7 @@ def _kernel_space(params: Params, facts: DataFacts, may_sketch: bool) -> SearchS
     allows_relevance = may_scale and name in DISTANCE_BASED and space.scalings != (False,)
     tries_relevance = allows_relevance and 1 < facts.n_features <= MAX_RELEVANCE_FEATURES
     n_axes = coarse_axes = params.n_axes
-    if params.has_open_blend and params.fixed.allows_sketch(params.kernels[0]):
+    if params.has_auto_blend and params.fixed.allows_sketch(params.kernels[0]):
         wanted = SKETCH_AXES if facts.has_labels else PAIR_SKETCH_AXES
         n_axes = wanted if may_sketch and _sketch_saves_time(wanted, params, facts) else None
         n_coarse = (
@@ -268,7 +268,7 @@ def _krylov_axes(params: Params, facts: DataFacts) -> int | None:
     """Return the size of an approximate basis of the features, if one is needed or saves time."""
     size = min(max(KRYLOV_STEPS * facts.n_classes, KRYLOV_SIZES[0]), KRYLOV_SIZES[1])
     is_narrow = (params.n_components or 0) <= KRYLOV_SIZES[0] // 2
-    may_approximate = params.has_open_blend and is_narrow and not params.fixed.pca_components
+    may_approximate = params.has_auto_blend and is_narrow and not params.fixed.pca_components
     side: float = MAX_EXACT_SIDE
     if may_approximate and not _may_keep_unseen(params, facts):
         faster_from = AUTO_EXACT_SPARSE_SIDE if facts.is_sparse else AUTO_EXACT_SIDE

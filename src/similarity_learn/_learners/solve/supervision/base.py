@@ -103,7 +103,7 @@ class Supervision(ABC):
         yield from ()
 
 
-def close_gaps(strata: Array) -> Array:
+def renumber_strata(strata: Array) -> Array:
     """Renumber the strata consecutively from 0, in their order. UNKNOWN is unchanged."""
     codes = np.unique(np.r_[UNKNOWN, strata], return_inverse=True)[1]
     return codes[1:] - 1

@@ -22,7 +22,7 @@ from similarity_learn._learners.solve.graphs.neighborhoods import (
     pair_neighborhoods,
     sampled_nearest,
 )
-from similarity_learn._learners.solve.supervision.base import Supervision, close_gaps
+from similarity_learn._learners.solve.supervision.base import Supervision, renumber_strata
 from similarity_learn._learners.solve.supervision.losses import Objective, softmax_loss
 from similarity_learn._learners.solve.supervision.pair_losses import pair_loss
 from similarity_learn._learners.solve.supervision.pair_scorers import PairScorer
@@ -200,7 +200,7 @@ def strata_of(similar: Sparse, others: Sparse) -> Array:
     """Return the connected components (n,) of ``similar``. A row in neither graph is UNKNOWN."""
     components = _components_of(similar)
     is_judged = np.diff(similar.indptr) + np.diff(others.indptr) > 0
-    return close_gaps(np.where(is_judged, components, UNKNOWN))
+    return renumber_strata(np.where(is_judged, components, UNKNOWN))
 
 
 def rows_of_first_judgements(judgements: Array, n_rows: int, size: int, seed: int) -> Array:
