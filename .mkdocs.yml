@@ -9,17 +9,19 @@ extra_javascript:
   - https://cdnjs.cloudflare.com/ajax/libs/mathjax/3.2.2/es5/tex-mml-chtml.min.js
 nav:
   - Start: index.md
-  - Jobs:
+  - Encode:
+      - Tables, texts and images: encode.md
+  - Learn:
+      - CSML and the correlation classifier: classify.md
+      - Kernel learners: kernels.md
+      - Labels, pairs, triplets and numbers: supervision.md
+      - Explain what was learned: explain.md
+  - Decide:
       - Recognise: recognize.md
-      - Similar cases: tables.md
-      - Search: search.md
       - Verify: pairs.md
       - Group: group.md
-  - Learners:
-      - Use a learner: classify.md
-      - Kernels and pictures: kernels.md
-      - Numbers, triplets and grades: supervision.md
-      - Explain what was learned: explain.md
+      - Search: search.md
+      - Predict from similar cases: tables.md
   - Operation:
       - Large data: scale.md
       - Stored models: storage.md
@@ -31,6 +33,7 @@ nav:
       - Benchmarks: benchmarks.md
       - The papers' experiments: papers.md
       - Architecture: architecture.md
+      - Changelog: changelog.md
 validation:
   anchors: warn
 plugins:

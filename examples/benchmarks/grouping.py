@@ -75,7 +75,7 @@ def drift(arguments):
             model = IdentityClustering().fit(X[train], y[train])
             expected = 200 / (1 / model.held_out_precision_ + 1 / model.held_out_recall_)
             adjusted = pair_f1(y[~train], model.cluster(X[~train]))
-            model._cut = replace(model._cut, drift=0.0)
+            model._cut = replace(model._cut, slope=0.0)
             fitted, fixed = model.threshold_, []
             for shift in (0, *np.linspace(-0.2, 0.1, 16)):
                 model.threshold_ = fitted + shift

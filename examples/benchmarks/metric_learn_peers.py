@@ -1,4 +1,4 @@
-"""LMNN, ITML and Xing's MMC on the papers' splits.
+"""LMNN, ITML and Xing's MMC on the splits of Chen et al.
 
 metric-learn needs an environment of its own: pip install metric-learn "scikit-learn==1.7.*" tqdm
 """
@@ -8,13 +8,7 @@ import warnings
 import numpy as np
 from common import header, model_error, progress, row, run, seconds
 from metric_learn import LMNN, ITML_Supervised, MMC_Supervised
-from protocols import (
-    COMPARED,
-    ISOLET_WIDTHS,
-    chen_splits,
-    liu_splits,
-    preprocessed,
-)
+from protocols import COMPARED, chen_splits, preprocessed
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
@@ -31,7 +25,7 @@ def peers():
     }
 
 
-def measure(peer, width, splits, whitenings=(False,)):
+def measure(peer, width, splits, whitenings):
     """Return the error and the fit's time, with the matching and PCA that suit the test set."""
     best = []
     for whiten in whitenings:
@@ -57,11 +51,5 @@ def chen(arguments):
         row(name, *(measure(peer, 100, cell, (False, True)) for cell in splits))
 
 
-def liu(arguments):
-    header("Isolet, error, %, after PCA to d", *(f"d = {d}" for d in ISOLET_WIDTHS))
-    splits = list(liu_splits("isolet", arguments))
-    row("LMNN", *(measure(peers()["LMNN"], d, splits) for d in ISOLET_WIDTHS))
-
-
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (chen, liu)})
+    run(__doc__, {"chen": chen})
