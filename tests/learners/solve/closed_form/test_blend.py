@@ -64,7 +64,7 @@ def test_the_discriminant_alone_states_its_limit():
 @pytest.mark.parametrize("n_components", [1, "auto"])
 def test_an_empty_discriminant_asks_for_another_share(n_components):
     xor = [[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1]
-    with pytest.raises(ValueError, match=r"No direction parts .* whitened or identity share"):
+    with pytest.raises(ValueError, match=r"No direction separates .* whitened or identity share"):
         CSML(n_components, reg=0.1, blend={"discriminant": 1}).fit(*xor)
 
 

@@ -243,7 +243,7 @@ def _discriminant_rank_error(n_components: int, n_separating: int) -> ValueError
     """Return the error for a discriminant alone that has too few directions."""
     if n_separating == 0:
         return ValueError(
-            "No direction parts the classes, so the discriminant alone is empty. Give "
+            "No direction separates the classes, so the discriminant alone is empty. Give "
             "blend a whitened or identity share, or leave blend='auto'."
         )
     reason = "the rank of the discriminant alone, without a whitened or identity share"
