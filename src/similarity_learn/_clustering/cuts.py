@@ -14,16 +14,18 @@ from similarity_learn._clustering.tradeoff import NEAR_BEST, Tradeoff, tradeoff_
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import warn
 
-Collections = list[tuple[Points, Array]]  # each with its rows' identities
+# A collection is a set of rows that are clustered together. Each comes with its rows' identities.
+Collections = list[tuple[Points, Array]]
 
 # Over how many neighbours the density may be measured; with 0 there is no correction. The earlier
 # wins a near tie, because with few neighbours two isolated rows soon look like a pair.
 NEIGHBOR_COUNTS = (0, 100, 30, 10, 3)
-# With fewer rows than these, for each neighbour or in all, a collection's densities are unreliable.
+# Densities are reliable only in a collection with this many rows per neighbour, and FEW_ROWS in all.
 ROWS_PER_NEIGHBOR = 6
 FEW_ROWS = 50
 # The rows of a large identity raise each other's density, and would fall apart. So densities are
-# capped, to keep together the rows whose plain similarity reached this precision at a recall of ½.
+# capped. The cap keeps two rows together if they are so similar that, without any correction,
+# held-out pairs like them were right this often, and held over half of the true pairs.
 SURE_PRECISION = 0.95
 UNCAPPED_SHARE = 0.99  # but the cap is never below this quantile of the held-out densities
 N_PIECES = 3  # into which a collection is split, to see how the best cut depends on the density
@@ -80,6 +82,7 @@ def _best_count(f1_scores: dict[int, float]) -> int:
 
 
 def _corrected(points: Points, densities: Array) -> Points:
+    """Subtract the mean density of two rows from their similarity."""
     return Points(points.x, points.b + densities / 2)
 
 
@@ -94,7 +97,10 @@ def _measured(collections: Collections, k: int) -> tuple[Tradeoff, Array]:
 
 
 def _slope(collections: Collections, k: int, whole: Tradeoff, mean_density: float) -> float:
-    """Compare pieces with whole collections, to see how the best cut falls as the density rises."""
+    """Return how far the best cut falls for each unit that the mean density rises.
+
+    A piece of a collection is less dense than the whole, so the two give two points on that line.
+    """
     pieces = []
     for points, identities in collections:
         for piece in range(N_PIECES):
@@ -115,8 +121,8 @@ def _require_useful(tradeoff: Tradeoff, precision: float | None) -> None:
             f"No cut reaches precision={precision:g} on the held-out identities. Ask for at "
             f"most {np.floor(100 * reached) / 100:g}, or add rows."
         )
-    if tradeoff.f1.max() * NEAR_BEST <= tradeoff.f1[-1]:
+    if tradeoff.f1.max() * NEAR_BEST <= tradeoff.f1[-1]:  # the lowest cut merges all rows
         warn(
             "On held-out identities no cut does better than one cluster of all rows. Add "
-            "identities, and give a learner of your own unseen_classes=True."
+            "identities. If you passed a learner, set its unseen_classes=True."
         )

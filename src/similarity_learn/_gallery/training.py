@@ -1,7 +1,9 @@
 """The steps of ``GalleryClassifier.fit``: build a gallery, and measure it on held-out rows.
 
 There are two kinds of folds. Those that hold out *rows* show how to weigh the evidence, and how
-often a known row is right. Those that hold out whole *classes* supply impostors for the threshold.
+often a known row is right. Those that hold out whole *classes* supply impostors, which are rows
+that play the part of strangers. ``evidence.py`` defines the six numbers that describe a class for a
+query, and ``strangers.py`` the three *match cues* that say how well its best class fits.
 """
 
 from collections.abc import Iterator
@@ -36,7 +38,7 @@ from similarity_learn._shared.types import MatrixLike
 from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
 from similarity_learn._shared.wrapping.similarity import Similarity, is_prefit
 
-MIN_HELD_OUT = len(EVIDENCE)  # one row for each weight
+MIN_HELD_OUT = len(EVIDENCE)  # at least one row for each of the weights that are fitted
 MAX_QUERIES = 2000  # of one fold, beyond which a sample serves
 MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold keeps in memory
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
@@ -63,7 +65,7 @@ class TrainingSet:
 
     X: MatrixLike
     y: Array  # the labels as the learner gets them
-    codes: Array
+    codes: Array  # each row's index among the sorted labels
     sample_weight: Array | None
     groups: Array | None
     similarity: Similarity  # fitted on all rows
@@ -118,7 +120,7 @@ class TrainingSet:
         class_of_group = np.unique(np.c_[self.classes, groups], axis=0)[:, 0]
         can_be_held_out = np.bincount(class_of_group)[self.classes] > 1
         groups = np.where(np.isin(groups, groups[can_be_held_out]), groups, -1)
-        strata = np.full(groups.max() + 2, self.classes.max())
+        strata = np.full(groups.max() + 2, self.classes.max())  # the last entry is for group -1
         np.minimum.at(strata, groups, self.classes)  # a group may hold several classes
         return make_splits(groups, n_folds, self.seed, strata[groups])
 
@@ -174,11 +176,12 @@ class TrainingSet:
     ) -> tuple[Array, Array, Array]:
         """Hold out whole classes. Return their rows' match cues, gallery sizes and classes."""
         enough = n_impostors_for(rate)
+        splits = class_splits(self.classes, n_folds, self.seed)
         cues, gallery_sizes, classes = [], [], []
-        for fold in self._folds(class_splits(self.classes, n_folds, self.seed), enough, enough):
+        for fold in self._folds(splits, enough, min_queries=enough):
             cues += [match_cues(E @ evidence_weights, E) for E in fold.evidence]
-            # A fold's gallery is smaller, which lets fewer impostors in. But a learner that was
-            # refitted on fewer classes lets more in, and that about makes up for it.
+            # A fold's gallery is smaller, which lets fewer impostors in. A learner that was refitted
+            # on fewer classes lets about that many more in, so then the whole gallery is counted.
             is_counted = np.isin(self.codes, fold.gallery_codes)
             is_counted |= not is_prefit(self.similarity.model)
             gallery_sizes += [len(np.unique(self.ids[is_counted]))] * len(fold.rows)

@@ -2,6 +2,7 @@
 
 Candidates are scored on more folds only while the winner is in doubt. After each fold, those that
 are clearly behind are dropped. So is the worse half of the rest, at intervals (successive halving).
+A *case* is whatever a fold holds out: a row, a pair or a triplet.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -15,7 +16,7 @@ from similarity_learn._shared.splits import HeldOut
 
 FOLDS_TO_HALVE = 2  # the candidates are halved after every so many folds
 # Large folds decide sooner: after n held-out cases, a share of at most 80 / n of the candidates
-# stays.
+# stays, but never fewer than two.
 CASES_TO_PRUNE = 80
 # A candidate that is this many standard errors behind the best is dropped. That is enough because
 # candidates err on mostly the same cases, so their difference is more precise than either score.
@@ -32,7 +33,7 @@ class Candidate(NamedTuple, Generic[S_co]):
     """Settings that may be chosen."""
 
     settings: S_co
-    # The lead that it needs to win, in standard errors. A smaller lead is put down to chance.
+    # The lead over a candidate without a penalty that it needs to win, in standard errors.
     penalty: float = 0.0
 
 
@@ -62,9 +63,10 @@ def select(
 ) -> list[Result[S]]:
     """Score the candidates, and return their results, best first. The earlier wins a tie.
 
-    ``family`` returns the part of the settings that is being chosen. The candidates of one family
-    are kept or dropped together, and scoring stops when one family is left. A candidate that
-    ``evaluate`` leaves out scores zero on that fold.
+    ``family`` returns the part of the settings that is being chosen, such as the kernel when each
+    kernel is tried with several ridges. The candidates of one family are kept or dropped together,
+    and scoring stops when one family is left. A candidate that ``evaluate`` leaves out scores zero
+    on that fold.
     """
     settings = [candidate.settings for candidate in candidates]
     penalties = np.array([candidate.penalty for candidate in candidates])
