@@ -20,7 +20,7 @@ Collections = list[tuple[Points, Array]]
 # Over how many neighbours the density may be measured; with 0 there is no correction. The earlier
 # wins a near tie, because with few neighbours two isolated rows soon look like a pair.
 NEIGHBOR_COUNTS = (0, 100, 30, 10, 3)
-# Densities are reliable only in a collection with this many rows per neighbour, and FEW_ROWS in all.
+# Densities are reliable only with this many rows for each neighbour, and FEW_ROWS in all.
 ROWS_PER_NEIGHBOR = 6
 FEW_ROWS = 50
 # The rows of a large identity raise each other's density, and would fall apart. So densities are

@@ -180,8 +180,8 @@ class TrainingSet:
         cues, gallery_sizes, classes = [], [], []
         for fold in self._folds(splits, enough, min_queries=enough):
             cues += [match_cues(E @ evidence_weights, E) for E in fold.evidence]
-            # A fold's gallery is smaller, which lets fewer impostors in. A learner that was refitted
-            # on fewer classes lets about that many more in, so then the whole gallery is counted.
+            # A fold's gallery is smaller, which lets fewer impostors in. A learner refitted on
+            # fewer classes lets about that many more in, so then the whole gallery is counted.
             is_counted = np.isin(self.codes, fold.gallery_codes)
             is_counted |= not is_prefit(self.similarity.model)
             gallery_sizes += [len(np.unique(self.ids[is_counted]))] * len(fold.rows)
