@@ -36,6 +36,11 @@ MODELS = {
         .partial_fit(LONG[0], np.r_[np.nan, LONG[1][1:]])
         .partial_fit(sparse.csr_array(X), y)
     ),
+    "short_stream": lambda: sl.KernelCSML(gamma=0.1, **START).partial_fit(X, y),
+    "constant": lambda: sl.CSML(reg=0.1, blend={"offset": 2, "constant": True}).fit(X, y),
+    "folded": lambda: sl.CSML(
+        reg=0.1, blend={"whitened": 1, "keep_unseen": True, "unseen_columns": 3}
+    ).fit(X[:3], [0, 0, 1]),
     "kernel": lambda: sl.KernelCSML(
         3,
         kernel="poly",
@@ -99,10 +104,12 @@ def outputs(model):
         grown = copy.copy(model).enroll(rows[:2] * 2, ["a", "b"])
         return found | {"right": 1.0 * (grown.predict(rows) == NAMES)}
     if hasattr(model, "predict"):
-        return {"shares": model.predict_proba(rows), "right": 1.0 * (model.predict(rows) == NAMES)}
+        return {"right": 1.0 * (model.predict(rows) == NAMES)}
     found = {"embedding": np.asarray(model.transform(rows)), "similarity": model.similarity(rows)}
     if hasattr(model, "forces"):
         return found | {"forces": np.stack(model.forces(rows, NAMES)), "energies": model.energies_}
+    if not hasattr(model, "partial_fit"):
+        return found
     labels = NAMES if rows is FRAME else y
     return found | {"continued": model.partial_fit(rows[:9], labels[:9]).similarity(rows)}
 

@@ -72,3 +72,11 @@ def customers(count, seed=0):
         "size": pd.Categorical.from_codes(rng.randint(3, size=count), list("SML"), ordered=True),
     }
     return pd.DataFrame(columns)
+
+
+def texts(n_classes, each):
+    """A text has four of its class's five words, and two of the words that all classes use."""
+    rng = np.random.RandomState(0)
+    y = np.repeat(np.arange(n_classes), each)
+    words = [np.r_[5 * label + rng.permutation(5)[:4], -1 - rng.choice(20, 2)] for label in y]
+    return [" ".join(f"w{word}".replace("-", "x") for word in row) for row in words], y

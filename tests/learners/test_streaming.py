@@ -9,7 +9,7 @@ from sklearn.utils import estimator_html_repr
 from support import assert_close, blobs, neighbor_error
 
 from similarity_learn import CSML, KernelCSML
-from similarity_learn._learners import streaming
+from similarity_learn._learners import kernel_csml, streaming
 
 X, y = blobs(sizes=(300, 150, 250))
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
@@ -47,29 +47,57 @@ def test_an_offset_cancels_no_digits(form):
 
 @pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
 @pytest.mark.parametrize("first", [5, 400])
-def test_a_stream_continues_after_fit_a_solve_and_a_pickle(model, first):
+def test_a_stream_continues_after_a_solve_and_a_pickle(model, first):
     labels = np.r_[0, 0, 2, 2, 2, y[5:]]
     continued = (
-        clone(model).fit(X[:first], labels[:first]).partial_fit(X[first:500], labels[first:500])
+        clone(model)
+        .partial_fit(X[:first], labels[:first])
+        .partial_fit(X[first:500], labels[first:500])
     )
     continued.transform(X)
     continued = pickle.loads(pickle.dumps(continued.partial_fit(X[500:600], labels[500:600])))
     assert_close(continued.partial_fit(X[600:], labels[600:]).M_, clone(model).fit(X, labels).M_)
 
 
-@pytest.mark.parametrize("start", ["fit", "partial_fit"])
-@pytest.mark.parametrize("n_landmarks", ["auto", 20])
-def test_the_first_rows_fix_the_kernel(start, n_landmarks):
-    model = getattr(KernelCSML(n_landmarks=n_landmarks, reg=0.1, cv=2), start)(X[:60], y[:60])
+@pytest.mark.parametrize("model", [MODELS[0], MODELS[5]], ids=["linear", "kernel"])
+def test_a_stream_must_start_with_partial_fit(model):
+    fitted = clone(model).partial_fit(X, y).fit(X, y)
+    assert not hasattr(fitted, "partial_fit")
+    with pytest.raises(ValueError, match="must start with partial_fit"):
+        fitted.partial_fit(X, y)
+
+
+def test_a_short_kernel_stream_equals_fit_whatever_its_first_batch():
+    model = KernelCSML(reg=0.1, blend={"whitened": 1})
+    streamed = clone(model).partial_fit(X[:5], y[:5])
+    assert len(streamed.landmarks_) == 5
+    stream(streamed, X[5:100], y[5:100], 40)
+    assert len(streamed.landmarks_) == 100
+    assert_close(streamed.similarity(X[100:]), model.fit(X[:100], y[:100]).similarity(X[100:]))
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    monkeypatch.setattr(streaming, "SAMPLE_ROWS", 100)
+    monkeypatch.setattr(kernel_csml, "SAMPLE_ROWS", 100)
+
+
+def test_a_long_kernel_stream_fixes_its_kernel_and_stops_growing(small_samples):
+    model = stream(KernelCSML(n_landmarks=20, reg=0.1, cv=2), X[:120], y[:120], 30)
     landmarks, gamma = model.landmarks_, model.gamma_
-    stream(model, X[60:], y[60:], 200)
+    stream(model, X[120:], y[120:], 200)
     assert neighbor_error(model.similarity(X[::2], X[1::2]), y[1::2], y[::2]) < 0.1
     assert (model.landmarks_ is landmarks, model.chosen_params_["gamma"]) == (True, gamma)
+    assert (model._summary.moments.weight, len(model._summary.sample)) == (700, 100)
 
 
-def test_a_first_batch_that_cannot_fix_the_kernel_is_refused():
-    with pytest.raises(ValueError, match="give landmarks and gamma"):
-        KernelCSML().partial_fit(X[y == 0], y[y == 0])
+def test_a_stream_sorted_by_class_gets_landmarks_of_every_class(small_samples):
+    rows, labels = blobs(sizes=(300, 200, 200, 200, 100), spread=4)
+    order = np.argsort(labels)
+    model = KernelCSML(n_landmarks=30, reg=0.1, blend={"whitened": 1}, gamma=0.05)
+    stream(model, rows[order], labels[order], 70).transform(rows)
+    assert set(labels[np.isin(rows[:, 0], model.landmarks_[:, 0])]) == set(labels)
+    assert_close(model._summary.moments.class_weights, np.bincount(labels))
 
 
 def test_a_long_stream_keeps_a_bounded_sample_whatever_its_order():
@@ -173,7 +201,7 @@ def test_settings_that_cannot_stream_say_so(params):
 
 
 def test_what_was_not_kept_cannot_be_continued_or_searched():
-    with pytest.raises(ValueError, match="without class labels"):
+    with pytest.raises(ValueError, match="keeps none of its rows"):
         CSML(**PAPER).fit(X, pairs=[[0, 1]]).partial_fit(X, y)
     with pytest.raises(ValueError, match="no sample"):
         CSML(**PAPER).partial_fit(X, y).set_params(reg="auto").transform(X)
@@ -190,8 +218,8 @@ def test_what_was_not_kept_cannot_be_continued_or_searched():
     ],
     ids=lambda change: next(iter(change)),
 )
-def test_the_inputs_cannot_change_under_a_stream(change):
-    model = KernelCSML(gamma=0.1, **PAPER).fit(X[:30], y[:30]).set_params(**change)
+def test_the_inputs_cannot_change_under_a_stream(change, small_samples):
+    model = KernelCSML(gamma=0.1, **PAPER).partial_fit(X[:100], y[:100]).set_params(**change)
     with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
         model.partial_fit(X, y)
 
@@ -209,7 +237,7 @@ def test_a_setting_that_cannot_stream_is_named_at_the_solve_too():
 
 
 def test_a_solve_drops_the_rows_that_were_waiting():
-    model = CSML(**PAPER).fit(X[5:], y[5:]).partial_fit(X[:5], y[:5])
+    model = CSML(**PAPER).partial_fit(X[5:], y[5:]).partial_fit(X[:5], y[:5])
     assert X[0].tobytes() in pickle.dumps(model)
     model.transform(X)
     assert X[0].tobytes() not in pickle.dumps(model)

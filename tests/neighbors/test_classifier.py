@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_array_equal
-from scipy.special import expit
 from sklearn import config_context
-from sklearn.metrics import log_loss
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import cosine_distances
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from support import assert_close, blobs, largest_allocation
@@ -16,6 +17,11 @@ X, y = blobs(sizes=(60, 45), spread=0.4)
 QUERIES = blobs(seed=1)[0]
 
 
+def shares_of(model, rows):
+    """Each class's share of the vote."""
+    return np.concatenate([shares for _, shares in model._votes(model._queries(rows))])
+
+
 @pytest.mark.parametrize("k", [1, 5, 31])
 @pytest.mark.parametrize("working_memory", [1024, 0.005])
 def test_answers_equal_scikit_learns_cosine_neighbours(k, working_memory):
@@ -23,7 +29,7 @@ def test_answers_equal_scikit_learns_cosine_neighbours(k, working_memory):
     with config_context(working_memory=working_memory):
         ours = Classifier(k).fit(X, y)
         assert_array_equal(ours.predict(QUERIES), theirs.predict(QUERIES))
-        assert_close(ours.predict_proba(QUERIES), theirs.predict_proba(QUERIES), 1e-12)
+        assert_close(shares_of(ours, QUERIES), theirs.predict_proba(QUERIES), 1e-12)
         found = [ours.kneighbors(QUERIES), ours.kneighbors()]
     for (distances, rows), query in zip(found, [QUERIES, None], strict=True):
         assert_array_equal(rows, theirs.kneighbors(query)[1])
@@ -65,8 +71,12 @@ def test_the_more_similar_neighbour_wins_a_tied_vote(names):
     angles = np.array([0.1, 0.2, 0.3, 0.4, 0.5])
     labels = np.array(names)[[1, 2, 0, 0, 2]]
     model = Classifier(5).fit(np.c_[np.cos(angles), np.sin(angles)], labels)
-    shares = model.predict_proba([[1, 0]])
-    assert model.predict([[1, 0]])[0] == model.classes_[shares.argmax()] == names[2]
+    shares = shares_of(model, [[1, 0]])
+    assert (
+        model.predict([[1, 0]])[0]
+        == model.classes_[model.decision_function([[1, 0]]).argmax()]
+        == names[2]
+    )
     assert_close(shares, [[0.4, 0.2, 0.4]])
 
 
@@ -99,7 +109,7 @@ def overlapping(n, seed):
     return np.c_[rng.randn(n) + 1.5 * labels, rng.randn(n), np.full(n, 20)], labels
 
 
-def test_auto_votes_where_classes_overlap_and_gives_calibrated_probabilities():
+def test_auto_votes_where_classes_overlap():
     model = Classifier("auto").fit(*overlapping(600, 0))
     rows, labels = overlapping(2000, 1)
     assert model.n_neighbors_ >= 16
@@ -107,10 +117,10 @@ def test_auto_votes_where_classes_overlap_and_gives_calibrated_probabilities():
         model.score(rows, labels)
         > Classifier().fit(*overlapping(600, 0)).score(rows, labels) + 0.05
     )
-    shares = model.predict_proba(rows)
-    assert_array_equal(shares.argmax(1), model.predict(rows))
-    assert_close(shares.sum(1), np.ones(2000))
-    assert log_loss(labels, shares) < log_loss(labels, expit(1.5 * (rows[:, 0] - 0.75))) + 0.05
+    assert (
+        roc_auc_score(labels, model.decision_function(rows))
+        > roc_auc_score(labels, rows[:, 0]) - 0.04
+    )
     assert model.kneighbors(rows)[1].shape == (2000, model.n_neighbors_)
 
 
@@ -119,7 +129,7 @@ def test_auto_weighs_neighbours_by_how_much_nearer_they_are_than_the_next():
     model = Classifier("auto").fit(rows, labels)
     distances, found = model.kneighbors(rows + 0.1, model.n_neighbors_ + 1)
     expected = np.average(labels[found], axis=1, weights=distances[:, -1:] - distances)
-    assert_close(model.predict_proba(rows + 0.1)[:, 1], expected, 0.05)
+    assert_close(shares_of(model, rows + 0.1)[:, 1], expected, 1e-4)
 
 
 def test_auto_keeps_the_vote_small_on_fine_structure_and_for_small_classes():
@@ -133,22 +143,30 @@ def test_auto_keeps_the_vote_small_on_fine_structure_and_for_small_classes():
     assert (model.predict(rare[4:]) == 2).all()
 
 
-@pytest.mark.parametrize("n_queries", [1, 200])
-def test_shares_from_a_collapsed_gallery_come_with_a_warning(n_queries):
+@pytest.mark.parametrize("k", [1, 2, 6, "auto"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_decision_function_agrees_with_predict_even_among_ties(k, n_classes):
     rng = np.random.RandomState(0)
-    rows, labels = rng.randn(260, 100), np.arange(260) % 6
-    learner = CSML(reg=1e-4, blend={}).fit(rows[:60], labels[:60])
-    gallery, new = learner.transform(rows[:60]), learner.transform(rows[60 : 60 + n_queries])
-    model = Classifier("auto").fit(gallery, labels[:60])
-    model.predict(new)
-    with pytest.warns(UserWarning, match="collapsed.*GalleryClassifier"):
-        model.predict_proba(new)
+    rows, labels = rng.randint(3, size=(400, 3)), rng.randint(n_classes, size=400)
+    model = Classifier(k).fit(rows[:200], labels[:200])
+    leads = model.decision_function(rows)
+    found = leads > 0 if n_classes == 2 else leads.argmax(1)
+    assert_array_equal(found, model.predict(rows))
+    assert not hasattr(model, "predict_proba")
 
 
-def test_classes_that_really_lie_apart_bring_no_warning():
-    rows, labels = blobs(sizes=(200, 200, 200), spread=30)
-    model = Classifier("auto").fit(rows[:300], labels[:300])
-    assert model.predict_proba(rows[300:]).max(1).min() > 0.99
+def test_with_one_neighbour_the_decision_is_a_difference_of_distances():
+    distances = np.sqrt(2 * cosine_distances(QUERIES, X))
+    expected = distances[:, y == 0].min(1) - distances[:, y == 1].min(1)
+    assert_close(Classifier().fit(X, y).decision_function(QUERIES), expected)
+
+
+def test_a_calibrated_pipeline_is_as_sure_as_it_is_right():
+    rows, labels = blobs(sizes=(300,) * 3, width=30, spread=0.3)
+    pipeline = make_pipeline(CSML(reg=0.01, blend={}), Classifier())
+    model = CalibratedClassifierCV(pipeline, cv=3).fit(rows[:200], labels[:200])
+    sureness = model.predict_proba(rows[200:]).max(1).mean()
+    assert sureness == pytest.approx(model.score(rows[200:], labels[200:]), abs=0.12)
 
 
 def noisy_pair(count, seed):
@@ -164,7 +182,7 @@ def test_copies_and_stray_labels_do_not_shrink_the_vote():
     strays = Classifier("auto").fit(rows, np.r_[2, 3, 4, labels[3:]])
     assert min(once.n_neighbors_, strays.n_neighbors_) >= 16
     new = noisy_pair(50, 1)[0]
-    assert_close(twice.predict_proba(new), once.predict_proba(new))
+    assert_close(twice.decision_function(new), once.decision_function(new))
 
 
 @pytest.mark.parametrize("width", [2, 7])
@@ -173,8 +191,8 @@ def test_tied_rows_vote_alike_in_any_order(width):
     rows = np.c_[rng.randint(2, size=(900, width)), np.ones(900)]
     labels = rng.rand(900) < 0.2 + 0.6 * rows[:, 0]
     order = np.argsort(labels)
-    P = Classifier("auto").fit(rows, labels).predict_proba(rows + 0.01)
-    assert_close(Classifier("auto").fit(rows[order], labels[order]).predict_proba(rows + 0.01), P)
+    P = shares_of(Classifier("auto").fit(rows, labels), rows + 0.01)
+    assert_close(shares_of(Classifier("auto").fit(rows[order], labels[order]), rows + 0.01), P)
     assert np.abs(P[:, 1] - (0.2 + 0.6 * rows[:, 0])).mean() < 0.12
 
 

@@ -45,10 +45,10 @@ def test_new_queries_gain_as_validation_says(adapter):
 
 
 def test_search_score_and_the_exported_map_agree(adapter):
-    queries = (QUERIES - adapter.mean_) @ adapter.components_.T
+    queries = (normalize(QUERIES) - adapter.mean_) @ adapter.components_.T
     documents = DOCUMENTS
     if adapter.adapt == "both":
-        documents = (DOCUMENTS - adapter.mean_) @ adapter.components_.T
+        documents = (normalize(DOCUMENTS) - adapter.mean_) @ adapter.components_.T
     assert_close(adapter.transform(QUERIES), queries)
     assert_close(adapter.transform_documents(DOCUMENTS), documents)
     cosines = cosine_similarity(queries, documents)
@@ -77,7 +77,7 @@ def test_every_form_and_order_of_the_judgements_gives_one_map(adapter):
 def test_nothing_changes_where_nothing_can_be_gained(adapt, answers):
     adapter = RetrievalAdapter(DOCUMENTS, adapt=adapt).fit(DOCUMENTS[:200], answers)
     assert adapter.validation_score_ == adapter.baseline_score_
-    assert_array_equal(adapter.transform(QUERIES), QUERIES)
+    assert_close(adapter.transform(QUERIES), normalize(QUERIES), 1e-12)
 
 
 def test_few_queries_keep_the_width_and_the_rest_of_the_space():
@@ -231,7 +231,10 @@ def test_moves_survive_a_file_and_are_dropped_with_their_documents():
     with pytest.warns(UserWarning, match="moves"):
         save(moved, io.BytesIO(), resumable=False)
     secret = moved.documents_[0].tobytes()
-    moved.set_params(documents=documents[::-1])
+    assert_close(moved.set_params(documents=documents.copy()).documents_, copy.documents_)
+    moved.documents = documents[::-1]
+    save(moved, file := io.BytesIO())
+    assert secret not in pickle.dumps(moved) + file.getvalue()
     with pytest.warns(UserWarning, match="moves are dropped"):
         assert_close(moved.documents_, moved.transform_documents(documents[::-1]))
     assert secret not in pickle.dumps(moved.set_params(documents=None))
@@ -297,17 +300,27 @@ def test_an_adapter_shares_no_array_and_pickles_its_documents_once(adapt):
 
 @pytest.mark.parametrize("side", ["queries", "documents"])
 @pytest.mark.parametrize("most_unmined", [4000, 50])
-def test_corrupt_embeddings_are_left_out(side, most_unmined, monkeypatch):
+def test_corrupt_embeddings_do_no_harm(side, most_unmined, monkeypatch):
     monkeypatch.setattr(task, "MAX_UNMINED", most_unmined)
     rng = np.random.default_rng(0)
     rows = {"documents": rng.normal(size=(200, 12)) + 1}
     rows["queries"] = rows["documents"] + rng.normal(size=(200, 12)) * ([4] * 3 + [0.3] * 9)
     rows[side][3] = -9999
-    with pytest.warns(UserWarning, match=f"1 of the {side}.*outliers"):
-        model = RetrievalAdapter(rows["documents"]).fit(rows["queries"][:150], np.arange(150))
+    model = RetrievalAdapter(rows["documents"]).fit(rows["queries"][:150], np.arange(150))
     assert model.score(rows["queries"][150:], np.arange(150, 200)) > 0.9
-    with pytest.warns(UserWarning, match="length"):
-        model.search(10 * rows["queries"][150:])
+
+
+def test_lengths_change_neither_the_map_nor_a_ranking(adapter):
+    lengths = 10.0 ** np.random.RandomState(0).randint(-3, 4, (300, 1))
+    stretched = clone(adapter).set_params(documents=DOCUMENTS * lengths)
+    stretched.fit(QUERIES[:120] * lengths[-120:], ANSWERS[:120])
+    assert_close(stretched.components_, adapter.components_, 1e-4)
+    assert_array_equal(stretched.search(QUERIES * lengths[:200])[1], adapter.search(QUERIES)[1])
+    assert not adapter.search(np.zeros((1, 12)))[0].any()
+
+
+def test_the_score_is_zero_if_no_document_is_relevant(adapter):
+    assert adapter.score(QUERIES[:2], [{0: 0}, {1: 0}]) == 0
 
 
 def test_a_list_of_documents_is_not_printed():

@@ -151,3 +151,11 @@ def test_hashed_ids_of_two_integer_types_still_match():
     groups = 2**60 + np.arange(len(y)) % 5
     found = top_k(X, X, k=30, groups=groups.astype(np.uint64), gallery_groups=groups)[1]
     assert (groups[found] != groups[:, None]).all()
+
+
+def test_a_dict_of_ids_gives_their_rows_or_its_own_order():
+    qrels = {"q": {"a": 1}}
+    assert judgements(qrels, ["q"], {"a": 2, "b": 0, "c": 1}).toarray().tolist() == [[0, 0, 1]]
+    assert judgements(qrels, ["q"], {"b": "a text", "a": "another"}).toarray().tolist() == [[0, 1]]
+    with pytest.raises(ValueError, match="document_ids is a dict of numbers"):
+        judgements(qrels, ["q"], {"a": 1, "b": 2})

@@ -68,9 +68,33 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 )
 def test_files_of_every_format_keep_opening_and_can_be_saved_again(file, path):
     save(load(file), path)
-    with np.load(file.with_suffix(".npz")) as expected:
-        for model in (load(file), load(path)):
-            assert_same_outputs(outputs(model), expected, 1e-7)
+    expected = dict(np.load(file.with_suffix(".npz")))
+    if file.stem in ("classifier", "vote", "pipeline"):  # these had a predict_proba
+        expected.pop("shares", None)
+    for model in (load(file), load(path)):
+        assert_same_outputs(outputs(model), expected, 1e-7)
+
+
+@pytest.mark.parametrize("name", ["gallery", "clustering", "verifier"])
+def test_the_learner_of_an_older_task_loses_its_training_rows(name):
+    assert load(FIXTURES / "format3" / f"{name}.simlearn").learner_._summary is None
+
+
+def test_a_raw_stream_that_takes_nothing_is_an_error():
+    class Busy(io.RawIOBase):
+        def write(self, data):
+            return None
+
+    with pytest.raises(BlockingIOError, match="incomplete"):
+        save(CSML(), Busy())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX can sync a folder")
+def test_the_folder_of_a_saved_file_is_synced(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    save(CSML(), path)
+    assert synced == [path.stat().st_ino, path.parent.stat().st_ino]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -243,9 +267,8 @@ def test_binary_file_objects(path):
         load(b"SIMLEARN")
 
 
-@pytest.mark.parametrize("method", ["fit", "partial_fit"])
-def test_a_file_that_is_not_resumable_holds_no_training_row(method):
-    model = getattr(CSML(cv=2), method)(X, y)
+def test_a_stream_that_is_not_resumable_holds_no_training_row():
+    model = CSML(cv=2).partial_fit(X, y)
     wrapped = PairVerifier(FrozenEstimator(model)).fit(X[PAIRS], SAME)
     for saved in (wrapped, model):
         for resumable in (True, False):

@@ -26,9 +26,19 @@ class Dendrogram:
 
     @classmethod
     def of(
-        cls, points: Points, ids: Array, cut: Cut, threshold: float, together: Array, apart: Array
+        cls,
+        points: Points,
+        ids: Array,
+        is_blank: Array,
+        cut: Cut,
+        threshold: float,
+        together: Array,
+        apart: Array,
     ) -> Self:
         """Run the linkage. ``ids`` numbers the rows by content; the constraints are row numbers."""
+        # Blanks are not copies of each other. They get ids of their own, and so are sorted last.
+        ids = np.where(is_blank, ids.max() + np.cumsum(is_blank), ids)
+        ids = np.unique(ids, return_inverse=True)[1]
         order = np.argsort(ids, kind="stable")
         ids, positions = ids[order], np.argsort(order)
         together, apart = positions[together], positions[apart]
@@ -39,10 +49,18 @@ class Dendrogram:
                 f"cannot_link parts the rows {order[apart[is_contradicted.argmax()]].tolist()}, "
                 "which are one row or are connected by must_link. Drop one of those pairs."
             )
+        n_compared = int(np.count_nonzero(~is_blank))
+        if n_compared == 0:
+            return cls(order, points, start, Merges(together[:0], np.empty(0)), threshold)
+        ids = ids[:n_compared]
         firsts = np.unique(ids, return_index=True)[1]  # copies must not raise a row's density
         points, height = cut.applied(points.take(order[firsts]), threshold)
         points = points if len(firsts) == len(ids) else points.take(ids)
-        return cls(order, points, start, average_linkage(points, height, start, apart), height)
+        # A blank takes part only through the first row that it must be together with, if any.
+        apart = np.unique(start, return_index=True)[1][start[apart]]
+        apart = apart[(apart < n_compared).all(axis=1)]
+        merges = average_linkage(points, height, start[:n_compared], apart)
+        return cls(order, points, start, merges, height)
 
     def _clusters(self, n_merges: int) -> Array:
         """Return each sorted row's cluster after the first merges."""
@@ -61,7 +79,7 @@ class Dendrogram:
 
     def _closest_pair(self, step: int) -> Array:
         """Return the most similar two rows from the two sides of a merge."""
-        clusters = self._clusters(step)
+        clusters = self._clusters(step)[: len(self.points)]
         rows = np.flatnonzero(np.isin(clusters, clusters[self.merges.pairs[step]]))
         search = MatchParams(1, exclude_own_group(clusters[rows], clusters[rows]))
         similarities, others = self.points.take(rows).nearest(np.arange(len(rows)), search)

@@ -17,13 +17,11 @@ from similarity_learn._clustering.training import (
 from similarity_learn._learners.csml import CSML
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks import params as check
-from similarity_learn._shared.checks.inputs import check_rows, count_rows, take_rows
+from similarity_learn._shared.checks.inputs import count_rows, take_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_indices
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.reporting import progress_bars
-from similarity_learn._shared.rows import Rows
-from similarity_learn._shared.sampling import content_ids
 from similarity_learn._shared.sklearn_bases import BaseEstimator
 from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
@@ -233,11 +231,13 @@ class IdentityClustering(BaseEstimator):
         similarity = Similarity(self.learner_)
         with progress_bars(self.verbose):
             features = similarity.features(check_input(X, self.learner_, self))
-            ids = content_ids(Rows(check_rows(features)))
+            ids = features.ids()
             together = _check_links(must_link, "must_link", len(ids))
             apart = _check_links(cannot_link, "cannot_link", len(ids))
             points = points_of(similarity, features)
-            return Dendrogram.of(points, ids, self._cut, self.threshold_, together, apart)
+            return Dendrogram.of(
+                points, ids, features.is_blank, self._cut, self.threshold_, together, apart
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

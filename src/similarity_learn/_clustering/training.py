@@ -6,13 +6,13 @@ from numpy.typing import ArrayLike
 from similarity_learn._clustering.cuts import Collections
 from similarity_learn._clustering.linkage import Points, as_points, components
 from similarity_learn._shared.arrays import Array
-from similarity_learn._shared.checks.inputs import check_rows, take_rows
+from similarity_learn._shared.checks.inputs import take_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_indices, check_pair_labels
 from similarity_learn._shared.reporting import warn
-from similarity_learn._shared.rows import Rows
-from similarity_learn._shared.sampling import content_ids, number_by_content, shuffle
+from similarity_learn._shared.sampling import number_by_content, shuffle
 from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.wrapping.features import Features
 from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
 from similarity_learn._shared.wrapping.similarity import Similarity
 
@@ -72,7 +72,7 @@ def _require_identities(codes: Array, n_rows: int) -> None:
         )
 
 
-def points_of(similarity: Similarity, features: MatrixLike) -> Points:
+def points_of(similarity: Similarity, features: Features) -> Points:
     """Embed features as the points that the linkage compares."""
     return as_points(similarity.embeddings(features), is_euclidean=similarity.width is not None)
 
@@ -81,9 +81,11 @@ def held_out_collections(
     similarity: Similarity, X: MatrixLike, codes: Array, seed: int
 ) -> Collections:
     """Split the identities in two. Fit on each half, and return the other half's embeddings."""
-    ids = content_ids(Rows(check_rows(similarity.features(X))))
+    all_features = similarity.features(X)
+    ids = all_features.ids()
     identities = number_by_content(codes, ids, np.ones(len(codes)))
     distinct = np.unique(np.c_[identities, ids], axis=0, return_index=True)[1]
+    distinct = distinct[~all_features.is_blank[distinct]]
     identities = identities[distinct]
     _require_identities(identities, len(codes))
 
@@ -99,5 +101,14 @@ def held_out_collections(
         truth = shuffle(int(truth.max()) + 1, seed)[truth]
         kept = np.argsort(truth, kind="stable")[:MAX_FOLD_ROWS]  # whole identities, at random
         features = fold.similarity.features(take_rows(X, distinct[fold.held_out[kept]]))
-        collections.append((points_of(fold.similarity, features), truth[kept]))
+        usable = np.flatnonzero(~features.is_blank)
+        if len(usable) > 1:
+            collections.append(
+                (points_of(fold.similarity, features).take(usable), truth[kept][usable])
+            )
+    if not collections:
+        raise ValueError(
+            "The rows of held-out identities are blank, because they share no word with the other "
+            "identities. Use character n-grams or a hashing vectorizer."
+        )
     return collections

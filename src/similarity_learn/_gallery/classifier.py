@@ -1,14 +1,14 @@
 """``GalleryClassifier``: which known class is this row of, if any?"""
 
-from collections.abc import Hashable, Iterable
-from typing import Literal, Self, cast, overload
+from collections.abc import Hashable
+from typing import Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._gallery.fitted import FittedGallery
+from similarity_learn._gallery.fitted import FittedGallery, require_rows_in_each_class
 from similarity_learn._gallery.rows import Queries
 from similarity_learn._gallery.strangers import require_rows_for
 from similarity_learn._gallery.training import MIN_HELD_OUT, TrainingSet, as_queries
@@ -19,10 +19,12 @@ from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.cv import check_splits
 from similarity_learn._shared.checks.inputs import check_weights, count_rows, take_rows
 from similarity_learn._shared.checks.labels import (
+    as_list,
     encode_labels,
-    group_codes,
+    groups_to_split,
     indices_in,
     label_kind,
+    listed_labels,
     require_same_kind,
     with_label,
 )
@@ -162,7 +164,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             learner = check_learner(self.learner, default)
             X = check_input(X, learner, draft, reset=True)
             labels, all_codes = encode_labels(y, count_rows(X))
-            all_groups = None if groups is None else group_codes(groups, len(all_codes))
+            all_groups = groups_to_split(groups, len(all_codes))
             all_weights = check_weights(sample_weight, len(all_codes))
 
             # A row of weight zero is absent, and so is a class that has no other rows.
@@ -184,11 +186,12 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             draft.learner_ = similarity.model
 
             training = TrainingSet(X, names, codes, weights, kept_groups, similarity, seed)
+            require_rows_in_each_class(classes, np.bincount(codes, training.weights))
             if check.is_fold_count(self.cv):
                 splits = training.row_splits(n_folds)
             else:
                 splits = restrict_splits(check_splits(self.cv, all_codes, all_groups), kept)
-            enough = ENOUGH_ROWS if self.cv is None and groups is None else np.inf
+            enough = ENOUGH_ROWS if self.cv is None and all_groups is None else np.inf
             measurement = training.measure(splits, enough, rate, n_folds)
             newcomers = measurement.impostors and measurement.impostors.take(slice(0))
             draft._gallery = FittedGallery(
@@ -228,10 +231,9 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     def remove(self, labels: Labels | Hashable) -> Self:
         """Take classes out of the gallery, with all their rows. They are strangers from then on.
 
-        The learner is not refitted, so it still holds what it learned from rows that ``fit`` saw,
-        and may hold those rows themselves: as a kernel's landmarks, or as its sample for
-        ``partial_fit``. To erase them, fit again without them. Of a row that was only enrolled,
-        nothing remains.
+        The learner is not refitted. The default one holds no rows, but its matrix was learned from
+        those of ``fit``. A kernel learner also keeps rows of ``fit`` as its landmarks, and this
+        does not erase them: for that, fit again without them.
 
         Parameters
         ----------
@@ -242,14 +244,13 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         self
         """
         check_is_fitted(self)
-        is_one = isinstance(labels, str | bytes) or not isinstance(labels, Iterable)
-        listed = np.fromiter([labels] if is_one else cast(Iterable[Hashable], labels), object)
         with draft_of(self) as draft:
+            listed = listed_labels(labels, draft.classes_)
             codes = indices_in(listed, draft.classes_)
             if (codes < 0).any():
                 raise ValueError(
                     f"The gallery has no class {listed[codes.argmin()]!r}. Name labels from "
-                    f"classes_, such as {draft.classes_.tolist()[0]!r}."
+                    f"classes_, such as {as_list(draft.classes_)[0]!r}."
                 )
             if len(np.unique(codes)) == len(draft.classes_):
                 raise ValueError("That would leave the gallery empty. Enrol other classes first.")
@@ -409,12 +410,11 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         rows = model._gallery.rows
         k = check.n_neighbors(n_neighbors, len(rows.codes))
         similarity = Similarity(model.learner_)
-        embeddings = similarity.embeddings(
-            similarity.features(check_input(X, model.learner_, model))
-        )
+        features = similarity.features(check_input(X, model.learner_, model))
+        embeddings = similarity.embeddings(features)
         n_values = 4 * embeddings.shape[0] * k
         require_memory(n_values, f"Listing {k:,} neighbours", "Query in batches.")
-        distances, indices = collect(rows.nearest(embeddings, k))
+        distances, indices = collect(rows.nearest(embeddings, features.is_blank, k))
         return (distances, indices) if return_distance else indices
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -453,7 +453,7 @@ def _check_stranger_label(label: Hashable, classes: Array, rate: float | None) -
         raise TypeError(f"stranger_label must be one label, such as 'other'; got {label!r}.")
     if check.is_auto(label):
         label = -1 if label_kind(classes[0]) == "numeric" else "unknown"
-    if rate is not None and label in classes.tolist():
+    if rate is not None and indices_in(np.fromiter([label], object), classes)[0] >= 0:
         raise ValueError(
             f"stranger_label is {label!r}, and so is a class: predict could not tell them "
             "apart. Choose another stranger_label, or rename the class."

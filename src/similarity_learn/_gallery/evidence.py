@@ -22,6 +22,7 @@ from similarity_learn._shared.memory import blocks
 from similarity_learn._shared.nearest import smallest
 
 EVIDENCE = ("nearest row", "three nearest", "all rows", "vote", "ridge", "log size")
+EVIDENCE_OF_A_BLANK = (-1, -1, -1, 0, -1)  # against every class; the size of the class still counts
 VOTE_SHARPNESS = 15.0  # per unit of distance, as in the learners' own neighbour loss
 # The ridge works on the features, and so sees what a linear map has dropped. Solved among a query's
 # nearest rows it did as well as on the whole gallery, and it has nothing to refit at enrolment.
@@ -63,7 +64,9 @@ def evidence_for(
             sum_by_class(codes[near], ridge, len(counts)),
             np.broadcast_to(np.log(class_sizes / class_sizes.mean()), means.shape),
         ]
-        yield block, np.stack(numbers, axis=-1, dtype=S.dtype)
+        evidence = np.stack(numbers, axis=-1, dtype=S.dtype)
+        evidence[queries.is_blank[block], :, :-1] = EVIDENCE_OF_A_BLANK
+        yield block, evidence
 
 
 def _ridge_weights(gallery: GalleryRows, features: Matrix, near: Array, is_hidden: Array) -> Array:

@@ -13,8 +13,8 @@ from scipy.special import softmax
 from similarity_learn._gallery.evidence import evidence_for
 from similarity_learn._gallery.rows import GalleryRows, Queries, merged_weights
 from similarity_learn._gallery.strangers import ImpostorScores, match_cues, n_impostors_for
-from similarity_learn._shared.arrays import Array, union
-from similarity_learn._shared.checks.labels import indices_in
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks.labels import as_list, indices_in, union
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import class_sample, content_ids, rank_within_class, shuffle
 
@@ -57,14 +57,19 @@ class FittedGallery:
         self, queries: Queries, hidden: Array | None = None
     ) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of queries and their evidence, (block, n_classes, 6)."""
-        class_sizes = np.bincount(self.rows.codes, self.rows.weights)
-        return evidence_for(queries, self.rows, class_sizes, hidden)
+        return evidence_for(queries, self.rows, self.class_sizes, hidden)
+
+    @cached_property
+    def class_sizes(self) -> Array:
+        """The total weight of each class."""
+        return np.bincount(self.rows.codes, self.rows.weights, len(self.classes))
 
     def probabilities(self, queries: Queries) -> Array:
         """Return each class's probability, (n_queries, n_classes)."""
         probabilities = np.empty((len(queries), len(self.classes)))
         for block, evidence in self.evidence(queries):
             probabilities[block] = softmax(evidence @ self.measurement.evidence_weights, axis=1)
+        probabilities[queries.is_blank] = self.class_sizes / self.class_sizes.sum()
         return probabilities
 
     def best_matches(self, queries: Queries, hidden: Array | None = None) -> tuple[Array, Array]:
@@ -77,13 +82,18 @@ class FittedGallery:
                 logits[np.arange(len(logits)), hidden[block]] = -np.inf
             codes[block] = logits.argmax(axis=1)
             scores[block] = match_cues(logits, evidence) @ self.measurement.cue_weights
+        codes[queries.is_blank] = self.class_sizes.argmax()
         return codes, scores
 
     def decisions(self, queries: Queries) -> Array:
         """Return the code of each query's class, or -1 for a stranger."""
         codes, scores = self.best_matches(queries)
         threshold = self.rejection.threshold
-        return codes if threshold is None else np.where(scores > threshold, codes, -1)
+        return (
+            codes
+            if threshold is None
+            else np.where((scores > threshold) & ~queries.is_blank, codes, -1)
+        )
 
     @cached_property
     def rejection(self) -> Rejection:
@@ -113,10 +123,11 @@ class FittedGallery:
         """Return the gallery with more rows, which have these labels."""
         is_of_new_class = indices_in(labels, self.classes) < 0
         gallery = self._with_classes(union([self.classes, labels]))
-        codes = np.searchsorted(gallery.classes, labels)
+        codes = indices_in(labels, gallery.classes)
         ids = content_ids(Rows(new.features))
-        weights = merged_weights(ids, codes, np.ones(len(codes)))
+        weights = merged_weights(ids, codes, 1.0 * ~new.is_blank)
         gallery = replace(gallery, rows=gallery.rows.extended(new, codes, weights))
+        require_rows_in_each_class(gallery.classes, gallery.class_sizes)
         newcomers = np.flatnonzero(is_of_new_class & (weights > 0))
         newcomers = newcomers[np.argsort(ids[newcomers], kind="stable")]
         return gallery._with_newcomers(new.take(newcomers), codes[newcomers])
@@ -147,7 +158,7 @@ class FittedGallery:
 
     def _with_classes(self, classes: Array) -> FittedGallery:
         """Return the gallery with its codes referring to another sorted list of classes."""
-        new_codes = np.searchsorted(classes, self.classes)
+        new_codes = indices_in(self.classes, classes)
         rows = replace(self.rows, codes=new_codes[self.rows.codes])
         newcomers = self.newcomers and replace(
             self.newcomers,
@@ -155,3 +166,12 @@ class FittedGallery:
             matches=new_codes[self.newcomers.matches],
         )
         return replace(self, classes=classes, rows=rows, newcomers=newcomers)
+
+
+def require_rows_in_each_class(classes: Array, sizes: Array) -> None:
+    """Refuse a class whose rows are all blank, as nothing could ever match it."""
+    if not sizes.all():
+        raise ValueError(
+            f"The class {as_list(classes)[sizes.argmin()]!r} has only blank rows, such as empty "
+            "texts or images of one colour. Drop it, or give it a row with some content."
+        )

@@ -6,7 +6,7 @@ which still hold whatever the learner's map has dropped.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ from similarity_learn._shared.nearest import Costs, Matches, MatchParams, neares
 
 KERNEL_SHARPNESS = 2.0  # the kernel is exp(2 cos - 2), which is the RBF kernel of unit rows
 ROUNDING = 1e-14  # a smaller squared distance is that of a row from its copy
+FAR_IN_WIDTHS = 1000  # at this squared distance, IEM's potential is zero
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,14 @@ class Queries:
 
     embeddings: Matrix  # of unit length, if a cosine compares them
     features: Matrix  # prepared by the gallery's ``FeatureSpace``
+    is_blank: Array
 
     def __len__(self) -> int:
         return int(self.embeddings.shape[0])
 
     def take(self, which: slice | Array) -> Queries:
         """Select rows."""
-        return Queries(self.embeddings[which], self.features[which])
+        return Queries(self.embeddings[which], self.features[which], self.is_blank[which])
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class GalleryRows:
     weights: Array
     space: FeatureSpace
     width: float | None  # of IEM's potential; None compares embeddings by their cosine
+    # The numbers of the blank rows. They have no weight, and only keep the numbering of the others.
+    blanks: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
     def extended(self, new: Queries, codes: Array, weights: Array) -> GalleryRows:
         """Return a gallery with more rows at its end."""
@@ -97,6 +101,7 @@ class GalleryRows:
             features=self.features.extended(new.features),
             codes=np.r_[self.codes, codes],
             weights=np.r_[self.weights, weights],
+            blanks=np.r_[self.blanks, len(self.codes) + np.flatnonzero(new.is_blank)],
         )
 
     def take(self, which: Array) -> GalleryRows:
@@ -107,6 +112,7 @@ class GalleryRows:
             features=GrowingRows.of(self.features.take(which)),
             codes=self.codes[which],
             weights=self.weights[which],
+            blanks=np.flatnonzero(np.isin(which, self.blanks)),
         )
 
     @cached_property
@@ -123,11 +129,17 @@ class GalleryRows:
         lengths = row_norms(embeddings, squared=True)
         return squared_distances(products, lengths, self.embeddings.squared_lengths)
 
-    def nearest(self, embeddings: Matrix, k: int) -> Matches:
-        """Yield blocks of queries, the learner's distances to their k nearest rows, and those."""
+    def nearest(self, embeddings: Matrix, is_blank: Array, k: int) -> Matches:
+        """Yield blocks of queries, the learner's distances to their k nearest rows, and those.
+
+        A blank is as far as can be from every row.
+        """
+        farthest = 4 if self.width is None else FAR_IN_WIDTHS * self.width
 
         def of_block(block: slice) -> Array:
-            return self.squared_distances(embeddings[block])
+            squares = self.squared_distances(embeddings[block])
+            squares[is_blank[block]] = squares[:, self.blanks] = farthest
+            return squares
 
         costs = Costs(embeddings.shape[0], 16 * len(self.codes), of_block)
         for block, squares, rows in nearest(costs, MatchParams(k)):

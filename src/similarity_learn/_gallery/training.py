@@ -31,10 +31,11 @@ from similarity_learn._learners.solve.features.scaling import feature_scale
 from similarity_learn._shared.arrays import Array, Matrix, is_sparse
 from similarity_learn._shared.checks.inputs import check_rows, take_rows
 from similarity_learn._shared.rows import Rows
-from similarity_learn._shared.sampling import content_ids, number_by_content, shuffle
+from similarity_learn._shared.sampling import number_by_content, shuffle
 from similarity_learn._shared.softmax import fit_weights
 from similarity_learn._shared.splits import Split, make_splits
 from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.wrapping.features import Features
 from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
 from similarity_learn._shared.wrapping.similarity import Similarity, is_prefit
 
@@ -44,10 +45,10 @@ MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold ke
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
 
 
-def as_queries(similarity: Similarity, features: MatrixLike, space: FeatureSpace) -> Queries:
+def as_queries(similarity: Similarity, features: Features, space: FeatureSpace) -> Queries:
     """Prepare features for comparison with a gallery. The result shares no memory with them."""
-    prepared = Rows(check_rows(features), steps=(space.prepare,)).compact()
-    return Queries(similarity.embeddings(features), prepared)
+    prepared = Rows(check_rows(features.values), steps=(space.prepare,)).compact()
+    return Queries(similarity.embeddings(features), prepared, features.is_blank)
 
 
 class _Fold(NamedTuple):
@@ -73,18 +74,19 @@ class TrainingSet:
 
     @cached_property
     def weights(self) -> Array:
-        """Each row's weight."""
-        return np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
+        """Each row's weight. A blank has none."""
+        weights = np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
+        return np.asarray(weights * ~self.features.is_blank)
 
     @cached_property
-    def features(self) -> MatrixLike:
+    def features(self) -> Features:
         """What reaches the learner that was fitted on all rows."""
         return self.similarity.features(self.X)
 
     @cached_property
     def ids(self) -> Array:
         """A number for each row that only its copies share, whatever the rows' order."""
-        return content_ids(Rows(check_rows(self.features)))
+        return self.features.ids()
 
     @cached_property
     def classes(self) -> Array:
@@ -95,10 +97,10 @@ class TrainingSet:
         """Return the gallery of all rows."""
         return self._gallery(self.similarity, self.features, np.arange(len(self.y)))
 
-    def _gallery(self, similarity: Similarity, features: MatrixLike, rows: Array) -> GalleryRows:
+    def _gallery(self, similarity: Similarity, features: Features, rows: Array) -> GalleryRows:
         """Return a gallery of some rows, from their features. It numbers its classes from 0."""
         codes = np.unique(self.codes[rows], return_inverse=True)[1]
-        space = _feature_space(similarity, check_rows(features), codes, self.weights[rows])
+        space = _feature_space(similarity, check_rows(features.values), codes, self.weights[rows])
         prepared = as_queries(similarity, features, space)
         weights = merged_weights(self.ids[rows], codes, self.weights[rows])
         weights /= weights[weights > 0].mean()
@@ -109,6 +111,7 @@ class TrainingSet:
             weights=weights,
             space=space,
             width=similarity.width,
+            blanks=np.flatnonzero(self.features.is_blank[rows]),
         )
 
     def row_splits(self, n_folds: int) -> list[Split]:
@@ -157,7 +160,7 @@ class TrainingSet:
         """
         splits = [
             (train, held_out[np.isin(self.codes[held_out], self.codes[train])])
-            for train, held_out in splits
+            for train, held_out in self._without_blanks(splits)
         ]
         folds = []
         for fold in self._folds(splits, enough):
@@ -176,7 +179,7 @@ class TrainingSet:
     ) -> tuple[Array, Array, Array]:
         """Hold out whole classes. Return their rows' match cues, gallery sizes and classes."""
         enough = n_impostors_for(rate)
-        splits = class_splits(self.classes, n_folds, self.seed)
+        splits = self._without_blanks(class_splits(self.classes, n_folds, self.seed))
         cues, gallery_sizes, classes = [], [], []
         for fold in self._folds(splits, enough, min_queries=enough):
             cues += [match_cues(E @ evidence_weights, E) for E in fold.evidence]
@@ -188,6 +191,10 @@ class TrainingSet:
             classes += self.classes[fold.rows].tolist()
         require_rows_for(rate, len(classes))
         return np.concatenate(cues), np.array(gallery_sizes), np.array(classes)
+
+    def _without_blanks(self, splits: list[Split]) -> list[Split]:
+        is_kept = ~self.features.is_blank
+        return [(train[is_kept[train]], held_out[is_kept[held_out]]) for train, held_out in splits]
 
     def _folds(self, splits: list[Split], enough: float, min_queries: int = 1) -> Iterator[_Fold]:
         """Refit on each split, and compare its held-out rows, until there are enough."""
@@ -216,7 +223,7 @@ class TrainingSet:
         weights = None if self.sample_weight is None else self.sample_weight[rows]
         return self.similarity.refit(take_rows(self.X, rows), self.y[rows], sample_weight=weights)
 
-    def _features(self, similarity: Similarity, rows: Array) -> MatrixLike:
+    def _features(self, similarity: Similarity, rows: Array) -> Features:
         return similarity.features(take_rows(self.X, rows))
 
     def _distinct(self, rows: Array) -> Array:

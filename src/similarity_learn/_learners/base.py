@@ -25,7 +25,7 @@ from similarity_learn._learners.solve.closed_form.problem import Problem, Settin
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.outliers import find_outliers, warn_of_outliers
 from similarity_learn._learners.solve.features.kernel_functions import FittedKernel
-from similarity_learn._learners.solve.features.linear_output import LinearOutput
+from similarity_learn._learners.solve.features.linear_output import FactoredComponents, LinearOutput
 from similarity_learn._learners.solve.features.space import FixedParams, Space
 from similarity_learn._learners.solve.refine.lbfgs import Loss
 from similarity_learn._learners.solve.search.facts import Params
@@ -258,14 +258,16 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _check_searchable_params(self, fixed: FixedParams) -> Params:
         """Parse the parameters that the search may choose. "auto" becomes None."""
-        blend, n_axes, keep_unseen = check_blend(self.blend)
+        blend, basis = check_blend(self.blend)
         return Params(
             fixed,
             reg=check.number("reg", self.reg, also=["auto"]),
             n_components=check.integer("n_components", self.n_components, also=["auto"]),
             blend=blend,
-            n_axes=n_axes,
-            keep_unseen=keep_unseen,
+            n_axes=basis.n_axes,
+            keep_unseen=basis.keep_unseen,
+            unseen_columns=basis.unseen_columns,
+            constant=basis.constant,
             standardize=check_standardize(self.standardize),
             unseen_classes=check.flag("unseen_classes", self.unseen_classes),
         )
@@ -340,20 +342,28 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _embed(self, X: Matrix, dtype: DTypeLike | None = None) -> Array:
         """Transform rows that have already been checked, block by block."""
-        inputs = Rows(X) if self._kernel is None else self._kernel.transform(Rows(X))
-        return self._linear_output()(inputs, dtype or output_dtype(X))
+        return self._linear_output()(self._inputs(Rows(X)), dtype or output_dtype(X))
+
+    def _inputs(self, rows: Rows) -> Rows:
+        """Return what ``components_`` acts on."""
+        if self._kernel is not None:
+            return self._kernel.transform(rows)
+        if len(self.mean_) == rows.n_features:
+            return rows
+        return rows.mapped(lambda X: np.c_[dense(X), np.ones(X.shape[0])], len(self.mean_))
 
     def _linear_output(self) -> LinearOutput:
         """Return the cached map, or a new one if the user replaced ``components_`` or ``mean_``."""
         output = self._output
-        if output.components is self.components_ and output.mean is self.mean_:
+        components = vars(self)["components_"]  # as stored, which may be in factored form
+        if output.components is components and output.mean is self.mean_:
             return output
-        return LinearOutput(self.components_, self.mean_, self._zero_radius)
+        return LinearOutput(components, self.mean_, self._zero_radius)
 
     def _mark_solved(self) -> None:
         """Mark the model as solved, and cache the map so that ``transform`` need not rebuild it."""
         self._state = "solved"
-        self._output = LinearOutput(self.components_, self.mean_, self._zero_radius)
+        self._output = LinearOutput(vars(self)["components_"], self.mean_, self._zero_radius)
 
     def _embedded(self, X: MatrixLike) -> tuple[Rows, type]:
         """Return the transformed rows, computed lazily in float64, and ``transform``'s dtype."""
@@ -374,10 +384,11 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     @property
     def M_(self) -> Array:
         """``components_.T @ components_``, built on each access."""
-        components = self._snapshot().components_
-        size = components.shape[1]
+        model = self._snapshot()
+        size = len(model.mean_)
         cure = "Use components_, of which it is components_.T @ components_, or similarity()."
         require_memory(size**2, f"M_, a matrix of {size:,} x {size:,},", cure)
+        components = model.components_
         return components.T @ components
 
     @property
@@ -516,7 +527,8 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         names = set(object.__dir__(self))
         if self._is_precomputed():
             names.remove("feature_importances_")
-        computed = names.intersection(self._COMPUTED_ON_ACCESS).difference(vars(self))
+        stored = [k for k, value in vars(self).items() if not isinstance(value, FactoredComponents)]
+        computed = names.intersection(self._COMPUTED_ON_ACCESS).difference(stored)
         listed = [name for name in names - computed if hasattr(self, name)]
         if self._state == "unfitted" or self._is_in_html_display:
             return listed

@@ -12,6 +12,7 @@ from similarity_learn._learners.checks.params import (
 from similarity_learn._learners.solve.closed_form.problem import Solution, components_of
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.outliers import spans_two_directions
+from similarity_learn._learners.solve.features.linear_output import Components
 from similarity_learn._learners.solve.features.space import FixedParams, Space
 from similarity_learn._learners.solve.graphs.edges import require_edge_memory
 from similarity_learn._learners.solve.search.facts import Params
@@ -105,19 +106,23 @@ class ClosedFormLearner(StreamingLearner):
     ) -> None:
         components = components_of(space, solution)
         components *= signs(components)[:, None]
-        self.components_ = space.over_model_inputs(components)
-        self.mean_ = space.zero_point(solution.W, solution.offset)
-        self.n_components_ = len(components)
-        n_extra_columns = len(components) - solution.W.shape[1]
+        vars(self)["components_"], self.mean_ = self._linear_map(space, solution, components)
+        self.n_components_ = len(vars(self)["components_"])
+        n_extra_columns = self.n_components_ - solution.W.shape[1]
         self.eigenvalues_ = np.pad(solution.eigenvalues, (0, n_extra_columns))
         self.chosen_params_, self.search_results_ = report
         root_mean_square = np.sqrt(space.basis.variance(solution.W) / len(components))
         self._zero_radius = float(ZERO_RADIUS * root_mean_square) if space.fixed.center else 0.0
         self._mark_solved()
-        if not continues:
-            self._summary = self._summary_of_fit(data, space)
-        if len(components) == 1:
+        self._summary = None  # a stream puts its own back
+        if self.n_components_ == 1:
             self._warn_of_one_dimension(space)
+
+    def _linear_map(
+        self, space: Space, solution: Solution, components: Array
+    ) -> tuple[Components, Array]:
+        """Return ``components_`` and ``mean_``."""
+        return space.over_model_inputs(components), space.zero_point(solution.W, solution.offset)
 
     def _warn_of_one_dimension(self, space: Space) -> None:
         """Warn of a one-dimensional output, unless the training rows really lie on a line."""

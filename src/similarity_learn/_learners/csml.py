@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 import numpy as np
+from scipy.linalg import block_diag
 from sklearn.exceptions import NotFittedError
 
 from similarity_learn._learners.base import Report
@@ -11,9 +12,10 @@ from similarity_learn._learners.importances import correlation_contributions, li
 from similarity_learn._learners.solve.closed_form.problem import Solution
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.marginals import Marginals
-from similarity_learn._learners.solve.features import unseen
 from similarity_learn._learners.solve.features.linear import LinearMap
+from similarity_learn._learners.solve.features.linear_output import Components
 from similarity_learn._learners.solve.features.space import Space
+from similarity_learn._learners.solve.features.unseen import factored_components
 from similarity_learn._learners.solve.search.facts import DataFacts
 from similarity_learn._learners.solve.search.folds import linear_fold_rows
 from similarity_learn._learners.solve.search.search import Config
@@ -22,7 +24,6 @@ from similarity_learn._shared.arrays import Array, dense
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_rows, output_dtype, require_paired
 from similarity_learn._shared.memory import blocks, require_memory
-from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import (
     Auto,
@@ -40,10 +41,6 @@ from similarity_learn._shared.types import (
 )
 
 COMPONENT_COPIES = 4  # a fit holds at most this many copies of the components at once
-# A cosine ignores length, which is one dimension. With this few features, too little is left to
-# predict a continuous target.
-TOO_FEW_FEATURES = 2
-MAX_UNSEEN_SHARE = 0.25  # warn if the map drops more than this fraction of a new row's variance
 
 
 class CSML(ClosedFormLearner):
@@ -91,9 +88,10 @@ class CSML(ClosedFormLearner):
         three metrics. ``"flat"`` (False) gives all discriminant directions the same weight.
         ``"n_neighbors"`` (None) whitens by the scatter between each row and that many nearest rows
         of its class. ``"offset"`` (0) moves the output away from the origin, so that the cosine
-        behaves more like a Euclidean distance. ``"keep_unseen"`` (False) keeps the directions in
-        which no training row varies. ``"n_axes"`` (None) solves within that many approximate
-        principal axes.
+        behaves more like a Euclidean distance, and ``"constant"`` (False) gives that offset a
+        column of its own. ``"keep_unseen"`` (False) keeps the directions in which no training row
+        varies, and ``"unseen_columns"`` (None) folds them into that many columns. ``"n_axes"``
+        (None) solves within that many approximate principal axes.
     refine : bool or "auto", default="auto"
         Whether to follow the closed form with a few gradient steps on a nearest-neighbour loss.
         ``"auto"`` refines; for pairs and unseen classes it does so only if validation shows a gain.
@@ -132,7 +130,9 @@ class CSML(ClosedFormLearner):
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features)
-        With ``mean_``, the map: ``transform(X)`` is ``(X - mean_) @ components_.T``.
+        With ``mean_``, the map: ``transform(X)`` is ``(X - mean_) @ components_.T``. On three
+        features or fewer it may have one more column, as may ``mean_`` and ``M_``. Then append a
+        column of ones to X.
     mean_ : ndarray of shape (n_features,)
         The point that maps to zero. It is the training mean only if the blend has no offset.
     M_ : ndarray of shape (n_features, n_features)
@@ -219,7 +219,12 @@ class CSML(ClosedFormLearner):
         params = self._check_params_for(data)
         check.integer("blend['n_axes']", params.n_axes, least=2, also=[None])
         space = csml_space(params, DataFacts(data))
-        _require_memory(data, params.n_components, space.keep_unseen)
+        if params.n_components is not None and (params.constant or params.unseen_columns):
+            raise ValueError(
+                "blend['constant'] and blend['unseen_columns'] add columns of their own to the "
+                "output. Leave n_components='auto'."
+            )
+        _require_memory(data, params.n_components, space.keep_unseen and not space.unseen_columns)
         cv = self._check_cv(data, params, linear_fold_rows(data, space.n_axes is not None))
         return Config(LinearMap(params.fixed), space, cv)
 
@@ -230,15 +235,19 @@ class CSML(ClosedFormLearner):
         moments = space.moments
         self._center = space.mean
         self._variances = moments.variances() if moments else Marginals.of(space.data).variances
-        if data.supervision.is_continuous and data.rows.n_features <= TOO_FEW_FEATURES:
-            warn(
-                "On one or two features a cosine sees at most one angle, and cannot follow a "
-                "number. Use SimilarCasesRegressor."
-            )
-        searches_blend = space.fixed.auto_blend and not self._uses_paper_solver()
-        compares_new_rows = self.unseen_classes or not data.supervision.judges_all_pairs
-        if searches_blend and compares_new_rows and data.rows.n_features > unseen.MAX_FEATURES:
-            _warn_of_unseen_directions(space)
+
+    def _linear_map(
+        self, space: Space, solution: Solution, components: Array
+    ) -> tuple[Components, Array]:
+        mean = space.zero_point(solution.W, solution.offset)
+        n_folded = solution.settings.features.unseen_columns
+        if solution.unseen_scale and n_folded is not None:
+            if solution.constant:
+                raise ValueError("blend['constant'] does not go with 'unseen_columns'. Unset one.")
+            return factored_components(space, components, solution.unseen_scale, n_folded), mean
+        if solution.constant:
+            return block_diag(components, solution.constant), np.r_[mean, 0]
+        return components, mean
 
     def _importances(self) -> Array:
         if not hasattr(self, "_variances"):
@@ -246,7 +255,7 @@ class CSML(ClosedFormLearner):
                 "This model comes from a file of an older format, which lacks the features' "
                 "variances. Refit it to get feature_importances_."
             )
-        return linear_importances(self.components_, self._variances)
+        return linear_importances(self._linear_output().components, self._variances)
 
     def pair_contributions(self, X: MatrixLike, Y: MatrixLike) -> Array:
         """Split the similarity of each row of X to the same row of Y into one term per feature.
@@ -271,11 +280,15 @@ class CSML(ClosedFormLearner):
         center = getattr(model, "_center", model.mean_)  # older formats have no offset
         importances = model._importances() if hasattr(model, "_center") else 0 * center
         contributions = np.empty(left.shape, output_dtype(left, right))
+        n_features = len(center)
+        # A constant input, if there is one, is always at its centre, and so contributes nothing.
+        n_constants = len(model.mean_) - n_features
+        center = np.r_[center, np.ones(n_constants)]
+        importances = np.r_[importances, np.zeros(n_constants)]
         for block in blocks(len(contributions), 8 * len(center)):
-            A, B = (dense(Rows(rows).read(block)) for rows in (left, right))
-            contributions[block] = correlation_contributions(
-                A, B, model._linear_output(), center, importances
-            )
+            A, B = (dense(model._inputs(Rows(rows)).read(block)) for rows in (left, right))
+            terms = correlation_contributions(A, B, model._linear_output(), center, importances)
+            contributions[block] = terms[:, :n_features]
         return contributions
 
 
@@ -288,13 +301,3 @@ def _require_memory(data: Dataset, requested: int | None, keep_unseen: bool) -> 
     what = f"A map from {n_features:,} features to {n_components:,} components"
     cure = "Lower n_components, or hash to fewer features."
     require_memory(COMPONENT_COPIES * n_components * n_features, what, cure)
-
-
-def _warn_of_unseen_directions(space: Space) -> None:
-    """Warn if much of a new row's variance lies outside the span of the training rows."""
-    if (share := unseen.unseen_share(space)) > MAX_UNSEEN_SHARE:
-        warn(
-            f"About {min(share, 1):.0%} of a new row lies in directions that the training rows "
-            f"do not span, and with more than {unseen.MAX_FEATURES:,} features those are dropped. "
-            "New rows may compare worse than without learning. Add rows, or reduce the features."
-        )

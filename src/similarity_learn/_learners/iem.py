@@ -37,7 +37,7 @@ from similarity_learn._learners.solve.search.search import Config
 from similarity_learn._learners.solve.search.space import TETHERS, iem_space
 from similarity_learn._shared.arrays import Array, euclidean_squares, signs
 from similarity_learn._shared.checks import params as check
-from similarity_learn._shared.checks.labels import UNKNOWN, encode_labels
+from similarity_learn._shared.checks.labels import UNKNOWN, encode_labels, indices_in
 from similarity_learn._shared.memory import require_memory
 from similarity_learn._shared.nearest import Matches, MatchParams, closest
 from similarity_learn._shared.reporting import warn
@@ -414,8 +414,8 @@ class IEMMetricLearner(KernelLearner):
             )
         unseen = self._gallery[1].max() + 1
         labels, codes = encode_labels(y, n_rows, self.unknown_label)
-        trained = {label: code for code, label in enumerate(self._labels.tolist())}
-        lookup = [min(trained.get(label, unseen), unseen) for label in labels.tolist()]
+        trained = indices_in(labels, self._labels)
+        lookup = np.where(trained < 0, unseen, np.minimum(trained, unseen))
         return np.asarray(np.array([*lookup, UNKNOWN])[codes])
 
     def _similarities(self, A: Array, B: Array, paired: bool) -> Array:

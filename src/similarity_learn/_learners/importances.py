@@ -7,7 +7,11 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from similarity_learn._learners.solve.data.outliers import outlier_mask
-from similarity_learn._learners.solve.features.linear_output import LinearOutput
+from similarity_learn._learners.solve.features.linear_output import (
+    Components,
+    FactoredComponents,
+    LinearOutput,
+)
 from similarity_learn._shared.arrays import (
     Array,
     Matrix,
@@ -17,6 +21,7 @@ from similarity_learn._shared.arrays import (
     reciprocal,
     subtract,
 )
+from similarity_learn._shared.memory import blocks
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import lexicographic_ranks, shuffle
 
@@ -27,12 +32,17 @@ MIN_SAMPLE_ROWS = 8
 MAX_SAMPLE_ROWS = 400
 
 
-def linear_importances(components: Array, variances: Array) -> Array:
+def linear_importances(components: Components, variances: Array) -> Array:
     """Return M_jj * variance_j for each feature j, scaled to sum to one; (n_features,).
 
     That is the squared change in the output when the feature changes by its standard deviation.
     """
-    return _normalized(np.einsum("ij,ij->j", components, components) * variances)
+    if isinstance(components, FactoredComponents):
+        parts = map(components.columns, blocks(len(variances), 8 * len(components), at_least=256))
+        diagonal = np.concatenate([row_norms(part.T, squared=True) for part in parts])
+    else:  # a constant input has a column, but is not a feature
+        diagonal = np.einsum("ij,ij->j", components, components)[: len(variances)]
+    return _normalized(diagonal * variances)
 
 
 def perturbation_importances(embed: Callable[[Matrix], Array], rows: Matrix) -> Array:
@@ -91,8 +101,9 @@ def correlation_contributions(
     """
     A = output(Rows(X), np.float64)
     B = output(Rows(Y), np.float64)
-    offset = (center - output.mean) @ output.components.T
-    terms = (X - center) * ((B + offset) @ output.components) / 2
-    terms += (Y - center) * ((A + offset) @ output.components) / 2
+    components = output.matrix
+    offset = (center - output.mean) @ components.T
+    terms = (X - center) * ((B + offset) @ components) / 2
+    terms += (Y - center) * ((A + offset) @ components) / 2
     terms += importances * (offset @ offset)
     return np.asarray(terms * reciprocal(row_norms(A) * row_norms(B))[:, None])

@@ -4,19 +4,22 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 from similarity_learn._learners.base import Report
-from similarity_learn._learners.checks.supervision import require_learnable
 from similarity_learn._learners.closed_form import ClosedFormLearner
 from similarity_learn._learners.kernel_learner import KernelLearner, kernel_attributes
 from similarity_learn._learners.solve.closed_form.problem import Solution
 from similarity_learn._learners.solve.data.dataset import Dataset
-from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS
+from similarity_learn._learners.solve.data.moments import require_moments_memory
+from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS, Batch, Summary, join_batches
 from similarity_learn._learners.solve.features.kernel import KernelMap
 from similarity_learn._learners.solve.features.space import FixedParams, Space
 from similarity_learn._learners.solve.search.facts import DataFacts
 from similarity_learn._learners.solve.search.folds import MAX_KERNEL_FOLD_ROWS
 from similarity_learn._learners.solve.search.search import Config, Search
 from similarity_learn._learners.solve.search.space import kernel_csml_space
+from similarity_learn._learners.streaming import solved_on_access
+from similarity_learn._shared.arrays import Array, Matrix
 from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.labels import union
 from similarity_learn._shared.types import (
     Auto,
     BlendLike,
@@ -35,6 +38,11 @@ from similarity_learn._shared.types import (
 )
 
 AUTO_LANDMARKS = 3000  # the eigendecomposition of a kernel matrix of this size takes a few seconds
+KERNEL_ATTRIBUTES = ("kernel_", "gamma_", "scale_", "landmarks_", "landmark_indices_")
+# A stream chooses its kernel again once its classes have grown by this factor, as they do if it is
+# sorted by class. Landmarks from MANY_CLASSES classes suit any later ones, and are kept.
+CLASS_GROWTH = 1.1
+MANY_CLASSES = 100
 
 
 class KernelCSML(KernelLearner, ClosedFormLearner):
@@ -52,8 +60,8 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     - ``kernel_params`` to ``center`` are further options of the kernel and of the paper.
     - ``unknown_label`` to ``verbose`` say how the fit is run.
 
-    ``partial_fit`` keeps the landmarks, ``gamma_`` and ``scale_`` of an earlier ``fit``. Without
-    one, its first batch fixes those that are not given, and must then be representative.
+    A stream keeps all its rows until it has 3,000, and gives the same model as ``fit``. It then
+    fixes the landmarks, ``gamma_`` and ``scale_``, and chooses them again if new classes arrive.
 
     Parameters
     ----------
@@ -190,6 +198,13 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
     True
     """
 
+    kernel_: KernelLike = solved_on_access("kernel_")
+    gamma_: float | None = solved_on_access("gamma_")
+    scale_: Array | None = solved_on_access("scale_")
+    landmarks_: Matrix | None = solved_on_access("landmarks_")
+    landmark_indices_: Array | None = solved_on_access("landmark_indices_")
+    _COMPUTED_ON_ACCESS = (*ClosedFormLearner._COMPUTED_ON_ACCESS, *KERNEL_ATTRIBUTES)
+
     def __init__(
         self,
         n_components: int | Auto = "auto",
@@ -272,36 +287,78 @@ class KernelCSML(KernelLearner, ClosedFormLearner):
         vars(self).update(kernel_attributes(space.kernel))
         super()._set_attributes(data, space, solution, report, continues)
 
-    def _start_stream(self, first_rows: Callable[[int], Dataset]) -> None:
-        """Choose the landmarks, gamma and feature scale on the first rows, unless given."""
-        n_landmarks = self._check_landmark_count() or 0
-        if self.n_landmarks == "all":
+    # Streams
+
+    def _summary_with(self, summary: Summary | None, data: Dataset) -> Summary:
+        """Hold the rows back until there are enough to choose the kernel, and then sum them."""
+        if summary is None and not self._kernel_needs_rows(data):
+            self._choose_inputs(lambda size: data)
+            return super()._summary_with(None, data)
+        size = self._n_rows_for_kernel()
+        summary = summary or Summary(awaits_kernel=True)
+        if not summary.awaits_kernel:
+            self._require_same_kernel()
+            n_classes = len(union([data.supervision.labels, *summary.labels()]))
+            n_before = summary.n_kernel_classes
+            if not 0 < n_before < MANY_CLASSES or n_classes < CLASS_GROWTH * n_before:
+                return super()._summary_with(summary, data)
+            summary = summary.awaiting_kernel(size)
+            return self._with_kernel_if_possible(summary, Batch.of(data))
+        if len(data) + sum(map(len, summary.pending)) >= size:
+            return self._with_kernel_if_possible(summary, Batch.of(data))
+        return self._without_kernel(
+            replace(summary, pending=(*summary.pending, Batch.of(data).copy()))
+        )
+
+    def _with_kernel_if_possible(self, summary: Summary, batch: Batch) -> Summary:
+        """Choose the kernel on the pending rows and a batch, unless they have only one class."""
+        summary = replace(summary, pending=(*summary.pending, batch))
+        rows = join_batches(summary.pending)
+        data = rows.dataset()
+        if data.n_strata < 2:
+            return self._without_kernel(summary.awaiting_kernel(self._n_rows_for_kernel()))
+        self._choose_inputs(lambda size: self._without_outliers_quietly(data))
+        require_moments_memory(self._n_inputs())
+        start = Summary(n_kernel_classes=data.n_strata if self.landmarks is None else 0)
+        return self._summarizer().add(start, rows, self._n_inputs())
+
+    def _without_kernel(self, summary: Summary) -> Summary:
+        """Forget the kernel of the last solve, so that the next one chooses it from all rows."""
+        for name in ("_kernel", *KERNEL_ATTRIBUTES):
+            vars(self).pop(name, None)
+        return summary
+
+    def _kernel_needs_rows(self, data: Dataset) -> bool:
+        """Whether the landmarks, the kernel or the features' scale are left to be chosen."""
+        self._n_rows_for_kernel()
+        space = self._check_params(data, continues=False).search_space
+        is_scaled = space.scalings != (False,) or space.relevances != (0,)
+        return is_scaled or len(space.kernels) > 1 or self.landmarks is None
+
+    def _n_rows_for_kernel(self) -> int:
+        """Return on how many rows a stream chooses its kernel."""
+        if self.n_landmarks == "all" and self._kernel is None:
             raise ValueError("n_landmarks='all' cannot start a stream. Give a number, or use fit.")
-        data = first_rows(max(n_landmarks, SAMPLE_ROWS))
+        return max(self._check_landmark_count() or 0, SAMPLE_ROWS)
+
+    def _needs_sample(self) -> bool:
+        """Also True while the landmarks may have to be drawn again."""
+        summary = self._summary or Summary(awaits_kernel=True)
+        may_change = summary.awaits_kernel or summary.n_kernel_classes > 0
+        return super()._needs_sample() or (may_change and self.landmarks is None)
+
+    def _choose_inputs(self, sample: Callable[[int], Dataset]) -> None:
+        """Choose the landmarks, gamma and the features' scale, unless they are given."""
+        self._kernel = None
+        data = sample(self._n_rows_for_kernel())
         config = self._check_params(data, continues=False)
         assert isinstance(config.feature_map, KernelMap)
-        space = config.search_space
-        is_scaled = space.scalings != (False,) or space.relevances != (0,)
-        if is_scaled or len(space.kernels) > 1 or self.landmarks is None:
-            _require_representative(data, n_landmarks)
         features = Search(config, data).choose_features()
         kernel = replace(config.feature_map.fit_kernel(data, features), landmark_indices=None)
         vars(self).update(kernel_attributes(kernel))
 
-    def _require_same_inputs(self) -> None:
+    def _require_same_kernel(self) -> None:
+        """Refuse a further batch if the kernel's parameters have changed since it was fixed."""
         assert self._kernel is not None
         is_changed = self.relevance not in ("auto", self._kernel.relevance)
         self._require_unchanged(relevance=is_changed)
-
-
-def _require_representative(first_batch: Dataset, n_landmarks: int) -> None:
-    """Refuse a first batch with too few rows or classes to choose the landmarks and the kernel."""
-    try:
-        require_learnable(first_batch)
-        if len(first_batch) < n_landmarks:
-            raise ValueError(f"It has {len(first_batch)} rows for {n_landmarks} landmarks.")
-    except ValueError as error:
-        raise ValueError(
-            "The first batch must be fit to choose the landmarks and the kernel. Start "
-            f"with a representative sample, or give landmarks and gamma. {error}"
-        ) from error

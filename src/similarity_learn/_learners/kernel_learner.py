@@ -81,10 +81,9 @@ class KernelLearner(BaseLearner):
         size = n_landmarks if given else min(n_landmarks, len(data))
         cure = "Use fewer landmarks, such as n_landmarks=4000."
         require_memory(SQUARE_MATRICES * size**2, f"A kernel over {size:,} rows", cure)
-        if params.keep_unseen:
-            raise ValueError(
-                "blend['keep_unseen'] is for CSML: a kernel has no such basis. Unset it."
-            )
+        if params.keep_unseen or params.constant:
+            key = "keep_unseen" if params.keep_unseen else "constant"
+            raise ValueError(f"blend[{key!r}] is for CSML: a kernel has no use for it. Unset it.")
         if params.n_axes is not None and not params.fixed.allows_sketch(kernels[0]):
             raise ValueError(
                 "blend['n_axes'] needs the 'rbf', 'exponential' or 'laplacian' kernel, the default "

@@ -17,7 +17,7 @@ from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.data.moments import require_moments_memory
 from similarity_learn._learners.solve.data.outliers import warn_of_outliers
 from similarity_learn._learners.solve.data.stream import SAMPLE_ROWS, Batch, Summarizer, Summary
-from similarity_learn._learners.solve.features.space import Space
+from similarity_learn._learners.solve.features.linear_output import FactoredComponents
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks.inputs import is_dask
 from similarity_learn._shared.checks.labels import (
@@ -44,16 +44,17 @@ SOLVED_ATTRIBUTES = (
 )
 
 
-def _solved_on_access(name: str) -> Any:
-    """Return a property for a fitted attribute. Reading it first runs any pending solve."""
+def solved_on_access(name: str) -> Any:
+    """Return a property for a fitted attribute. If it is out of date, reading it runs the solve."""
 
     def read(model: BaseLearner) -> object:
         attributes = vars(model)
-        if attributes.get("_state") == "pending":
+        if name not in attributes and attributes.get("_state") == "pending":
             attributes = vars(model._snapshot())
         if name not in attributes:
             raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
-        return attributes[name]
+        value = attributes[name]
+        return value.toarray() if isinstance(value, FactoredComponents) else value
 
     def write(model: BaseLearner, value: object) -> None:
         vars(model)[name] = value
@@ -62,7 +63,7 @@ def _solved_on_access(name: str) -> Any:
 
 
 class CannotStream(ValueError, AttributeError):
-    """The model's parameters need all rows at once.
+    """The model's parameters need all rows at once, or ``fit`` has kept nothing to continue from.
 
     It is also an AttributeError, so that ``hasattr(model, "partial_fit")`` is False.
     """
@@ -80,11 +81,12 @@ class _StreamingMethod:
         if model is None:
             return self.method
         model._require_streamable()
+        model._require_summary()
         return MethodType(self.method, model)
 
 
 def _if_streamable(method: Method) -> Method:
-    """Make a method available only if the model's parameters allow streaming."""
+    """Make a method available only if the model can take a batch."""
     return cast(Method, _StreamingMethod(method))
 
 
@@ -95,12 +97,12 @@ class StreamingLearner(BaseLearner):
     to "pending". The next use of the model runs ``_fit`` on the summary, and sets it to "solved".
     """
 
-    components_: Array = _solved_on_access("components_")
-    mean_: Array = _solved_on_access("mean_")
-    n_components_: int = _solved_on_access("n_components_")
-    eigenvalues_: Array = _solved_on_access("eigenvalues_")
-    chosen_params_: dict[str, Any] = _solved_on_access("chosen_params_")
-    search_results_: dict[str, list[Any]] = _solved_on_access("search_results_")
+    components_: Array = solved_on_access("components_")
+    mean_: Array = solved_on_access("mean_")
+    n_components_: int = solved_on_access("n_components_")
+    eigenvalues_: Array = solved_on_access("eigenvalues_")
+    chosen_params_: dict[str, Any] = solved_on_access("chosen_params_")
+    search_results_: dict[str, list[Any]] = solved_on_access("search_results_")
 
     _summary: Summary | None = None  # None if there is nothing that partial_fit could continue
     _COMPUTED_ON_ACCESS = (*BaseLearner._COMPUTED_ON_ACCESS, *SOLVED_ATTRIBUTES)
@@ -109,14 +111,14 @@ class StreamingLearner(BaseLearner):
     def _needs_sample(self) -> bool:
         """Check the parameters, and say whether solving needs rows as well as their moments."""
 
-    def _start_stream(self, first_rows: Callable[[int], Dataset]) -> None:
-        """Fit the kernel, if there is one. It must then stay the same for all batches.
+    def _choose_inputs(self, sample: Callable[[int], Dataset]) -> None:
+        """Fit the kernel, if there is one. ``sample(size)`` returns about that many rows."""
 
-        ``first_rows(size)`` returns the first batch or, for Dask input, a sample of that size.
-        """
-
-    def _require_same_inputs(self) -> None:
-        """Refuse a further batch if the kernel's parameters have changed since the start."""
+    def _summary_with(self, summary: Summary | None, data: Dataset) -> Summary:
+        """Return the summary, which is None before the first batch, with one more batch."""
+        if summary is None:
+            require_moments_memory(self._n_inputs())
+        return self._summarizer().add(summary or Summary(), Batch.of(data), self._n_inputs())
 
     # Adding rows
 
@@ -129,7 +131,10 @@ class StreamingLearner(BaseLearner):
         *,
         classes: Labels | None = None,
     ) -> Self:
-        """Add a batch of labelled rows to those that ``fit`` or ``partial_fit`` has seen so far.
+        """Add a batch of labelled rows to those that ``partial_fit`` has seen so far.
+
+        A stream must start with ``partial_fit``, because ``fit`` keeps none of its rows. A stream
+        does keep some, until it is saved with ``resumable=False``.
 
         Batches may have any size and order, and may bring new classes. The model is solved when it
         is next used. Parameters that are ``"auto"`` are then validated on a sample of 3,000 rows.
@@ -159,23 +164,11 @@ class StreamingLearner(BaseLearner):
             data = draft._check_data(X, y, sample_weight, {}, reset=is_first)
             if classes is not None:
                 require_labels_among(classes, data.supervision.labels)
-            if is_first:
-                draft._start_stream(lambda size: draft._without_outliers_quietly(data))
-            else:
-                draft._require_same_inputs()
-            summary = Summary() if is_first else draft._summary
-            if summary is None:
-                raise ValueError(
-                    "This model cannot be continued: it was saved with resumable=False, or fitted "
-                    "without class labels, with settings that cannot stream, or on wide data too "
-                    "large to keep. Start from a clone."
-                )
-            batch = Batch.of(data)
-            require_same_kind([batch.labels, *summary.labels()])
-            if is_first:
-                require_moments_memory(draft._n_inputs())
-            draft._summary = draft._summarizer().add(summary, batch, draft._n_inputs())
-            _warn_of_new_outliers(summary, draft._summary)
+            draft._require_summary()
+            before = draft._summary or Summary()
+            require_same_kind([data.supervision.labels, *before.labels()])
+            draft._summary = draft._summary_with(draft._summary, data)
+            _warn_of_new_outliers(before, draft._summary)
             draft._state = "pending"
             for name in (*SOLVED_ATTRIBUTES, "_output"):
                 vars(draft).pop(name, None)
@@ -204,19 +197,14 @@ class StreamingLearner(BaseLearner):
             without_moments = Summarizer(None, size)
             return self._without_outliers_quietly(summarize(without_moments).dataset())
 
-        self._start_stream(sample)
+        self._choose_inputs(sample)
         require_moments_memory(self._n_inputs())
         self._summary = summarize(self._summarizer())
         _warn_of_new_outliers(Summary(), self._summary)
         for labels in self._summary.labels():
             require_known_keys(self.class_weight, labels)
         self._solve_stream()
-
-    def _summary_of_fit(self, data: Dataset, space: Space) -> Summary | None:
-        """Return the summary from which ``partial_fit`` can continue after ``fit``, or None."""
-        if not data.supervision.can_stream or self._why_not_streamable():
-            return None
-        return self._summarizer().of_fit(data, space.data, space.moments)
+        self._summary = None  # as after any other fit
 
     def _summarizer(self) -> Summarizer:
         """Return the object that reduces batches to moments and, if needed, a sample of rows."""
@@ -265,10 +253,10 @@ class StreamingLearner(BaseLearner):
         else:
             self._summarizer().require_learnable(summary.moments, data)
             warn_if_measurements(summary.moments.labels, summary.moments.class_weights)
-            _, n_axes, _ = check_blend(self.blend)
+            n_axes = check_blend(self.blend)[1].n_axes
             if self._kernel is None and n_axes is not None and n_axes < self.n_features_in_:
                 warn_unused("blend['n_axes']", "a stream keeps all axes, and solves exactly")
-        self._fit(data, continues=True)
+        self._fit(data, continues=not summary.awaits_kernel)
         self._summary = summary
 
     def _transform_only(self) -> Self:
@@ -314,6 +302,15 @@ class StreamingLearner(BaseLearner):
         """Refuse parameters that need all rows at once."""
         if reason := self._why_not_streamable():
             raise CannotStream(f"These settings cannot stream: {reason}, or fit in memory.")
+
+    def _require_summary(self) -> None:
+        """Refuse a fitted model that has kept nothing of its rows."""
+        if self._state != "unfitted" and self._summary is None:
+            raise CannotStream(
+                "partial_fit cannot continue this model. It keeps none of its rows, because it "
+                "comes from fit or was saved with resumable=False. A stream must start with "
+                "partial_fit: call that on a clone, with the earlier rows too."
+            )
 
 
 def _identity(rows: Rows) -> Rows:

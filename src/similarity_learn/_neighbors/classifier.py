@@ -8,14 +8,21 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._neighbors.collapse import Collapse
 from similarity_learn._neighbors.votes import Voters
-from similarity_learn._shared.arrays import Array, Matrix, descending_eigh, reciprocal, sum_by_class
+from similarity_learn._shared.arrays import (
+    Array,
+    Matrix,
+    descending_eigh,
+    inner,
+    reciprocal,
+    sum_by_class,
+    unit_rows,
+)
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_rows
 from similarity_learn._shared.checks.labels import encode_labels, group_codes
 from similarity_learn._shared.drafts import draft_of
-from similarity_learn._shared.memory import require_memory
+from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.nearest import (
     CosineIndex,
     MatchParams,
@@ -23,18 +30,20 @@ from similarity_learn._shared.nearest import (
     exclude_self,
     most_similar,
 )
-from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
 from similarity_learn._shared.types import Auto, Labels, MatrixLike
 
 TIE_BREAK = 1e-6  # the fraction of one vote that is added to the winner of a tie
+LOWEST_SCORE = -2.0  # of a class with no vote, at the largest possible distance
+LEAST_LEAD = 1e-9  # of the predicted class, so that ``decision_function`` settles ties alike
 
 
 class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
     """Classify by the most similar training rows under ρ(x, z) = xᵀMz / √(xᵀMx · zᵀMz).
 
-    Without ``M`` it uses the cosine, which after a CSML learner is that learner's ρ.
+    Without ``M`` it uses the cosine, which after a CSML learner is that learner's ρ. It gives no
+    probabilities; for those, use ``GalleryClassifier``.
 
     Parameters
     ----------
@@ -69,11 +78,9 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: Array
     n_neighbors_: int
-    _miss_rate: float  # how often a row's true class gets no vote under "auto"
     _codes: Array  # each training row's class, as an index into classes_
     _factor: Array | None  # W with W Wᵀ = M
     _gallery: CosineIndex
-    _collapse: Collapse
     _voters: Voters
 
     def __init__(self, n_neighbors: int | Auto = 1, M: ArrayLike | None = None) -> None:
@@ -104,19 +111,13 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
             draft._factor = None if self.M is None else _factor(self.M, rows.shape[1])
             gallery = rows.copy() if self.M is None else draft._mapped(rows).collect()
             draft._gallery = CosineIndex.of(gallery)
-            draft._prepare()
+            draft._voters = Voters(draft._gallery, draft._codes)
             group_numbers = None if groups is None else group_codes(groups, rows.shape[0])
             if k is None:
-                draft.n_neighbors_, draft._miss_rate = draft._voters.choose_k(group_numbers)
+                draft.n_neighbors_ = draft._voters.choose_k(group_numbers)
             else:
                 draft.n_neighbors_ = check.n_neighbors(k, rows.shape[0])
-                draft._miss_rate = 0.0
         return self
-
-    def _prepare(self) -> None:
-        """Set the attributes that derive from the gallery. They compute nothing until used."""
-        self._collapse = Collapse(self._gallery, self._codes)
-        self._voters = Voters(self._gallery, self._codes)
 
     def _mapped(self, X: Matrix) -> Rows:
         """Return X @ W, whose cosines are ρ under M = W Wᵀ, or X itself if there is no M."""
@@ -220,15 +221,14 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         winners = [votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))]
         return np.asarray(self.classes_[np.concatenate(winners)])
 
-    def predict_proba(self, X: MatrixLike) -> Array:
-        """Return each class's share of the votes; the winner of a tie has a millionth more.
+    def decision_function(self, X: MatrixLike) -> Array:
+        """Return each class's lead over its best rival. Only the predicted class's is positive.
 
-        Under ``"auto"`` no share is zero. The rate at which a left-out training row's true class
-        got no vote is spread evenly over all classes.
+        With one neighbour, a class scores minus the distance √(2 - 2ρ) to its nearest row. With k
+        neighbours, 2k times its share of the vote is added, so that votes count before distances.
 
-        After a learner, the gallery is the learner's own training rows, so the shares are
-        overconfident. This method warns if it detects that. For probabilities, use
-        ``GalleryClassifier``.
+        These are not probabilities. To get some, put the whole pipeline, with its learner, into
+        ``CalibratedClassifierCV``.
 
         Parameters
         ----------
@@ -236,30 +236,49 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n_queries, n_classes)
+        ndarray of shape (n_queries, n_classes), or (n_queries,) for two classes
+            With two classes it is the lead of ``classes_[1]``.
         """
         queries = self._queries(X)
         shape = (len(queries), len(self.classes_))
         require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
-        if self._collapse.shows_in(queries):
-            warn(
-                "The gallery has collapsed onto its classes: its own rows are parted far more "
-                "cleanly than these, as happens to the rows that a learner was fitted on. So these "
-                "shares of the vote are too sure. For probabilities, use "
-                "GalleryClassifier(learner)."
-            )
-        shares = np.empty(shape)
-        for block, votes in self._votes(queries):
-            shares[block] = votes
-        if check.is_auto(self.n_neighbors):
-            shares *= 1 - self._miss_rate
-            shares += self._miss_rate / shape[1]
-        return shares
+        k = check.integer("n_neighbors", self._resolved_n_neighbors())
+        leads = np.empty(shape)
+        for block, shares in self._votes(queries):
+            scores = -self._distances_to_classes(queries.take(np.arange(block.start, block.stop)))
+            if k > 1:
+                scores += 2 * k * shares
+            leads[block] = _leads(scores, winners=shares.argmax(axis=1))
+        return leads[:, 1] if shape[1] == 2 else leads
+
+    def _distances_to_classes(self, queries: Rows) -> Array:
+        """Return the distance from each query to each class's nearest row."""
+        gallery = self._gallery
+        by_class = np.argsort(self._codes, kind="stable")
+        starts = np.searchsorted(self._codes[by_class], np.arange(len(self.classes_)))
+        highest = np.empty((len(queries), len(starts)))
+        for block in blocks(len(queries), 16 * len(by_class), at_least=256):
+            unit = unit_rows(queries.read(block)).astype(gallery.rows.dtype)
+            cosines = inner(unit, gallery.rows) * gallery.inverse_lengths
+            highest[block] = np.maximum.reduceat(cosines[:, by_class], starts, axis=1)
+        return np.asarray(np.sqrt(np.maximum(2 - 2 * highest, 0)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _leads(scores: Array, winners: Array) -> Array:
+    """Return each class's score minus the best of the others. A winner's is always positive."""
+    at_winner = np.arange(len(scores)), winners
+    others = scores.copy()
+    others[at_winner] = LOWEST_SCORE
+    runner_up = others.max(axis=1)
+    best = np.maximum(scores[at_winner], runner_up + LEAST_LEAD)
+    leads = scores - best[:, None]
+    leads[at_winner] = best - runner_up
+    return np.asarray(leads)
 
 
 def _factor(M: ArrayLike, n_features: int) -> Array:
@@ -268,7 +287,8 @@ def _factor(M: ArrayLike, n_features: int) -> Array:
     if M.shape != (n_features, n_features):
         raise ValueError(
             f"M has shape {M.shape}, and X has {n_features} features. After a learner in a "
-            "pipeline, leave M at None: the cosine of the learner's output is ρ already."
+            "pipeline, leave M at None: the cosine of the learner's output is ρ already. If the "
+            "learner added a constant to its inputs, append a column of ones to X."
         )
     tolerance = 1e-5  # M may have passed through single precision, or through text
     if np.abs(M - M.T).max() > tolerance * np.abs(M).max():
@@ -279,7 +299,7 @@ def _factor(M: ArrayLike, n_features: int) -> Array:
             "M must be positive semidefinite and not zero; its eigenvalues run from "
             f"{values[-1]:.3g} to {values[0]:.3g}. Build it as W @ W.T."
         )
-    # Features in large group_numbers have tiny entries in M, which rounding error hides from its
+    # Features in large units have tiny entries in M, which rounding error hides from its
     # eigenvalues. So decompose M again, scaled to a unit diagonal.
     scale = np.sqrt(np.maximum(M.diagonal(), 0))
     scaled_M = M * reciprocal(scale) * reciprocal(scale)[:, None]

@@ -29,7 +29,6 @@ BRIER_TOLERANCE = 0.02
 TOLERANCE_STANDARD_ERRORS = 2.0
 # But if some k gives a class this recall, the chosen k must keep at least half of that recall.
 GOOD_RECALL = 0.8
-MANY_DUPLICATES = 10  # a row that occurs this often is expected to occur among new rows too
 
 
 def vote_weights(cosines: Array, k: int) -> Array:
@@ -86,11 +85,8 @@ class Voters:
         for block, cosines, found in most_similar(queries, self._index, search):
             yield block, dense(self._shares(cosines, found, k))
 
-    def choose_k(self, groups: Array | None) -> tuple[int, float]:
-        """Choose k by leaving out one voter at a time or, with ``groups``, one group at a time.
-
-        Return k, and the estimated rate at which a row's true class gets no vote at all.
-        """
+    def choose_k(self, groups: Array | None) -> int:
+        """Choose k by leaving out one voter at a time or, with ``groups``, one group at a time."""
         counts = self._counts.tocoo()  # one entry for each voter (row) and class (col) it has
         class_sizes = np.bincount(counts.col)
         eligible = np.flatnonzero(class_sizes[counts.col] > 1)
@@ -101,7 +97,7 @@ class Voters:
         n_copies = counts.data[sample]
         excluded, n_left = self._excluded(queries, groups)
         if len(sample) == 0 or n_left == 0:
-            return 1, 1 / (len(self.classes) + 1)
+            return 1
         largest = min(MAX_CLASS_FRACTION * np.median(class_sizes[counts.col]), n_left)
         candidates = [k for k in CANDIDATE_KS if k <= max(largest, 1)]
         search = MatchParams(min(candidates[-1] + 1, n_left), excluded)
@@ -115,11 +111,7 @@ class Voters:
         rows_in_class = np.bincount(self.classes)[true_class]
         sampled_in_class = np.bincount(true_class, n_copies)[true_class]
         weights = n_copies * rows_in_class / sampled_in_class
-        chosen = _largest_good_k(true_share, brier, true_class, weights)
-        is_missed = (true_share[chosen] == 0) & (n_copies < MANY_DUPLICATES)
-        n_trials = max(len(queries), n_copies[n_copies >= MANY_DUPLICATES].sum())
-        n_missed = np.average(is_missed, weights=weights) * n_trials
-        return candidates[chosen], float((n_missed + 1) / (n_trials + 2))  # Laplace smoothing
+        return candidates[_largest_good_k(true_share, brier, true_class, weights)]
 
     def _excluded(self, queries: Array, groups: Array | None) -> tuple[Excluded, int]:
         """Return the voters that each query may not use, and the fewest that any query has left."""

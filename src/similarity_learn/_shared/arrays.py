@@ -137,14 +137,6 @@ def indicator(classes: Array, sample_weight: Array, n_classes: int) -> Sparse:
     return sparse.csc_array((sample_weight[known], classes[known], starts), shape=shape)
 
 
-def union(labels: list[Array]) -> Array:
-    """Return the sorted union of label arrays. An empty array does not affect the dtype."""
-    parts = [part for part in labels if len(part)] or labels
-    # NumPy would promote these to floats.
-    signs_differ = {part.dtype.kind for part in parts} >= {"i", "u"}
-    return np.unique(np.concatenate(parts, dtype=object if signs_differ else None))
-
-
 def descending_eigh(matrix: Array) -> tuple[Array, Array]:
     """Return the eigenvalues of a symmetric matrix, largest first, and the vectors as columns."""
     # This uses NumPy and not SciPy. Their wheels have separate BLAS thread pools, and alternating

@@ -57,7 +57,15 @@ def _write_parts(stream: BinaryIO, parts: list[bytes | memoryview]) -> None:
     for part in parts:
         rest = memoryview(part)
         while len(rest):
-            rest = rest[stream.write(rest) or len(rest) :]
+            n_written = stream.write(rest)
+            if n_written is None and not isinstance(stream, io.RawIOBase):
+                break  # many file-like objects take everything, and return nothing
+            if not n_written:
+                raise BlockingIOError(
+                    "The stream takes no more bytes for now, so the model is incomplete. Save to a "
+                    "blocking stream, or to io.BytesIO and send its contents yourself."
+                )
+            rest = rest[n_written:]
 
 
 def _replace(path: Path, parts: list[bytes | memoryview]) -> None:
@@ -79,6 +87,14 @@ def _replace(path: Path, parts: list[bytes | memoryview]) -> None:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+    # The new name survives a power cut only once its folder is synced. Windows, and a folder that
+    # may be written but not read, do not allow that.
+    with suppress(PermissionError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def require_file(file: object, method: str) -> None:

@@ -20,7 +20,6 @@ def _from_format_1(model: Record) -> Record:
         fields["_relevance"] = 0
     if "_gallery" in fields and model.name == "GeneralizedCorrelationClassifier":
         fields["n_neighbors_"] = (model.params or {})["n_neighbors"]
-        fields["_miss_rate"] = 0.0
         index = CosineIndex.of(fields["_gallery"])
         fields["_gallery"] = Record(
             "Gallery", {"rows": index.rows, "inverse_lengths": index.inverse_lengths}
@@ -34,12 +33,26 @@ def _from_format_2(model: Record) -> Record:
 
 
 def _from_format_3(model: Record) -> Record:
-    """Format 4 gathers the fitted state of a task into one record."""
+    """Format 4 gathers the fitted state of a task into one record, and keeps no needless rows."""
     fields = dict(model.fields)
     is_fitted = bool(fields.keys() - {"_sklearn_output_config"})
+    fields.pop("_miss_rate", None)  # it served only the classifier's predict_proba
+    if "learner_" in fields:
+        fields["learner_"] = _without_summaries(fields["learner_"])
     if is_fitted and model.name in _STEPS_FROM_FORMAT_3:
         _STEPS_FROM_FORMAT_3[model.name](fields)
     return model._replace(fields=fields)
+
+
+def _without_summaries(value: object) -> object:
+    """Drop the training rows that a task's own learner kept, although nothing could use them."""
+    if isinstance(value, Record):
+        if value.is_frozen or value.params is None:
+            return value
+        fields = {name: part for name, part in value.fields.items() if name != "_summary"}
+        params = {name: _without_summaries(part) for name, part in value.params.items()}
+        return value._replace(fields=fields, params=params)
+    return type(value)(map(_without_summaries, value)) if isinstance(value, list | tuple) else value
 
 
 def _gather(fields: Fields, name: str, **old_names: str) -> Record:
@@ -73,13 +86,14 @@ def _gallery_from_format_3(fields: Fields) -> None:
 
 def _adapter_from_format_3(fields: Fields) -> None:
     fields.setdefault("_moves", None)
-    fields.setdefault("_lengths", None)
+    fields.pop("_lengths", None)
+    fields["_normalizes"] = False
     fields["_fitted"] = _gather(
         fields,
         "FittedAdapter",
         maps_documents="_maps_documents",
         moves="_moves",
-        query_lengths="_lengths",
+        normalizes="_normalizes",
     )
 
 

@@ -29,8 +29,10 @@ from similarity_learn._learners.kernel_learner import kernel_attributes
 from similarity_learn._learners.solve.data.moments import Moments
 from similarity_learn._learners.solve.data.stream import Batch, Summary
 from similarity_learn._learners.solve.features.kernel_functions import FittedKernel, Kernel
+from similarity_learn._learners.solve.features.linear_output import FactoredComponents
 from similarity_learn._learners.solve.refine.energy import EnergyParams
 from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassifier
+from similarity_learn._neighbors.votes import Voters
 from similarity_learn._pairs.splitting import IdentityKFold
 from similarity_learn._pairs.verifier import PairVerifier
 from similarity_learn._shared.nearest import CosineIndex
@@ -90,7 +92,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "TableCoding": (TableCoding, _same("codings")),
     "FittedTable": (FittedTable, _TABLE),
     "FittedRegression": (FittedRegression, _TABLE | _same("center", "spread", "intervals")),
-    "FittedAdapter": (FittedAdapter, _same("maps_documents", "moves", "query_lengths")),
+    "FittedAdapter": (FittedAdapter, _same("maps_documents", "normalizes", "moves")),
     "FittedGallery": (FittedGallery, _same("classes", "rows", "rate", "measurement", "newcomers")),
     "Measurement": (
         Measurement,
@@ -100,7 +102,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Enrolled": (
         GalleryRows,
         {"outputs": "embeddings", "inputs": "features"}
-        | _same("codes", "weights", "space", "width"),
+        | _same("codes", "weights", "space", "width", "blanks"),
     ),
     "GrowingRows": (GrowingRows, {"settled": "older"} | _same("recent")),
     "InputSpace": (FeatureSpace, _same("center", "scale", "is_sparse")),
@@ -114,7 +116,13 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | _same("n_labeled", "resolution", "unlabeled"),
     ),
     "Objective": (EnergyParams, {"neighbors": "n_neighbors"} | _same("mu", "width", "tether")),
-    "Summary": (Summary, _same("moments", "sample", "pending", "aside", "extremes")),
+    "Summary": (
+        Summary,
+        _same(
+            "moments", "sample", "pending", "aside", "extremes", "awaits_kernel", "n_kernel_classes"
+        ),
+    ),
+    "FactoredComponents": (FactoredComponents, _same("learned", "buckets", "overlap")),
 }
 
 # A fitted kernel is one value in the code, and its parts are fields of the model in the format.
@@ -142,7 +150,7 @@ MODELS: dict[str, tuple[type, Names]] = {
     "IEMMetricLearner": (IEMMetricLearner, _COLUMNS | _MAP | _KERNEL | _ENERGY | _FORCES),
     "GeneralizedCorrelationClassifier": (
         GeneralizedCorrelationClassifier,
-        _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery", "n_neighbors_", "_miss_rate"),
+        _COLUMNS | _same("classes_", "_codes", "_factor", "_gallery", "n_neighbors_"),
     ),
     "RetrievalAdapter": (
         RetrievalAdapter,
@@ -207,13 +215,12 @@ def _for_use_only(model: Any) -> Any:
         vars(model).pop("_summary", None)
     model = copy.copy(model)
     if isinstance(model, RetrievalAdapter):
-        model.documents = None
         if hasattr(model, "_fitted") and model._fitted.moves is not None:
-            model._fitted = model._fitted.without_moves()
             warn(
                 "resumable=False leaves the documents out, and with them their moves. Index "
                 "documents_ before, or save with resumable=True."
             )
+        model.documents = None
     return model
 
 
@@ -257,10 +264,12 @@ def _model_from(record: Record, version: int) -> object:
         kernel = FittedKernel(**{attribute: fields[key] for key, attribute in _KERNEL.items()})
         vars(model).update(kernel_attributes(kernel))
     if isinstance(model, GeneralizedCorrelationClassifier) and "_gallery" in fields:
-        model._prepare()
+        model._voters = Voters(model._gallery, model._codes)
+    if isinstance(model, RetrievalAdapter):
+        model._drop_moves_of_other_documents()
     if isinstance(model, BaseLearner) and "components_" in fields:
         model._mark_solved()
-        if model.components_.shape != (model.n_components_, len(model.mean_)):
+        if fields["components_"].shape != (model.n_components_, len(model.mean_)):
             raise ValueError("the shapes of its components and its mean disagree")
     elif isinstance(model, BaseLearner) and "_summary" in fields:
         model._state = "pending"

@@ -12,6 +12,7 @@ from similarity_learn._shared.values import is_missing
 from similarity_learn._storage.container import DTYPES, Json
 
 Fields = dict[str, Any]  # stored values, keyed by their names in the format
+LABEL_PARAMETERS = ("unknown_label", "stranger_label", "stranger_label_")
 
 
 class Record(NamedTuple):
@@ -33,11 +34,13 @@ def encode(value: object, arrays: list[Array], name: str) -> Json:
     def each(values: Any) -> list[Json]:
         return [encode(item, arrays, name) for item in values]
 
-    if name == "unknown_label" and isinstance(
+    if isinstance(value, np.datetime64 | np.timedelta64) and not np.isnat(value):
+        return {"time": encode(np.array([value]), arrays, "a time")}
+    if name in LABEL_PARAMETERS and isinstance(
         value, date | timedelta | np.datetime64 | np.timedelta64
     ):
         return {"time": encode(_as_time(value), arrays, "a time")}
-    if name == "unknown_label" and value is not None and is_missing(value):
+    if name in LABEL_PARAMETERS and value is not None and is_missing(value):
         value = np.nan  # pandas' NA means the same as NaN here
     if isinstance(value, np.generic):
         value = value.item()

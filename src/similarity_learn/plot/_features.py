@@ -96,7 +96,9 @@ class MetricDisplay:
         variances = getattr(learner, "_variances", None)
         spreads = None if variances is None else np.sqrt(variances)
         names = feature_names_in(estimator) if learner._kernel is None else None
-        return cls(learner.M_, learner.components_, image_shape, spreads, names).plot(ax, **style)
+        shown = slice(None if spreads is None else len(spreads))  # without a constant input
+        M, components = learner.M_[shown, shown], learner.components_[:, shown]
+        return cls(M, components, image_shape, spreads, names).plot(ax, **style)
 
     def plot(self, ax: Sequence[Axes] | Array | None = None, **style: object) -> Self:
         """Draw on two axes, or on three with an ``image_shape``."""

@@ -7,15 +7,12 @@ from typing import Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.extmath import row_norms
 
-from similarity_learn._learners.solve.data.outliers import outlier_mask, warn_of_outliers
 from similarity_learn._learners.solve.features.linear_output import LinearOutput
 from similarity_learn._learners.solve.search.folds import N_FOLDS
-from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense, unit_rows
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.cv import check_splits
 from similarity_learn._shared.checks.inputs import (
@@ -39,12 +36,12 @@ from similarity_learn._shared.sklearn_bases import (
 )
 from similarity_learn._shared.splits import Split, make_splits
 from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
-from similarity_learn.retrieval._fitted import FittedAdapter
+from similarity_learn.retrieval._fitted import FittedAdapter, GalleryCache
 from similarity_learn.retrieval._groups import SearchGroups, check_depth
-from similarity_learn.retrieval._maps import MapFitter
+from similarity_learn.retrieval._maps import MapFitter, map_directions
 from similarity_learn.retrieval._moves import Moves, checksum_of, rotate_toward_queries
 from similarity_learn.retrieval._relevance import check_relevance
-from similarity_learn.retrieval._search import NO_CHANGE, choose
+from similarity_learn.retrieval._search import choose
 from similarity_learn.retrieval._task import RankingData, ndcg
 
 MAX_QUERIES = 20_000  # a fit uses at most this many; more add little to one linear map
@@ -52,18 +49,16 @@ MAX_QUERIES = 20_000  # a fit uses at most this many; more add little to one lin
 # gain.
 FEW_QUERIES = 250
 MANY_FOLDS = 8
-# Queries get a warning if their median length is this factor outside the lengths seen in fit.
-LENGTH_FACTOR = 1.5
-LENGTH_ROWS = 1000  # that median is taken over this many queries
 SQUARE_MATRICES = 40  # a fit's peak memory, in matrices of (n_features, n_features)
 
 
 class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Improve a search over frozen embeddings, from queries whose relevant documents are known.
 
-    It learns one linear map, after which the cosine ranks relevant documents higher. It finds its
-    own hard negatives, and changes nothing unless held-out queries gain. X is the queries and y
-    their relevance, so ``cross_val_score`` and ``GridSearchCV`` split by query.
+    It scales the embeddings to unit length, and learns one linear map after which the cosine ranks
+    relevant documents higher. It finds its own hard negatives, and changes no ranking unless
+    held-out queries gain. X is the queries and y their relevance,
+    so ``cross_val_score`` and ``GridSearchCV`` split by query.
 
     Parameters
     ----------
@@ -91,15 +86,15 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features)
-        With ``mean_``, the map: ``(X - mean_) @ components_.T``. It is the identity if no change
-        was chosen.
+        With ``mean_``, the map: ``(normalize(X) - mean_) @ components_.T``. It is the identity if
+        no change was chosen.
     mean_ : ndarray of shape (n_features,)
         The point that maps to zero.
     n_components_ : int
         Number of output dimensions.
     documents_ : ndarray of shape (n_documents, n_components_)
         The vectors to index, which ``search`` uses: the documents as mapped and moved. Read-only.
-        If ``documents`` differ from those of ``fit``, none is moved, and there is a warning.
+        Setting other ``documents`` erases the moves, and the next search warns of that.
     baseline_score_ : float
         The nDCG@10 of held-out queries on the embeddings as given, from 0 to 1.
     validation_score_ : float
@@ -179,30 +174,22 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             n_components = draft._check_width(maps_documents)
             move_documents = check.flag("move_documents", self.move_documents)
             gains = check_relevance(y, queries.shape[0], documents.shape[0])
-            is_query_inlier = _inliers(queries, "queries")
-            is_document_inlier = _inliers(documents, "documents")
-            gains = sparse.csr_array(gains * is_query_inlier[:, None] * is_document_inlier)
-            gains.eliminate_zeros()
             used, splits = self._split(queries, gains, groups)
-            queries, gains = dense(queries[used]), gains[used]
+            queries, gains = dense(unit_rows(Rows(queries).read(used))), gains[used]
 
-            lengths = row_norms(queries.astype(np.float64))
             dtype = np.float32 if documents.dtype in (np.float16, np.float32) else np.float64
             queries = queries.astype(dtype, copy=False)
-            data = RankingData.of(queries, documents, gains, is_document_inlier)
+            data = RankingData.of(queries, documents, gains)
             fitter = MapFitter(data, maps_documents, n_components)
             choice = choose(fitter, splits, documents, gains, move_documents)
             output = fitter.make(choice.settings)
 
-            draft.components_ = output.components
+            draft.components_ = output.matrix
             draft.mean_ = output.mean
             draft.n_components_ = len(output.components)
             draft.baseline_score_ = choice.baseline_score
             draft.validation_score_ = choice.validation_score
-            draft._fitted = FittedAdapter(
-                maps_documents=maps_documents and choice.settings != NO_CHANGE,
-                query_lengths=(float(lengths.min()), float(lengths.max())),
-            )
+            draft._fitted = FittedAdapter(maps_documents)
             if choice.angle > 0:
                 moves = draft._move_documents(queries, documents, gains, choice.angle)
                 draft._fitted = replace(draft._fitted, moves=moves)
@@ -266,7 +253,8 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """
         seed = check.seed(self.random_state)
         n_queries = queries.shape[0]
-        ranks = lexicographic_ranks(Rows(queries))
+        # Single precision hides the rounding that differs between two lengths of one query.
+        ranks = lexicographic_ranks(Rows(unit_rows(Rows(queries).read()).astype(np.float32)))
         used = np.flatnonzero(np.diff(gains.indptr))
         used = used[np.lexsort((gains.indices[gains.indptr[used]], ranks[used]))]
         used = used[shuffle(len(used), seed)[:MAX_QUERIES]]
@@ -302,21 +290,7 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             Compare them with ``transform_documents`` by the cosine.
         """
         model = snapshot_of(self)
-        queries = check_rows(X, model)
-        model._warn_of_lengths(queries)
-        return model._mapped(queries)
-
-    def _warn_of_lengths(self, queries: Matrix) -> None:
-        """Warn of queries on another scale than in fit. Subtracting ``mean_`` makes that matter."""
-        if self._fitted.query_lengths is None or not self.mean_.any():
-            return
-        least, most = self._fitted.query_lengths
-        median = np.median(row_norms(queries[:LENGTH_ROWS].astype(np.float64)))
-        if median and not least / LENGTH_FACTOR <= median <= most * LENGTH_FACTOR:
-            warn(
-                f"These queries have a length of about {median:.3g}, and those of fit had "
-                f"{least:.3g} to {most:.3g}. That changes their ranking. Scale them as in fit."
-            )
+        return model._mapped(check_rows(X, model))
 
     def transform_documents(self, X: MatrixLike) -> Array:
         """Map documents, without any moves. With ``adapt="queries"`` that returns a copy.
@@ -340,27 +314,53 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _mapped(self, rows: Matrix) -> Array:
         dtype = np.float32 if rows.dtype == np.float16 else output_dtype(rows)
+        output = LinearOutput(self.components_, self.mean_)
         with progress_bars(self.verbose):
-            return LinearOutput(self.components_, self.mean_)(Rows(rows), dtype)
+            return (
+                map_directions(output, rows, dtype)
+                if self._fitted.normalizes
+                else output(Rows(rows), dtype)
+            )
 
     def _gallery(self) -> CosineIndex:
-        """Return the documents as they are searched: mapped once, and again if replaced."""
-        entry = self._fitted.cache.entry
-        if entry is None or entry[0] is not self.documents:
+        """Return the documents as they are searched, which are mapped on first use."""
+        cache = self._fitted.cache
+        if cache.index is None:
             rows = self._check_documents(self.documents)
             moves = self._fitted.moves
-            if moves is not None and moves.checksum != checksum_of(rows):
+            if cache.has_lost_moves:
                 warn(
                     "These are not the documents of fit, so their moves are dropped. Fit again, or "
                     "add transform_documents(new) to an index of the old documents_."
                 )
-                moves = None
             if self._fitted.maps_documents or moves is not None:
                 rows = self._as_documents(rows)
             if moves is not None:
                 rows[moves.numbers] = moves.vectors
-            entry = self._fitted.cache.entry = (self.documents, CosineIndex.of(rows))
-        return entry[1]
+            cache.index = CosineIndex.of(rows)
+        return cache.index
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """When the documents are replaced, forget every vector that came from the old ones."""
+        super().__setattr__(name, value)
+        if name == "documents":
+            self._drop_moves_of_other_documents()
+
+    def _drop_moves_of_other_documents(self) -> None:
+        """Empty the cache, and erase the moves unless the documents are those of ``fit``."""
+        if not hasattr(self, "_fitted"):
+            return
+        moves = self._fitted.moves
+        cache = GalleryCache()
+        if moves is not None:
+            try:
+                checksum = checksum_of(self._check_documents(self.documents))
+            except (ValueError, TypeError):  # the next search says what is wrong with them
+                checksum = None
+            cache.has_lost_moves = checksum != moves.checksum
+        self._fitted = replace(
+            self._fitted, moves=None if cache.has_lost_moves else moves, cache=cache
+        )
 
     @property
     def documents_(self) -> Array:
@@ -425,24 +425,19 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         gallery = model._gallery()
         gains = check_relevance(y, len(queries), gallery.rows.shape[0])
         weights = check_weights(sample_weight, len(queries))
+        if not weights.any():
+            raise ValueError("Every weight is zero. Give some queries a positive sample_weight.")
         judged = np.flatnonzero(np.diff(gains.indptr) * weights)
-        if len(judged) == 0:
-            raise ValueError("No query has a relevant document. Give some positive gains.")
+        if len(judged) == 0:  # as in ``ndcg_at_k``
+            return 0.0
         scores = ndcg(queries[judged], gallery, gains[judged])
         return float(np.average(scores, weights=weights[judged]))
-
-    def __getstate__(self) -> dict[str, object]:
-        """Leave out the moves if ``documents`` is None, because they would reveal documents."""
-        state = dict(super().__getstate__())
-        if self.documents is None and "_fitted" in state:
-            state["_fitted"] = self._fitted.without_moves()
-        return state
 
     def _for_display(self) -> Self:
         """Return a copy that only counts its documents, which scikit-learn would format in full."""
         shown = copy.copy(self)
         if isinstance(self.documents, list | tuple) or hasattr(self.documents, "shape"):
-            shown.documents = f"<{count_rows(cast(Array, self.documents)):,} documents>"
+            vars(shown)["documents"] = f"<{count_rows(cast(Array, self.documents)):,} documents>"
         return shown
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
@@ -475,10 +470,3 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _inliers(rows: Matrix, name: str) -> Array:
-    """Mask the rows that are not outliers, and warn of those that are."""
-    is_outlier = outlier_mask(Rows(rows))
-    warn_of_outliers(is_outlier, name)
-    return ~is_outlier

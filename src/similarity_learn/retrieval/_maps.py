@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from similarity_learn._learners.solve.closed_form.blend import Blend
 from similarity_learn._learners.solve.closed_form.problem import (
@@ -17,7 +18,7 @@ from similarity_learn._learners.solve.features.linear import LinearMap
 from similarity_learn._learners.solve.features.linear_output import LinearOutput
 from similarity_learn._learners.solve.features.space import FeatureParams, FixedParams
 from similarity_learn._learners.solve.refine.lbfgs import StopRule, TetheredMap, descend
-from similarity_learn._shared.arrays import Array, Matrix, descending_eigh, unit_rows
+from similarity_learn._shared.arrays import Array, Matrix, dense, descending_eigh, unit_rows
 from similarity_learn._shared.rows import Rows
 from similarity_learn.retrieval._loss import ranking_loss
 from similarity_learn.retrieval._task import RankingData
@@ -30,6 +31,14 @@ EVALUATIONS_PER_ROUND = 14
 TEMPERATURE = 0.05
 CONE_TEMPERATURE = 0.07
 MIN_TEMPERATURE = 0.002
+
+
+def map_directions(output: LinearOutput, rows: Matrix, dtype: DTypeLike) -> Array:
+    """Scale rows to unit length, and map them. A row of zeros has no direction, and stays zero."""
+    mapped = output(Rows(rows, steps=(unit_rows,)), dtype)
+    for block in Rows(rows).blocks():
+        mapped[block][dense((rows[block] != 0).sum(axis=1)).ravel() == 0] = 0
+    return mapped
 
 
 class MapSettings(NamedTuple):
@@ -76,7 +85,7 @@ class MapFitter:
     def indexed(self, output: LinearOutput, documents: Matrix) -> Matrix:
         """Return the documents as they are searched: mapped, or unchanged if only queries adapt."""
         dtype = self.data.queries.dtype
-        return output(Rows(documents), dtype) if self.maps_documents else documents
+        return map_directions(output, documents, dtype) if self.maps_documents else documents
 
     def _closed_form(self, settings: MapSettings) -> LinearOutput:
         """Solve the blend for the pairs of a query and a relevant document."""
@@ -121,7 +130,7 @@ class MapFitter:
         no_step = np.zeros((F.shape[1], Y.shape[1]))
         stop = StopRule(settings.n_steps, 0.0, EVALUATIONS_PER_ROUND)
         step = descend(tethered, no_step, lambda Y: (objective, objective), stop).departure
-        return LinearOutput(start.components + (axes @ step).T * (Y_scale / F_scale), start.mean)
+        return LinearOutput(start.matrix + (axes @ step).T * (Y_scale / F_scale), start.mean)
 
 
 def _root_mean_square(rows: Array) -> float:

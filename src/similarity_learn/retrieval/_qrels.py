@@ -1,6 +1,7 @@
 """Relevance judgements that are keyed by id, as in the TREC and BEIR files."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
@@ -30,7 +31,7 @@ def judgements(qrels: Qrels, query_ids: Labels, document_ids: Labels) -> Sparse:
         Such as ``{"q1": {"d7": 2}}``. Zero and negative grades mean "not relevant". A judgement
         may be repeated, but not with another grade.
     query_ids : array-like of shape (n_queries,)
-        The id of each row of the queries' embeddings.
+        The id of each row of the queries' embeddings, or a dict from each id to its row.
     document_ids : array-like of shape (n_documents,)
         The same for the documents.
 
@@ -102,7 +103,7 @@ def _rows_by_id(ids: Labels, name: str) -> dict[Hashable, int]:
     """Return a dict from each id to its row index."""
     if isinstance(ids, str | set | frozenset) or len(getattr(ids, "shape", (0,))) != 1:
         raise TypeError(f"{name} must list one id for each row, in the rows' order. Pass a list.")
-    listed = _listed(ids)
+    listed = _in_row_order(ids, name) if isinstance(ids, Mapping) else _listed(ids)
     if missing(np.fromiter(listed, object)).any():
         raise ValueError(
             f"{name} has missing values. Give each row an id; read a file's ids as text."
@@ -117,6 +118,20 @@ def _rows_by_id(ids: Labels, name: str) -> dict[Hashable, int]:
             f"{list(duplicates)[:N_EXAMPLES]}. Give each row an id of its own."
         )
     return places
+
+
+def _in_row_order(ids: Mapping[Hashable, object], name: str) -> list[Hashable]:
+    """Return the keys of a dict from ids to row numbers or, in its own order, to anything else."""
+    rows = _listed(ids.values())
+    if not all(isinstance(row, Real) for row in rows):
+        return _listed(ids)
+    if set(rows) != set(range(len(rows))):
+        raise ValueError(
+            f"{name} is a dict of numbers, which must be the rows 0 to {len(rows) - 1}, each once. "
+            "Pass a list of the ids in the rows' order."
+        )
+    id_of_row = dict(zip(rows, _listed(ids), strict=True))
+    return [id_of_row[row] for row in range(len(rows))]
 
 
 def _look_up(ids: list[Hashable], places: dict[Hashable, int], side: str) -> list[int]:

@@ -8,12 +8,11 @@ from scipy import sparse
 
 from similarity_learn._learners.solve.data.dataset import Dataset
 from similarity_learn._learners.solve.supervision.pairs import PairGraphs
-from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense, unit_rows
 from similarity_learn._shared.nearest import (
     CosineIndex,
     MatchParams,
     collect,
-    exclude_own_group,
     most_similar,
 )
 from similarity_learn._shared.rows import Rows
@@ -39,21 +38,17 @@ class RankingData:
     negatives: Array | None
 
     @classmethod
-    def of(
-        cls, queries: Array, documents: Matrix, gains: Sparse, is_inlier: Array | None = None
-    ) -> Self:
-        """Build the pool from the documents in the mask ``is_inlier``, or from all."""
-        is_inlier = np.ones(documents.shape[0], bool) if is_inlier is None else is_inlier
-        pool = np.flatnonzero(is_inlier)
+    def of(cls, queries: Array, documents: Matrix, gains: Sparse) -> Self:
+        """Build the pool, whose rows get unit length as the queries have."""
+        unit_documents = Rows(documents, steps=(unit_rows, dense))
         if documents.shape[0] <= MAX_UNMINED:
-            return cls(queries, dense(documents[pool]).astype(queries.dtype), gains[:, pool], None)
+            return cls(queries, unit_documents.collect(queries.dtype), gains, None)
         k = int(np.clip(MINED_DOCUMENTS // len(queries), *NEGATIVES_PER_QUERY))
-        # The outliers are excluded by putting them in group 0, with all the queries.
-        search = MatchParams(k, exclude_own_group(np.zeros(len(queries), int), -1 * is_inlier))
-        negatives = collect(most_similar(Rows(queries), CosineIndex.of(documents), search))[1]
+        matches = most_similar(Rows(queries), CosineIndex.of(documents), MatchParams(k))
+        negatives = collect(matches)[1]
         gains = GainMatrix(gains).strongest(MAX_RELEVANT)
         pool = np.union1d(gains.indices, negatives)
-        rows = dense(documents[pool]).astype(queries.dtype, copy=False)
+        rows = unit_documents.take(pool).collect(queries.dtype)
         return cls(queries, rows, gains[:, pool], np.searchsorted(pool, negatives))
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from similarity_learn._learners.solve.closed_form.blend import Blend
 from similarity_learn._learners.solve.features.scaling import Standardize
+from similarity_learn._learners.solve.features.space import BASIS_KEYS, FeatureParams
 from similarity_learn._learners.solve.graphs.graphs import GraphRule, GraphRules
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.reporting import warn_unused
@@ -79,14 +80,14 @@ def _graph_rule(
     )
 
 
-def check_blend(value: object) -> tuple[Blend | None, int | None, bool]:
-    """Return the blend, or None for "auto", with its ``n_axes`` and ``keep_unseen``."""
+def check_blend(value: object) -> tuple[Blend | None, FeatureParams]:
+    """Return the blend, or None for "auto", and its entries that concern the basis."""
     if check.is_auto(value):
-        return None, None, False
-    keys = [*Blend._fields, "n_axes", "keep_unseen"]
+        return None, FeatureParams()
+    keys = [*Blend._fields, *BASIS_KEYS]
     if not isinstance(value, Mapping) or not set(value) <= set(keys):
         raise check.refusal("blend", value, f"a dict with some of the keys {keys}", ["auto"])
-    given = Blend()._asdict() | dict(value)
+    given = Blend()._asdict() | FeatureParams()._asdict() | dict(value)
     checked = Blend(
         discriminant=check.number("blend['discriminant']", given["discriminant"]),
         whitened=check.number("blend['whitened']", given["whitened"]),
@@ -97,5 +98,14 @@ def check_blend(value: object) -> tuple[Blend | None, int | None, bool]:
     )
     if not any(checked.weights):
         raise ValueError("blend gives all three metrics zero weight. Make at least one positive.")
-    n_axes = check.integer("blend['n_axes']", given.get("n_axes"), least=0, also=[None])
-    return checked, n_axes, check.flag("blend['keep_unseen']", given.get("keep_unseen", False))
+    basis = FeatureParams(
+        n_axes=check.integer("blend['n_axes']", given["n_axes"], least=0, also=[None]),
+        keep_unseen=check.flag("blend['keep_unseen']", given["keep_unseen"]),
+        unseen_columns=check.integer(
+            "blend['unseen_columns']", given["unseen_columns"], also=[None]
+        ),
+        constant=check.flag("blend['constant']", given["constant"]),
+    )
+    if basis.unseen_columns is not None and not basis.keep_unseen:
+        raise ValueError("blend['unseen_columns'] needs blend['keep_unseen']. Set that to True.")
+    return checked, basis

@@ -23,7 +23,7 @@ from similarity_learn._shared.checks.cv import check_splits
 from similarity_learn._shared.checks.inputs import check_weights
 from similarity_learn._shared.checks.labels import (
     encode_labels,
-    group_codes,
+    groups_to_split,
     indices_in,
     label_array,
     require_known_keys,
@@ -82,7 +82,7 @@ def make_dataset(
         supervision = check_triplets(triplets, weights)
     else:
         supervision = check_graphs(graphs, weights)
-    return Dataset(Rows(X), supervision, weights, _check_groups(groups, n_rows))
+    return Dataset(Rows(X), supervision, weights, groups_to_split(groups, n_rows))
 
 
 def _require_pairs(pairs: object, **descriptions: object) -> None:
@@ -106,17 +106,6 @@ def _require_one_kind(**kinds: object) -> None:
         raise ValueError(
             f"Got both {given[0]} and {given[1]}. Pass only one; labels of pairs are pair_labels."
         )
-
-
-def _check_groups(groups: Labels | None, n_rows: int) -> Array | None:
-    """Return each row's group number, or None if there are fewer than two groups."""
-    if groups is None:
-        return None
-    checked = group_codes(groups, n_rows)
-    if checked.max() < 1:
-        warn_unused("groups", "it names only one group")
-        return None
-    return checked
 
 
 def require_learnable(data: Dataset, class_weight: ClassWeight = None) -> None:

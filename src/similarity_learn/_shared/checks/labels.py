@@ -1,16 +1,18 @@
 """Checks of class labels and their weights, and their conversion into codes."""
 
-from collections.abc import Hashable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
+from datetime import date, timedelta
 from numbers import Integral, Number
+from typing import cast
 
 import numpy as np
 from sklearn.utils import column_or_1d
 
 from similarity_learn._shared.arrays import Array, is_sparse
 from similarity_learn._shared.checks.inputs import check_weights
-from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.reporting import warn, warn_unused
 from similarity_learn._shared.types import ClassWeight, Labels
-from similarity_learn._shared.values import masked_as_none, missing
+from similarity_learn._shared.values import is_missing, masked_as_none, missing
 
 UNKNOWN = -1  # the code of a row whose class is not known
 SEVERAL_LABELS = (
@@ -69,13 +71,13 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)} "
             "labels. Give one label per row."
         )
-    is_missing = missing(y)
+    is_absent = missing(y)
     unknown = np.zeros(n_rows, bool)
-    if unknown_label is not None and missing(_as_object_array(unknown_label))[0]:
-        unknown = is_missing
+    if unknown_label is not None and is_missing(unknown_label):
+        unknown = is_absent
     elif unknown_label is not None:
-        unknown[~is_missing] = y[~is_missing] == unknown_label
-    if (is_missing & ~unknown).any():
+        unknown[~is_absent] = _equals(y[~is_absent], unknown_label)
+    if (is_absent & ~unknown).any():
         raise ValueError(
             "Input y contains NaN or missing labels. Drop those rows or, for a learner, "
             "declare them with unknown_label=float('nan')."
@@ -87,7 +89,8 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
             "y mixes labels that cannot be sorted, such as strings and numbers, or tuples of sets. "
             "Use one type."
         ) from error
-    values = np.array(labels.tolist()) if labels.dtype == object else labels
+    are_numbers = labels.dtype == object and all(label_kind(each) == "numeric" for each in labels)
+    values = np.array(labels.tolist()) if are_numbers else labels
     if values.dtype.kind == "f" and np.isinf(values).any():
         raise ValueError("Input y contains infinity. Give each row a class label.")
     if values.dtype.kind in "fc" and (values != np.round(values)).any():
@@ -102,6 +105,24 @@ def encode_labels(y: Labels, n_rows: int, unknown_label: Hashable = None) -> tup
     codes = np.full(n_rows, UNKNOWN)
     codes[~unknown] = known_codes
     return labels, codes
+
+
+def _equals(y: Array, label: Hashable) -> Array:
+    """Return a mask of the entries of y that are this label."""
+    if label_kind(label) in ("numeric", "string"):
+        return np.asarray(y == label)
+    return np.asarray(indices_in(y, np.fromiter([label], object)) == 0)
+
+
+def groups_to_split(groups: Labels | None, count: int) -> Array | None:
+    """Return each row's group number, or None if there are fewer than two groups."""
+    if groups is None:
+        return None
+    checked = group_codes(groups, count)
+    if checked.max() < 1:
+        warn_unused("groups", "it names only one group")
+        return None
+    return checked
 
 
 def group_codes(groups: Labels, count: int) -> Array:
@@ -133,17 +154,13 @@ def warn_if_measurements(labels: Array, class_sizes: Array) -> None:
 
 def _refuse_mistyped_unknown_label(unknown_label: Hashable, labels: Array) -> None:
     """Refuse an ``unknown_label`` that differs from a label only in type, such as -1 and "-1"."""
-    for label in labels.tolist():
-        if str(label) == str(unknown_label) and not missing(_as_object_array(unknown_label))[0]:
+    for label in as_list(labels):
+        spellings = {str(label), str(label)[:10]} if label_kind(label) == "date" else {str(label)}
+        if str(unknown_label) in spellings and not is_missing(unknown_label):
             raise ValueError(
                 f"unknown_label={unknown_label!r} matches no row, but y has the label {label!r}, "
                 "of another type. Give it exactly as it is in y."
             )
-
-
-def _as_object_array(label: object) -> Array:
-    """Wrap one label in an array, whatever its type."""
-    return np.array([label], dtype=object)
 
 
 def unique_labels(y: Array) -> tuple[Array, Array]:
@@ -159,7 +176,8 @@ def weigh_classes(class_weight: ClassWeight, labels: Array, codes: Array, weight
     if class_weight is None:
         return weights
     if isinstance(class_weight, Mapping):
-        factors = [class_weight.get(label, 1.0) for label in labels.tolist()]
+        by_key = {_key(label): weight for label, weight in class_weight.items()}
+        factors = [by_key.get(_key(label), 1.0) for label in as_list(labels)]
         per_class = check_weights(factors or None, len(labels), "class_weight")
     elif isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
@@ -173,12 +191,12 @@ def weigh_classes(class_weight: ClassWeight, labels: Array, codes: Array, weight
 def require_known_keys(class_weight: ClassWeight, labels: Array) -> None:
     """Refuse a likely typo in ``class_weight``: a key that is no class, and a class with no key."""
     if isinstance(class_weight, Mapping):
-        keys = set(class_weight)
-        present = set(labels.tolist())
-        if keys - present and present - keys:
+        keys = np.fromiter(class_weight, object)
+        unused = keys[indices_in(keys, labels) < 0]
+        if len(unused) and (indices_in(labels, keys) < 0).any():
             raise ValueError(
-                f"class_weight names {(keys - present).pop()!r}, which is not a label in y. "
-                f"Use labels such as {labels.tolist()[0]!r}."
+                f"class_weight names {unused[0]!r}, which is not a label in y. "
+                f"Use labels such as {as_list(labels)[0]!r}."
             )
 
 
@@ -191,22 +209,91 @@ def require_same_kind(parts: list[Array]) -> None:
 
 
 def label_kind(label: object) -> str:
-    """Return "numeric", "string" or the type's name. Labels of one kind can be sorted together."""
+    """Return "numeric", "string", "date", "duration" or the type's name.
+
+    Labels of one kind can be sorted together.
+    """
+    if isinstance(label, np.timedelta64 | timedelta):  # NumPy's durations are numbers too
+        return "duration"
+    if isinstance(label, np.datetime64 | date):
+        return "date" if getattr(label, "tzinfo", None) is None else "date with a time zone"
     if isinstance(label, Number | np.bool_):
         return "numeric"
     return "string" if isinstance(label, str) else type(label).__name__
 
 
+def as_list(labels: Array) -> list[Hashable]:
+    """Return labels as a list. NumPy's own ``tolist`` would turn nanoseconds into integers."""
+    return list(labels) if labels.dtype.kind in "Mm" else list(labels.tolist())
+
+
+def _as_numpy_time(label: Hashable) -> Hashable:
+    """Convert a date or a duration of Python or pandas to NumPy's type. Other labels stay."""
+    if not isinstance(label, date | timedelta) or getattr(label, "tzinfo", None) is not None:
+        return label
+    if hasattr(label, "to_numpy"):
+        return cast(Hashable, label.to_numpy())
+    return np.datetime64(label) if isinstance(label, date) else np.timedelta64(label)
+
+
+def _key(label: Hashable) -> Hashable:
+    """Return a key under which equal dates meet, whatever their type and their unit."""
+    label = _as_numpy_time(label)
+    if not isinstance(label, np.datetime64 | np.timedelta64):
+        return label
+    seconds = label.astype(f"{label.dtype.kind}8[s]")
+    rest = (label - seconds).astype("m8[ns]")
+    return label.dtype.kind, int(seconds.astype(np.int64)), int(rest.astype(np.int64))
+
+
+def _keys(labels: Array) -> list[Hashable]:
+    listed = as_list(labels)
+    return list(map(_key, listed)) if labels.dtype.kind in "OMm" else listed
+
+
 def indices_in(labels: Array, classes: Array) -> Array:
     """Return each label's index in ``classes``, or -1 if it is absent. The dtypes may differ."""
-    indices = {label: index for index, label in enumerate(classes.tolist())}
-    return np.array([indices.get(label, -1) for label in labels.tolist()], dtype=np.intp)
+    indices = {key: index for index, key in enumerate(_keys(classes))}
+    return np.array([indices.get(key, -1) for key in _keys(labels)], dtype=np.intp)
+
+
+def union(labels: list[Array]) -> Array:
+    """Return the sorted union of label arrays, in a dtype that keeps all labels apart."""
+    parts = [part for part in labels if len(part)] or labels
+    kinds = {part.dtype.kind for part in parts}
+    if len(kinds) > 1 and kinds & set("Mm"):
+        parts = [np.array(list(map(_as_numpy_time, part))) for part in parts]
+    elif len(kinds) > 1 and kinds <= set("iuf"):  # NumPy would round large integers to floats
+        whole = sorted({int(label) for part in parts for label in part.tolist()})
+        compact = np.array(whole)
+        return compact if compact.dtype.kind != "f" else np.array(whole, dtype=object)
+    return np.unique(np.concatenate(parts))
 
 
 def with_label(classes: Array, label: Hashable) -> Array:
     """Return the classes with one label appended, in a dtype that keeps every value as it is."""
-    joined = np.fromiter([*classes.tolist(), label], object)
+    joined = np.fromiter([*as_list(classes), label], object)
     if classes.dtype == object or label_kind(label) != label_kind(classes[0]):
         return joined
-    plain = np.array(joined.tolist())
+    plain = np.array(list(map(_as_numpy_time, joined)))
     return plain if plain.dtype.kind != "f" or classes.dtype.kind == "f" else joined
+
+
+def listed_labels(labels: Labels | Hashable, classes: Array) -> Array:
+    """Return one label, or a list or a column of labels, as a vector. They refer to ``classes``."""
+    is_tuple_label = False
+    if isinstance(labels, tuple) and isinstance(classes[0], tuple):
+        is_class = indices_in(np.fromiter([labels], object), classes)[0] >= 0
+        is_tuple_label = is_class or not all(isinstance(item, tuple) for item in labels)
+    if is_tuple_label or isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        return np.fromiter([labels], object)
+    listed = np.asarray(labels) if hasattr(labels, "__array__") else np.fromiter(labels, object)
+    if listed.shape[1:] not in ((), (1,)):
+        raise ValueError(f"The labels have the shape {listed.shape}. Pass a list, or one column.")
+    listed = listed.ravel()
+    are_booleans = [isinstance(label, bool | np.bool_) for label in (*listed[:1], classes[0])]
+    if are_booleans == [True, False]:
+        raise TypeError("Got a boolean mask, and not labels. Pass model.classes_[mask].")
+    if any(map(_is_collection, set(map(type, listed)))):
+        raise ValueError("The labels are nested lists. Pass one flat list.")
+    return listed

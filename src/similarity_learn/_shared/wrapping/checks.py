@@ -3,6 +3,7 @@
 from typing import cast
 
 from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -50,13 +51,28 @@ def check_input(
         _refuse_texts(X)
         rows = check_rows(X, owner, reset=reset)
         return X if column_names(X) and not is_dask(X) else rows
+    if is_dask(X):
+        X = X.compute()  # type: ignore[union-attr]
     if reset:
         check_names(X, owner, reset=True)
         vars(owner).pop("n_features_in_", None)
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2:
             owner.n_features_in_ = shape[1]
+    elif not isinstance(steps[0], ColumnTransformer):  # which picks its columns by name
+        return _with_columns_of_fit(X, owner)
     return X
+
+
+def _with_columns_of_fit(X: MatrixLike, owner: BaseEstimator) -> MatrixLike:
+    """Put a frame's columns in the order of ``fit``, which a pipeline's steps may not check."""
+    names = column_names(X)
+    expected = list(getattr(owner, "feature_names_in_", []))
+    if names is None or not expected or names == expected:
+        return X
+    if absent := [name for name in expected if name not in names]:
+        raise ValueError(f"X lacks the columns {absent[:5]}, which fit saw. Add or rename them.")
+    return X.select(expected) if hasattr(X, "column_names") else X[expected]  # type: ignore[union-attr, index]
 
 
 def _refuse_texts(X: MatrixLike) -> None:

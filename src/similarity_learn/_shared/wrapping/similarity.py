@@ -21,14 +21,16 @@ from sklearn.utils.validation import has_fit_parameter
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.iem import IEMMetricLearner
 from similarity_learn._learners.solve.refine.energy import potential
-from similarity_learn._shared.arrays import Array, Matrix, unit_rows
+from similarity_learn._shared.arrays import Array, Matrix, scale_rows, unit_rows
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import column_names
+from similarity_learn._shared.checks.labels import indices_in
 from similarity_learn._shared.memory import blocks
 from similarity_learn._shared.reporting import muted
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import MatrixLike
-from similarity_learn._shared.wrapping.steps import apply_steps, embed, last_learner, steps_of
+from similarity_learn._shared.wrapping.features import Features, features_of
+from similarity_learn._shared.wrapping.steps import embed, last_learner, steps_of
 
 LearnerLike: TypeAlias = BaseEstimator | Literal["passthrough"] | None
 
@@ -92,18 +94,27 @@ class Similarity:
         start = len(steps) if learner is None else steps.index(learner)
         return steps[:start], steps[start:]
 
-    def features(self, X: MatrixLike) -> MatrixLike:
-        """Return what reaches the learner. A frame stays a frame, for the sake of its names."""
-        return apply_steps(self._stages()[0], X)
+    def features(self, X: MatrixLike) -> Features:
+        """Return what reaches the learner."""
+        return features_of(self._stages()[0], X)
 
-    def embeddings(self, features: MatrixLike) -> Matrix:
-        """Map features to a new matrix, whose rows have unit length if a cosine compares them."""
+    def embeddings(self, features: Features) -> Matrix:
+        """Map features to a new matrix, whose rows have unit length if a cosine compares them.
+
+        A blank becomes a row of zeros.
+        """
         steps = (unit_rows,) if self.width is None else ()
-        return Rows(embed(self._stages()[1], features), steps=steps).compact()
+        embeddings = Rows(embed(self._stages()[1], features.values), steps=steps).compact()
+        if not features.is_blank.any():
+            return embeddings
+        return scale_rows(embeddings, (~features.is_blank).astype(embeddings.dtype))
 
     def of_pairs(self, X: MatrixLike, pairs: Array) -> Array:
-        """Return the similarity of each pair of row numbers, (n_pairs,)."""
-        features = self.features(X)
+        """Return the similarity of each pair of row numbers, (n_pairs,).
+
+        A pair with a blank has the lowest similarity that there is.
+        """
+        features, is_blank = self.features(X)
         steps = self._stages()[1]
         if steps and not column_names(features):  # pairs of vectors cannot carry column names
             steps[0] = steps[0]._transform_only()
@@ -116,6 +127,7 @@ class Similarity:
                 similarities[block] = (unit_rows(left) * unit_rows(right)).sum(axis=1)
             else:
                 similarities[block] = potential(row_norms(left - right, squared=True), width)
+        similarities[is_blank[pairs].any(axis=1)] = -1 if width is None else 0
         return similarities
 
 
@@ -129,11 +141,20 @@ def _named(model: BaseEstimator, prefix: str = "") -> Iterator[tuple[str, BaseEs
 
 
 def _fit_arguments(model: BaseEstimator, arguments: Mapping[str, object]) -> dict[str, object]:
-    """Address weights, groups and pairs to the step that learns: our learner, or the last step."""
+    """Address groups and pairs to the step that learns, and weights to each that takes them.
+
+    The step that learns is our learner or, without one, the last step.
+    """
     steps = list(_named(model)) or [("", model)]
+    weights = arguments.get("sample_weight")
+    weighted = {
+        f"{prefix}sample_weight": weights
+        for prefix, step in steps
+        if weights is not None and has_fit_parameter(step, "sample_weight")
+    }
     ours = [(prefix, step) for prefix, step in steps if isinstance(step, BaseLearner)]
     if not ours and last_learner(steps_of(model)):
-        return {}  # the learner is frozen, and the other steps only prepare its rows
+        return weighted  # the learner is frozen, and the other steps only prepare its rows
     prefix, step = (ours or steps)[-1]
     given = {name: value for name, value in arguments.items() if value is not None}
     if not has_fit_parameter(step, "groups") or getattr(step, "unseen_classes", False):
@@ -146,7 +167,7 @@ def _fit_arguments(model: BaseEstimator, arguments: Mapping[str, object]) -> dic
                 f"{type(step).__name__}.fit takes no {name}. Leave that out, or use one of "
                 "this library's learners."
             )
-    return {prefix + name: value for name, value in given.items()}
+    return weighted | {prefix + name: value for name, value in given.items()}
 
 
 def _params_for_a_fold(fitted: BaseLearner, y: Array | None) -> dict[str, object]:
@@ -155,10 +176,9 @@ def _params_for_a_fold(fitted: BaseLearner, y: Array | None) -> dict[str, object
     if not check.is_fold_count(fitted.cv):  # its splits refer to all the rows
         params["cv"] = None
     if y is not None and isinstance(fitted.class_weight, Mapping):  # a fold may lack a class
-        present = set(y.tolist())
-        params["class_weight"] = {
-            label: weight for label, weight in fitted.class_weight.items() if label in present
-        }
+        labels = np.fromiter(fitted.class_weight, object)
+        present = labels[indices_in(labels, np.unique(y)) >= 0]
+        params["class_weight"] = {label: fitted.class_weight[label] for label in present}
     blend = fitted.chosen_params_.get("blend")
     if blend and not (y is not None and check.is_auto(fitted.n_components)):
         params["blend"] = blend | {"whitened": max(blend["whitened"], FAINT_WHITENING)}

@@ -4,6 +4,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
+from sklearn.neighbors import KNeighborsClassifier
 from support import assert_close, blobs, held_out_error
 
 from similarity_learn import CSML, IEMMetricLearner, KernelCSML
@@ -68,3 +69,32 @@ def test_there_is_no_offset_without_a_centre_or_for_a_distance(model):
     assert model.fit(*blobs()).chosen_params_["blend"]["offset"] == 0
     with pytest.raises(ValueError, match="offset"):
         model.set_params(blend={"offset": 1}).fit(*blobs())
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 3])
+def test_on_few_features_the_cosine_is_as_good_as_the_nearest_row(n_features):
+    rng = np.random.RandomState(0)
+    rows = rng.uniform(size=(600, n_features)) + 50
+    labels = (4 * (rows - 50)).astype(int) @ 4 ** np.arange(n_features)
+    nearest = KNeighborsClassifier(1).fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2])
+    assert 1 - held_out_error(CSML(cv=2), rows, labels) > nearest - 0.04
+
+
+def test_a_constant_is_one_more_input_and_one_more_column():
+    rows, labels = blobs(width=2)
+    plain = CSML(reg=0.1, blend={"whitened": 1}).fit(rows, labels).transform(rows)
+    model = CSML(reg=0.1, blend={"whitened": 1, "offset": 2, "constant": True}).fit(rows, labels)
+    expected = np.c_[plain, np.full(len(rows), 2 * np.sqrt(plain.var(0).sum()))]
+    assert_close(model.transform(rows), expected)
+    assert_close((np.c_[rows, np.ones(len(rows))] - model.mean_) @ model.components_.T, expected)
+    assert model.feature_importances_.shape == (2,)
+    shares = model.pair_contributions(rows, rows[::-1])
+    assert_close(shares.sum(1), model.pair_similarity(rows, rows[::-1]))
+
+
+def test_the_cosine_follows_a_number_on_one_feature():
+    rows = np.random.RandomState(0).uniform(-1, 1, (300, 1))
+    target = np.sin(3 * rows[:, 0])
+    model = CSML(target_type="continuous", cv=2).fit(rows[::2], target[::2])
+    nearest = model.similarity(rows[1::2], rows[::2]).argmax(1)
+    assert np.abs(target[::2][nearest] - target[1::2]).mean() < 0.03

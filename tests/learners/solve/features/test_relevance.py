@@ -7,6 +7,7 @@ from sklearn.base import clone
 from support import assert_close, blobs, held_out_error
 
 from similarity_learn import IEMMetricLearner, KernelCSML
+from similarity_learn._learners import kernel_csml
 
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 
@@ -63,7 +64,8 @@ def test_the_exponential_kernel_takes_the_euclidean_distance(kind):
         assert_close(model.transform(rows), (values - model.mean_) @ model.components_.T, 1e-9)
 
 
-def test_a_stream_keeps_the_relevance_of_its_first_batch():
+def test_a_stream_keeps_the_relevance_with_which_it_fixed_its_kernel(monkeypatch):
+    monkeypatch.setattr(kernel_csml, "SAMPLE_ROWS", 100)
     X, y = ring_in_noise(200)
     model = KernelCSML(kernel="auto", relevance=2, **START).partial_fit(X[:100], y[:100])
     scale = model.scale_

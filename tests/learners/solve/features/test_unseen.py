@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics.pairwise import cosine_similarity
-from support import assert_close, blobs
+from sklearn.utils import estimator_html_repr
+from support import assert_close, blobs, largest_allocation
 
 from similarity_learn import CSML, KernelCSML
 from similarity_learn._learners.checks.supervision import make_dataset
@@ -49,10 +50,11 @@ def test_a_few_pairs_do_not_spoil_the_rest_of_the_space(n, by_classes):
     assert found(CSML(reg=1, blend={"identity": 1}).fit(rows, **given)) < raw - 0.15
 
 
-def test_unseen_directions_count_in_the_validation_score():
+@pytest.mark.parametrize("n_columns", [None, 50])
+def test_unseen_directions_count_in_the_validation_score(n_columns):
     X, y = blobs(sizes=(4,) * 12, width=80, spread=0.5)
     split = [(np.flatnonzero(y < 6), np.flatnonzero(y >= 6))]
-    blend = {"whitened": 1, "identity": 1, "keep_unseen": True}
+    blend = {"whitened": 1, "identity": 1, "keep_unseen": True, "unseen_columns": n_columns}
     model = CSML(blend=blend, cv=split).fit(X, y)
     twin = CSML(**model.chosen_params_).fit(X[y < 6], y[y < 6])
     fold = make_folds(make_dataset(X, y), CVConfig(100, splits=split))[0]
@@ -67,11 +69,33 @@ def test_features_that_never_varied_are_kept_among_many_rows():
     assert np.linalg.matrix_rank(model.components_[:, 6:]) == 2
 
 
-def test_too_many_features_are_warned_of_where_much_is_lost(monkeypatch):
-    monkeypatch.setattr(unseen, "MAX_FEATURES", 50)
-    rows = np.r_[ITEMS[:10], COPIES[:10]]
-    with pytest.warns(UserWarning, match="do not span"):
-        CSML(cv=2).fit(rows, pairs=np.c_[:10, 10:20])
-    CSML(cv=2).fit(rows[:, :5] @ RNG.randn(5, 100), pairs=np.c_[:10, 10:20])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("standardize", [False, "unit"])
+def test_factored_components_give_the_similarity_of_the_whole_matrix(form, standardize):
+    X, y = blobs(sizes=(4, 5, 3), width=30)
+    new = X[:, ::-1]
+    blend = {"whitened": 1, "identity": 2, "keep_unseen": True}
+    whole = CSML(reg=0.5, blend=blend, standardize=standardize, refine=True).fit(X, y)
+    factored = clone(whole).set_params(blend=blend | {"unseen_columns": 30}).fit(form(X), y)
+    assert_close(factored.similarity(form(new)), whole.similarity(new), 1e-5)
+    assert_close(factored.M_, whole.M_, 1e-5)
+    assert_close(factored.feature_importances_, whole.feature_importances_, 1e-5)
+    assert_close(factored.transform(form(new)), (new - factored.mean_) @ factored.components_.T)
+    assert_close(factored.pair_contributions(X, new).sum(1), factored.pair_similarity(X, new))
+
+
+def test_a_few_pairs_do_not_spoil_rows_of_any_width():
+    items = sparse.random_array((200, 200_000), density=1e-4, format="csr", random_state=0)
+    copies = items + sparse.random_array(items.shape, density=3e-4, format="csr", random_state=1)
+    rows, pairs = sparse.vstack([items[:8], copies[:8]]), np.c_[:8, 8:16]
+    model = CSML(cv=2).fit(rows, pairs=pairs)
+    assert np.mean(model.similarity(copies[8:], items[8:]).argmax(1) == np.arange(192)) > 0.95
+    assert model.n_components_ == 15 + unseen.MAX_FEATURES
+    assert largest_allocation(lambda: (dir(model), estimator_html_repr(model))) < 1e8
+    again = clone(model).set_params(**model.chosen_params_).fit(rows, pairs=pairs)
+    assert_close(again.transform(items), model.transform(items))
+
+
+def test_a_kernel_has_no_unseen_directions():
     with pytest.raises(ValueError, match="keep_unseen"):
-        KernelCSML(blend={"keep_unseen": True}).fit(rows, pairs=np.c_[:10, 10:20])
+        KernelCSML(blend={"keep_unseen": True}).fit(ITEMS[:20], pairs=np.c_[:10, 10:20])

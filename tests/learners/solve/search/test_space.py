@@ -25,6 +25,7 @@ FACTS = {
     "is_sparse": False,
     "is_stream": False,
     "has_constant_features": False,
+    "mean_nonzeros": 100,
 }
 KERNEL = Params(FixedParams(), kernels=(Kernel("rbf"),), n_landmarks=3000)
 ENERGY = EnergyParams((3, 3), 0.4, None, 0.1)
@@ -44,6 +45,7 @@ def space_of(learner, init="discriminant", **changes):
 def described(space):
     """Each setting's values, in the manual's words."""
     losses = [getattr(loss, "tether", loss is not None) for loss in space.losses]
+    unseen = "folded" if space.unseen_columns else "kept" if space.keep_unseen else "dropped"
     values = {
         "scalings": space.scalings,
         "coarse ridges": space.coarse_ridges,
@@ -56,7 +58,7 @@ def described(space):
         "relevance": space.relevances,
         "axes": ["all" if space.n_axes is None else space.n_axes],
         "coarse axes": ["all" if space.coarse_axes is None else space.coarse_axes],
-        "unseen directions": ["kept" if space.keep_unseen else "dropped"],
+        "unseen directions": [unseen],
         "ridge factor": [space.ridge_factor],
     }
     return {
@@ -79,6 +81,8 @@ CASES = [
     ("CSML", "Over 50 rows for each feature", {"n_rows": 5001}),
     ("CSML", "No more rows than features", {"n_rows": 100}),
     ("CSML", "… and pairs", {"n_rows": 100, "has_labels": False}),
+    ("CSML", "… and over 4,096 features", {"n_rows": 100, "has_labels": False, "n_features": 4097}),
+    ("CSML", "Three features or fewer", {"n_features": 3, "n_rows": 100}),
     ("CSML", "Pairs, and a constant feature", {"has_labels": False, "has_constant_features": True}),
     ("CSML", "Over 2,048 rows and features", {"n_rows": 3000, "n_features": 2049}),
     ("CSML", "… or 1,000, if sparse", {"n_features": 1001, "is_sparse": True}),

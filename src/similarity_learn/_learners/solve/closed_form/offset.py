@@ -3,7 +3,8 @@
 A centred cosine cannot separate classes that lie at the centre or along one ray. With a constant h
 appended to the output, the cosine moves toward the Euclidean distance as h grows. Here the constant
 is added to the last column, which varies least. That needs no intercept, because ``mean_`` is moved
-to the point that maps to zero.
+to the point that maps to zero. With very few features no column can be spared, so the constant gets
+one of its own, and the inputs get a column of ones.
 """
 
 import numpy as np

@@ -68,6 +68,7 @@ class Solution:
     # the W that a refinement is penalised for leaving; None means this W
     anchor: Array | None = None
     unseen_scale: float = 0.0  # the factor for the directions in which no training row varies
+    constant: float = 0.0  # the value of one more column of the output; 0 for no such column
 
     def embed(self, F: Array) -> Array:
         """Map coordinates (n, rank) to the output.
@@ -75,7 +76,10 @@ class Solution:
         Any further columns of F are the rows' part outside the basis. They are scaled and appended.
         """
         F, unseen = np.hsplit(F, [len(self.W)])
-        return np.hstack([F @ self.W + self.offset, self.unseen_scale * unseen])
+        columns = [F @ self.W + self.offset, self.unseen_scale * unseen]
+        if self.constant:
+            columns.append(np.full((len(F), 1), self.constant))
+        return np.hstack(columns)
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,7 @@ class Problem:
         rank = self.space.basis.rank
         is_cut = settings.blend.full_rank and rank > _auto_limit(self.space.basis, settings, 0)
         offset_hurts = settings.blend.offset and rank <= MAX_RANK_HURT_BY_OFFSET
+        offset_hurts = offset_hurts and not settings.features.constant
         return bool(settings.n_components or is_cut or offset_hurts)
 
     def _local_scatter(self, n_neighbors: int) -> Array:
@@ -193,8 +198,14 @@ def _solve_blend(problem: Problem, settings: Settings, blend: Blend) -> Solution
     may_add_whitened = problem.space.fixed.auto_blend or problem.on_fold
     factorization = problem.factorize(blend.n_neighbors)
     terms = factorization.terms(settings.reg)
+    offset_size = blend.offset
+    has_constant = settings.features.constant and offset_size > 0
+    if has_constant:
+        blend = blend._replace(offset=0.0)  # it needs none of the learned columns
     # In one dimension every cosine is ±1, so ask for two where the blend may be changed.
-    needed = min(settings.n_components or (2 if may_add_whitened else 1), basis.rank)
+    needed = min(
+        settings.n_components or (2 if may_add_whitened and not has_constant else 1), basis.rank
+    )
     if terms.n_columns(blend) < needed:
         if not may_add_whitened:
             raise _discriminant_rank_error(needed, terms.n_columns(blend))
@@ -209,13 +220,15 @@ def _solve_blend(problem: Problem, settings: Settings, blend: Blend) -> Solution
     offset = offset_of(problem.space, W, variances, blend.offset)
     keeps_unseen = settings.features.keep_unseen and len(variances) == basis.rank
     scale = float(np.sqrt(terms.coefficients(blend)[-1])) if keeps_unseen else 0.0
-    return Solution(W, offset, variances, settings._replace(blend=blend), unseen_scale=scale)
+    constant = float(offset_size * np.sqrt(variances.sum())) if has_constant else 0.0
+    settings = settings._replace(blend=blend).with_offset(offset_size)
+    return Solution(W, offset, variances, settings, unseen_scale=scale, constant=constant)
 
 
 def components_of(space: Space, solution: Solution) -> Array:
     """Convert a solution to components (n_components, n_inputs), with any unseen directions."""
     directions = space.basis.directions(solution.W)
-    if solution.unseen_scale:
+    if solution.unseen_scale and solution.settings.features.unseen_columns is None:
         directions = np.hstack([directions, solution.unseen_scale * unseen_axes(space)])
         n_components = solution.settings.n_components
         if n_components and n_components > directions.shape[1]:

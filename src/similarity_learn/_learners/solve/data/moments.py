@@ -17,8 +17,8 @@ from similarity_learn._shared.arrays import (
     reciprocal,
     scale_rows,
     subtract,
-    union,
 )
+from similarity_learn._shared.checks.labels import indices_in, union
 from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.reporting import track
 from similarity_learn._shared.rows import Rows
@@ -156,7 +156,7 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
     sums = np.zeros((len(labels), len(mean)))
     for part in (a, b):
         if len(part.labels):
-            positions = np.searchsorted(labels, part.labels)
+            positions = indices_in(part.labels, labels)
             class_weights[positions] += part.class_weights
             sums[positions] += part.class_weights[:, None] * (part.class_means - mean)
     return Moments(

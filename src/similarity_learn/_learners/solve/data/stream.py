@@ -17,15 +17,13 @@ from similarity_learn._learners.solve.data.outliers import (
     outliers_against_summary,
 )
 from similarity_learn._learners.solve.supervision.classes import ClassLabels, require_classes
-from similarity_learn._shared.arrays import Array, Matrix, stack, union
-from similarity_learn._shared.checks.labels import UNKNOWN
-from similarity_learn._shared.memory import MIB
+from similarity_learn._shared.arrays import Array, Matrix, stack
+from similarity_learn._shared.checks.labels import UNKNOWN, indices_in, union
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import class_sample, lexicographic_ranks, sampled_weights
 
 SAMPLE_ROWS = 3000  # as many as a fold's gallery and queries use
 MIN_FLUSH_ROWS = 256  # smaller batches are buffered: summing each one's moments would be slow
-MAX_KEPT_BYTES = 256 * MIB  # the limit on wide rows that fit keeps for partial_fit
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def join_batches(batches: Sequence[Batch]) -> Batch:
     labels = union([batch.labels for batch in batches])
     codes = []
     for batch in batches:
-        new_codes = np.searchsorted(labels, batch.labels) if len(batch.labels) else np.empty(0, int)
+        new_codes = indices_in(batch.labels, labels)
         codes.append(np.r_[new_codes, UNKNOWN][batch.codes])
     sample_weight = np.concatenate([batch.sample_weight for batch in batches])
     X = stack([batch.X for batch in batches])
@@ -122,6 +120,9 @@ class Summary:
     pending: tuple[Batch, ...] = ()  # buffered rows, which take less memory than moments would
     aside: Batch | None = None  # outliers so far; later rows may show that they are a heavy tail
     extremes: Array | None = None  # (2, n_inputs) minima and maxima of the rows in the moments
+    # Until a kernel stream has enough rows to choose its kernel, all of them stay pending.
+    awaits_kernel: bool = False
+    n_kernel_classes: int = 0  # among which the kernel was chosen; 0 if it must never change
 
     @property
     def n_aside(self) -> int:
@@ -131,6 +132,25 @@ class Summary:
     def labels(self) -> list[Array]:
         """Return the class labels of the moments, and those of each pending batch."""
         return [part.labels for part in (self.moments, *self.pending) if part is not None]
+
+    def awaiting_kernel(self, size: int) -> Summary:
+        """Drop the moments, which suit only one kernel, and keep at most ``size`` of the rows.
+
+        The rows that are kept take over the weight of the others in their class.
+        """
+        batches = [part for part in (self.sample, self.aside, *self.pending) if part is not None]
+        rows = join_batches(batches)
+        totals = np.bincount(rows.codes + 1, rows.sample_weight, len(rows.labels) + 1)
+        if self.moments is not None and self.sample is not None:
+            sampled = np.bincount(
+                self.sample.codes + 1, self.sample.sample_weight, len(self.sample.labels) + 1
+            )
+            totals[1 + indices_in(self.sample.labels, rows.labels)] -= sampled[1:]
+            totals[1 + indices_in(self.moments.labels, rows.labels)] += self.moments.class_weights
+        kept = sample_of(rows, size)
+        codes = kept.codes + 1
+        weights = kept.sample_weight * totals[codes] / np.bincount(codes, kept.sample_weight)[codes]
+        return Summary(pending=(replace(kept, sample_weight=weights),), awaits_kernel=True)
 
     def dataset(self) -> Dataset:
         """Return the sample with its moments, or the pending rows if there is no sample yet."""
@@ -179,37 +199,14 @@ class Summarizer:
             moments = replace(moments, labels=batch.labels[moments.labels])
         return Summary(moments, sample_of(batch, self.sample_size), extremes=extremes)
 
-    def of_fit(self, data: Dataset, summed: Dataset, moments: Moments | None) -> Summary | None:
-        """Summarise the data of a fit, or return None if that would take too much memory.
-
-        ``moments``, if given, were computed by the fit. Their labels are the strata of ``summed``.
-        """
-        batch = Batch.of(data)
-        if moments is None:
-            small = len(data) * data.rows.row_bytes <= MAX_KEPT_BYTES
-            return Summary(pending=(batch.copy(),)) if small else None
-        classes = _class_labels(summed)
-        code_of_stratum = np.empty(summed.n_codes + 1, np.intp)  # the last entry takes UNKNOWN
-        code_of_stratum[classes.strata] = classes.codes
-        codes = code_of_stratum[moments.labels]
-        order = np.argsort(codes)
-        moments = replace(
-            moments,
-            labels=batch.labels[codes[order]],
-            class_weights=moments.class_weights[order],
-            class_means=moments.class_means[order],
-        )
-        return Summary(moments, sample_of(batch, self.sample_size))
-
     def merge(self, *parts: Summary) -> Summary:
         """Merge the moments and the samples of summaries. Pending rows are left out."""
         moments = None
         for part in parts:
             moments = merge_moments(moments, part.moments)
         samples = [part.sample for part in parts if part.sample is not None]
-        merged = Summary(
-            moments, sample_of(join_batches(samples), self.sample_size) if samples else None
-        )
+        sample = sample_of(join_batches(samples), self.sample_size) if samples else None
+        merged = Summary(moments, sample, n_kernel_classes=parts[0].n_kernel_classes)
         if extremes_of_parts := [part.extremes for part in parts if part.extremes is not None]:
             merged = replace(merged, extremes=extremes_of(Rows(np.concatenate(extremes_of_parts))))
         aside = [part.aside for part in parts if part.aside is not None]

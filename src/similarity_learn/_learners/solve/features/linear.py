@@ -13,7 +13,7 @@ from similarity_learn._learners.solve.features.pca import NoVarianceError, basis
 from similarity_learn._learners.solve.features.pca_wide import wide_basis
 from similarity_learn._learners.solve.features.scaling import feature_scale
 from similarity_learn._learners.solve.features.space import FeatureParams, FixedParams, Space
-from similarity_learn._learners.solve.features.unseen import unseen_part
+from similarity_learn._learners.solve.features.unseen import MAX_LEARNED_ENTRIES, unseen_part
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.rows import Rows
 
@@ -37,7 +37,9 @@ class LinearMap:
                 moments = space.moments
                 F_val = space.basis.project(X_val)
                 if features.keep_unseen:
-                    F_val = np.hstack([F_val, unseen_part(space, X_val, F_val)])
+                    F_val = np.hstack(
+                        [F_val, unseen_part(space, X_val, F_val, features.unseen_columns)]
+                    )
                 yield features, space, F_val
 
     def _fit_space(self, data: Dataset, features: FeatureParams, moments: Moments | None) -> Space:
@@ -54,6 +56,8 @@ class LinearMap:
             basis, coordinates = wide_basis(
                 data, marginals, scale, fixed.center, features.n_axes, fixed.seed
             )
+            if features.unseen_columns is not None:
+                basis = basis.truncated(max(MAX_LEARNED_ENTRIES // data.rows.n_features, 2))
             return Space.from_coordinates(data, fixed, scale, basis, coordinates)
         moments = moments or data.moments()
         scale = feature_scale(Marginals.of_moments(moments), features.standardize)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from similarity_learn._shared.arrays import Array, Matrix, is_sparse, project
+from similarity_learn._shared.arrays import Array, Matrix, Sparse, dense, is_sparse, project
 from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.reporting import track
 from similarity_learn._shared.rows import Rows
@@ -17,13 +18,48 @@ MAX_CANCELLATION = 1e6
 
 
 @dataclass(frozen=True, eq=False)
+class FactoredComponents:
+    """Components with thousands of rows for the unseen directions, which are never formed.
+
+    As one matrix they are ``learned``, followed by ``buckets - overlap @ learned``.
+    """
+
+    learned: Array  # (d, n_features)
+    buckets: Sparse  # (m, n_features): adds each feature to one of m columns
+    overlap: Array  # (m, d): removes from those columns what the learned ones hold already
+
+    def __len__(self) -> int:
+        return len(self.learned) + len(self.overlap)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the whole matrix."""
+        return len(self), self.learned.shape[1]
+
+    def columns(self, which: slice) -> Array:
+        """Return some columns of the whole matrix."""
+        learned = self.learned[:, which]
+        return np.vstack([learned, self.buckets[:, which].toarray() - self.overlap @ learned])
+
+    def toarray(self) -> Array:
+        """Return the whole matrix."""
+        n_rows, n_columns = self.shape
+        what = f"components_, a matrix of {n_rows:,} x {n_columns:,},"
+        require_memory(3 * n_rows * n_columns, what, "Use transform, which never forms it.")
+        return self.columns(slice(None))
+
+
+Components: TypeAlias = Array | FactoredComponents
+
+
+@dataclass(frozen=True, eq=False)
 class LinearOutput:
     """The learned linear map.
 
     It computes in double precision, so that duplicate rows get equal outputs in float32 too.
     """
 
-    components: Array  # (n_components, n_inputs)
+    components: Components  # (n_components, n_inputs)
     mean: Array  # (n_inputs,)
     zero_radius: float = 0.0  # an output smaller than this is rounding error, and is set to zero
 
@@ -47,16 +83,40 @@ class LinearOutput:
         return result
 
     def _transform_block(self, X: Matrix) -> Array:
-        """Map one block of rows. For sparse rows, only the columns that occur in it are read."""
+        """Map one block of rows."""
+        output = self._learned_columns(X)
+        factored = self.components
+        if not isinstance(factored, FactoredComponents):
+            return output
+        if is_sparse(X):
+            folded = dense(X @ factored.buckets.T) - factored.buckets @ self.mean
+        else:
+            folded = (X - self.mean) @ factored.buckets.T
+        return np.hstack([output, folded - output @ factored.overlap.T])
+
+    def _learned_columns(self, X: Matrix) -> Array:
+        """Apply the dense components. Of sparse rows, only the columns that occur are read."""
+        axes = self._learned.T
         if not is_sparse(X):
-            return np.asarray((X - self.mean) @ self.components.T)
+            return np.asarray((X - self.mean) @ axes)
         used, columns = np.unique(X.indices, return_inverse=True)
         compact = type(X)((X.data, columns, X.indptr), shape=(X.shape[0], len(used)))
-        output = compact @ self.components.T[used] - self._mapped_mean
+        output = compact @ axes[used] - self._mapped_mean
         if np.abs(self._mapped_mean).max() > MAX_CANCELLATION * np.abs(output).max():
-            return project(X, self.mean, self.components.T)
+            return project(X, self.mean, axes)
         return np.asarray(output)
+
+    @property
+    def _learned(self) -> Array:
+        components = self.components
+        return components.learned if isinstance(components, FactoredComponents) else components
 
     @cached_property
     def _mapped_mean(self) -> Array:
-        return np.asarray(self.components @ self.mean)
+        return np.asarray(self._learned @ self.mean)
+
+    @property
+    def matrix(self) -> Array:
+        """The components as one matrix."""
+        components = self.components
+        return components.toarray() if isinstance(components, FactoredComponents) else components

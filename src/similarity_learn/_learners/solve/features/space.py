@@ -52,6 +52,9 @@ class FixedParams:
         return has_defaults and kernel.name in DISTANCE_BASED
 
 
+BASIS_KEYS = ("n_axes", "keep_unseen", "unseen_columns", "constant")
+
+
 class FeatureParams(NamedTuple):
     """The searched parameters that decide the feature space."""
 
@@ -62,11 +65,14 @@ class FeatureParams(NamedTuple):
     n_axes: int | None = None  # the size of an approximate basis; None for the exact one
     # Whether to keep the directions in which no training row varies. Kernels do not support it.
     keep_unseen: bool = False
+    unseen_columns: int | None = None  # into which they are folded; None keeps them as they are
+    constant: bool = False  # an offset gets a column of its own, from a constant input
 
     def as_blend_keys(self) -> dict[str, int]:
-        """Return the entries of the user's ``blend`` that concern the basis."""
-        keys = {} if self.n_axes is None else {"n_axes": self.n_axes}
-        return keys | ({"keep_unseen": True} if self.keep_unseen else {})
+        """Return the entries of the user's ``blend`` that concern the basis and are in use."""
+        defaults = FeatureParams()._asdict()
+        values = self._asdict()
+        return {key: values[key] for key in BASIS_KEYS if values[key] is not defaults[key]}
 
 
 class FeatureMap(Protocol):

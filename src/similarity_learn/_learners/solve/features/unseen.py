@@ -4,18 +4,53 @@ With fewer rows than features, most directions are unseen. They do not matter wh
 compared with training rows. When new rows are compared with each other, most of their variance lies
 there. So a blend can keep these directions, with the weight that its whitened and identity metrics
 would give them.
+
+With many features, one dense row of ``components_`` for each unseen direction would not fit in
+memory. The unseen part of a row is then kept in terms of the features. If the rows are sparse, it
+is also folded into fewer columns, as in feature hashing, which barely changes a cosine.
 """
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg.lapack import dormqr
 
+from similarity_learn._learners.solve.features.linear_output import FactoredComponents
 from similarity_learn._learners.solve.features.space import Space
-from similarity_learn._shared.arrays import Array, dense, reciprocal
+from similarity_learn._shared.arrays import Array, Sparse, dense, reciprocal, scale_columns
 from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import shuffle
 
-# With more features the unseen directions are dropped. At this limit the output has 4,096 columns,
-# and the components take 134 MB.
+# With more features the components are kept in factored form. At this limit they take 134 MB.
 MAX_FEATURES = 4096
+# The unseen part is folded into this many columns for each non-zero feature of a mean row, and at
+# least into MAX_FEATURES. Folding then adds less noise to a cosine than the row's own features do.
+COLUMNS_PER_NONZERO = 8
+MAX_LEARNED_ENTRIES = 2**25  # of the dense factor; the axes beyond it are treated as unseen
+
+
+def n_folded_columns(n_features: int, mean_nonzeros: float) -> int:
+    """Return into how many columns the unseen part of wide rows is folded."""
+    return int(min(n_features, max(MAX_FEATURES, COLUMNS_PER_NONZERO * mean_nonzeros)))
+
+
+def factored_components(
+    space: Space, learned: Array, size: float, n_columns: int
+) -> FactoredComponents:
+    """Add the unseen directions, multiplied by ``size``, to the components (rank, n_features)."""
+    scale, axes = _scaled_axes(space)
+    buckets = size * _buckets(len(scale), n_columns)
+    # The learned output is coordinates @ W, so the coordinates can be recovered from it.
+    W = axes.T @ (learned * reciprocal(scale)).T
+    overlap = np.linalg.solve(W, (buckets @ axes).T).T
+    return FactoredComponents(learned, scale_columns(buckets, scale), np.ascontiguousarray(overlap))
+
+
+def _buckets(n_features: int, n_columns: int) -> Sparse:
+    """Return a matrix (n_columns, n_features) that adds or subtracts each feature in one column."""
+    places = shuffle(n_features, 0)
+    signs = np.where(shuffle(n_features, 1) % 2, -1.0, 1.0)
+    entries = (places % n_columns, np.arange(n_features))
+    return sparse.csr_array((signs, entries), shape=(n_columns, n_features))
 
 
 def unseen_axes(space: Space) -> Array:
@@ -31,30 +66,26 @@ def unseen_axes(space: Space) -> Array:
     return np.asarray(unseen * scale[:, None])
 
 
-def unseen_part(space: Space, X: Rows, coordinates: Array) -> Array:
+def unseen_part(space: Space, X: Rows, coordinates: Array, n_columns: int | None) -> Array:
     """Return the part of the scaled rows that lies outside the basis, (n, n_features).
 
     ``coordinates`` (n, rank) are those of the same rows in the basis. If the basis has full rank,
-    the result has no columns.
+    the result has no columns. With ``n_columns`` it is folded into that many.
     """
     if space.basis.rank == X.n_features:
         return np.empty((len(X), 0))
     scale, axes = _scaled_axes(space)
-    return np.asarray((dense(X.read()) - space.basis.mean) * scale - coordinates @ axes.T)
-
-
-def unseen_share(space: Space) -> float:
-    """Estimate the share of a new row's variance that lies outside the training rows' span."""
-    basis = space.basis
-    if len(space.data) > 2 * basis.rank:
-        return 0.0
-    # A row's squared distance from the span of all the others is 1 / (the inverse Gram matrix)_ii.
-    inverse_diagonal = np.square(space.coordinates() / basis.S_e).sum(axis=1)
-    return float(np.median(reciprocal(inverse_diagonal)) / (basis.S_e.sum() / basis.weight))
+    mean = space.basis.mean
+    if n_columns is None:
+        return np.asarray((dense(X.read()) - mean) * scale - coordinates @ axes.T)
+    buckets = _buckets(len(scale), n_columns)
+    folded = dense(X.scaled(scale).read() @ buckets.T) - buckets @ (mean * scale)
+    return np.asarray(folded - coordinates @ (buckets @ axes).T)
 
 
 def _scaled_axes(space: Space) -> tuple[Array, Array]:
     """Return the feature scale, and the basis as orthonormal axes of the scaled features."""
     basis = space.basis
     scale = np.ones(len(basis.mean)) if space.feature_scale is None else space.feature_scale
-    return scale, basis.directions(np.eye(basis.rank)) * reciprocal(scale)[:, None]
+    axes = basis.directions(np.eye(basis.rank))
+    return scale, axes if space.feature_scale is None else axes * reciprocal(scale)[:, None]

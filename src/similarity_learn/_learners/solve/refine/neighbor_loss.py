@@ -54,10 +54,12 @@ class NeighborLoss:
         Z += offset
 
         # An offset shrinks all angles by this factor, which the loss must make up for.
-        shrinkage = np.sqrt(1 + offset @ offset)
+        shrinkage = np.sqrt(1 + offset @ offset + (solution.constant / size) ** 2)
         data = sample.data
         Y = Z.compress(is_refined, axis=1)
         fixed_columns = Z.compress(~is_refined, axis=1)
+        if solution.constant:
+            fixed_columns = np.c_[fixed_columns, np.full(len(Z), solution.constant / size, dtype)]
         objective = data.supervision.neighbor_loss(
             Y, fixed_columns, data.sample_weight, SHARPNESS * shrinkage, space.fixed.seed
         )

@@ -23,6 +23,8 @@ class Params:
     blend: Blend | None = None
     n_axes: int | None = None
     keep_unseen: bool = False
+    unseen_columns: int | None = None
+    constant: bool = False
     standardize: Standardize | None = None
     refine: bool | None = None
     unseen_classes: bool = False
@@ -69,3 +71,9 @@ class DataFacts:
     def has_constant_features(self) -> bool:
         """Whether some feature never varies."""
         return bool((Marginals.of(self._data).variances == 0).any())
+
+    @cached_property
+    def mean_nonzeros(self) -> float:
+        """How many features of a distinct row are not zero, on average."""
+        rows = self._data.deduplicate().rows
+        return float(sum((rows.raw(block) != 0).sum() for block in rows.blocks()) / len(rows))

@@ -88,7 +88,12 @@ class Search:
                 gamma = factor / mean_distance(kernel, features.standardize)
             return features._replace(kernel=kernel, gamma=gamma)
 
-        unscaled = FeatureParams(n_axes=space.coarse_axes, keep_unseen=space.keep_unseen)
+        unscaled = FeatureParams(
+            n_axes=space.coarse_axes,
+            keep_unseen=space.keep_unseen,
+            unseen_columns=space.unseen_columns,
+            constant=space.constant,
+        )
         scalings = [(space.scalings[0], rounds) for rounds in space.relevances]
         scalings += [(scaling, space.relevances[0]) for scaling in space.scalings[1:]]
         options = []

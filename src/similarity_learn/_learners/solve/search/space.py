@@ -56,6 +56,10 @@ OFFSETS = (0.0, 0.5, 1.5)
 # For a continuous target, a centred cosine would see only the sign of the prediction. These offsets
 # make it act like a distance.
 CONTINUOUS_OFFSETS = (1.5, 4.0)
+# A cosine ignores length, which is one of the dimensions. With this few features that loses too
+# much, so the offset gets a column of its own. The largest one makes the cosine rank as a distance.
+FEW_FEATURES = 3
+CONSTANT_OFFSETS = (4.0, 1.5, 0.5, 0.0)
 MAX_PAPER_COMPONENTS = 256  # Algorithm 1's time grows with each component
 
 # An approximate basis has this many dimensions for each class, within KRYLOV_SIZES. A ridge
@@ -113,6 +117,8 @@ class SearchSpace:
     n_axes: int | None = None  # the size of an approximate basis; None for the exact one
     coarse_axes: int | None = None  # the same, while scalings and kernels are compared
     keep_unseen: bool = False
+    unseen_columns: int | None = None
+    constant: bool = False
     width_penalty: float = WIDTH_PENALTY
     ridge_factor: float = 1.0  # the validated reg is multiplied by this for the final fit
 
@@ -126,19 +132,34 @@ def csml_space(params: Params, facts: DataFacts) -> SearchSpace:
     """Return what ``CSML`` searches."""
     n_axes = params.n_axes or _krylov_axes(params, facts)
     space = _closed_form_space(params, facts, may_scale=True)
-    space = replace(space, n_axes=n_axes, coarse_axes=n_axes, keep_unseen=params.keep_unseen)
+    space = replace(
+        space,
+        n_axes=n_axes,
+        coarse_axes=n_axes,
+        keep_unseen=params.keep_unseen,
+        unseen_columns=params.unseen_columns,
+        constant=params.constant,
+    )
     if params.reg is None and facts.n_rows > MANY_ROWS_PER_FEATURE * facts.n_features:
         space = replace(space, coarse_ridges=SMALL_COARSE_RIDGES)
     if not params.has_auto_blend:
         return space
+    if facts.n_features <= FEW_FEATURES and params.fixed.center and params.n_components is None:
+        offsets = CONSTANT_OFFSETS[:2] if facts.is_continuous else CONSTANT_OFFSETS
+        space = replace(space, offsets=offsets, constant=True)
     has_few_rows = facts.n_rows <= facts.n_features
     if has_few_rows:
         # Each class then has a direction of its own. An offset would only create hubs, which are
         # rows that are near to many others.
         space = replace(space, offsets=space.offsets[:1])
     is_narrow = (params.n_components or facts.n_features) < min(facts.n_rows, facts.n_features)
-    if is_narrow or params.fixed.pca_components or not _may_keep_unseen(params, facts):
+    if is_narrow or params.fixed.pca_components or not _compares_new_rows(params, facts):
         return space
+    if facts.n_features > unseen.MAX_FEATURES:
+        if not has_few_rows or params.n_components is not None:
+            return space
+        n_columns = unseen.n_folded_columns(facts.n_features, facts.mean_nonzeros)
+        space = replace(space, unseen_columns=n_columns)
     if not has_few_rows:
         return replace(space, keep_unseen=facts.has_constant_features)
     # So few rows are weak evidence. The unchanged features are therefore the first choice, and no
@@ -270,7 +291,7 @@ def _krylov_axes(params: Params, facts: DataFacts) -> int | None:
     is_narrow = (params.n_components or 0) <= KRYLOV_SIZES[0] // 2
     may_approximate = params.has_auto_blend and is_narrow and not params.fixed.pca_components
     side: float = MAX_EXACT_SIDE
-    if may_approximate and not _may_keep_unseen(params, facts):
+    if may_approximate and not _needs_exact_basis(params, facts):
         faster_from = AUTO_EXACT_SPARSE_SIDE if facts.is_sparse else AUTO_EXACT_SIDE
         side = min(side, max(faster_from, 1.5 * size))
     is_large = facts.n_features > side and facts.n_rows > side
@@ -282,8 +303,8 @@ def _compares_new_rows(params: Params, facts: DataFacts) -> bool:
     return params.unseen_classes or not facts.has_labels
 
 
-def _may_keep_unseen(params: Params, facts: DataFacts) -> bool:
-    """Whether the directions in which no training row varies matter, and fit in memory."""
+def _needs_exact_basis(params: Params, facts: DataFacts) -> bool:
+    """Whether the directions in which no training row varies matter, and will all be formed."""
     return _compares_new_rows(params, facts) and facts.n_features <= unseen.MAX_FEATURES
 
 
