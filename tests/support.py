@@ -75,8 +75,9 @@ def customers(count, seed=0):
 
 
 def texts(n_classes, each):
-    """A text has four of its class's five words, and two of the words that all classes use."""
+    """A text has four of its class's five words, and one other, from a vocabulary of sixty."""
     rng = np.random.RandomState(0)
     y = np.repeat(np.arange(n_classes), each)
-    words = [np.r_[5 * label + rng.permutation(5)[:4], -1 - rng.choice(20, 2)] for label in y]
-    return [" ".join(f"w{word}".replace("-", "x") for word in row) for row in words], y
+    own = [rng.choice(60, 5, replace=False) for _ in range(n_classes)]
+    words = [np.r_[rng.permutation(own[label])[:4], rng.randint(60)] for label in y]
+    return [" ".join(f"w{word}" for word in row) for row in words], y

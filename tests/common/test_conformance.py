@@ -21,7 +21,6 @@ from similarity_learn import (
     IEMMetricLearner,
     KernelCSML,
 )
-from similarity_learn._learners.solve.search import folds
 
 X, y = blobs()
 START = {"reg": 0.1, "blend": {"whitened": 1}}
@@ -44,9 +43,7 @@ MODES = [
 # Several checks ask for one dimension.
 @pytest.mark.filterwarnings("ignore::similarity_learn.OneDimensionWarning")
 @estimator_checks.parametrize_with_checks(MODES)
-def test_estimator_checks(estimator, check, monkeypatch):
-    # Hundreds of searches run here; splitting each anew would only repeat the same code.
-    monkeypatch.setattr(folds, "MAX_REPEATS", 1)
+def test_estimator_checks(estimator, check):
     check(estimator)
 
 

@@ -22,7 +22,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks, estimator_html_repr
 
 from similarity_learn import load, save
-from similarity_learn._learners.solve.search import folds
 
 ON_ROWS = [kind for kind in ESTIMATORS if takes_rows(kind)]
 TRANSFORMERS = [kind for kind in ON_ROWS if hasattr(kind, "transform")]
@@ -38,14 +37,8 @@ def fitted(kind):
     return unfitted(kind).fit(*example(kind))
 
 
-@pytest.fixture
-def one_search(monkeypatch):
-    """Hundreds of searches run here. Splitting each anew would only repeat the same code."""
-    monkeypatch.setattr(folds, "MAX_REPEATS", 1)
-
-
 @estimator_checks.parametrize_with_checks([for_sklearn_checks(kind) for kind in ON_ROWS])
-def test_scikit_learns_checks(estimator, check, one_search):
+def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
@@ -65,7 +58,7 @@ def test_scikit_learns_checks_that_need_no_data(kind, check):
 
 
 @pytest.mark.parametrize("kind", ON_ROWS)
-def test_column_names(kind, one_search):
+def test_column_names(kind):
     estimator = for_sklearn_checks(kind)
     estimator_checks.check_dataframe_column_names_consistency(kind.__name__, estimator)
 

@@ -40,6 +40,8 @@ def test_the_similarity_is_the_formula_of_m(model, data):
     if hasattr(model.fit(X, y), "landmarks_"):
         scale = 1 if model.scale_ is None else model.scale_
         inputs = rbf_kernel(queries * scale, model.landmarks_ * scale, model.gamma_)
+    elif len(model.mean_) > X.shape[1]:
+        inputs = np.c_[queries, np.ones(5)]
     inputs = inputs - model.mean_
     if isinstance(model, IEMMetricLearner):
         gaps = inputs[:, None] - inputs

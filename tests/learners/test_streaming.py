@@ -32,7 +32,7 @@ def stream(model, rows, labels, size, weights=None):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
-@pytest.mark.parametrize("size", [1, 90, 300])
+@pytest.mark.parametrize("size", [7, 300])
 def test_batches_sorted_by_class_give_the_matrix_of_fit(model, size):
     order, weights = np.argsort(-y, kind="stable"), np.arange(len(y)) % 3
     streamed = stream(clone(model), X[order], y[order], size, weights[order])

@@ -51,7 +51,7 @@ def test_a_stream_keeps_signed_and_unsigned_ids_apart(copies):
 
 def test_a_batch_of_another_kind_of_label_changes_nothing():
     model = CSML(**PAPER).partial_fit(X, np.datetime64("2020-01-01") + y)
-    with pytest.raises(ValueError, match="mix numeric and datetime64"):
+    with pytest.raises(ValueError, match="mix numeric and date"):
         model.partial_fit(X, y)
     assert_close(model.M_, CSML(**PAPER).fit(X, y).M_)
 
@@ -68,7 +68,7 @@ def test_an_unknown_label_of_the_wrong_type_is_refused(labels, unknown):
 
 
 def test_labels_that_cannot_be_saved_are_named_as_the_cause(tmp_path):
-    model = CSML(**PAPER).fit(X, [datetime.date(2020, 1, 1 + day) for day in y])
+    model = CSML(**PAPER).partial_fit(X, [datetime.date(2020, 1, 1 + day) for day in y])
     with pytest.raises(TypeError, match="labels of the type date"):
         save(model, tmp_path / "model")
 

@@ -272,8 +272,9 @@ class RetrievalAdapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if not splits:
             raise ValueError(
                 f"Validation needs two different queries, or groups of them, that each have a "
-                f"relevant document; got n_samples={n_queries}, of which {len(used)} have one. Add "
-                "judged queries: gains begin at a few dozen."
+                f"relevant document; got n_samples={n_queries}, of which {len(used)} have one, "
+                f"with n_features={queries.shape[1]}. Add judged queries: gains begin at a few "
+                "dozen."
             )
         return used, splits
 

@@ -32,6 +32,9 @@ REDUCTION_ONLY = MapSettings(Blend(0.0, 0.0, 1.0))
 ENOUGH_QUERIES = 1000  # no further fold is made once this many queries are held out
 COSTLY_QUERIES = 250  # the same limit for comparing refinements, and for a mined pool
 CHANGE_PENALTY = 0.3  # a change must gain this many standard errors
+# Training against unjudged documents must gain this many. It harms the queries that ask for those
+# documents later, which the held-out queries cannot show.
+UNJUDGED_PENALTY = 0.5
 
 
 class Choice(NamedTuple):
@@ -119,7 +122,12 @@ def choose(
     refinement = best_among(refined, costly_folds)
     # Unjudged documents as negatives can hide the gain from refining. So the refinement is
     # compared with the closed form both with and without them.
-    best = best_among([refinement, refinement._replace(judged_only=True), best], costly_folds)
+    options = [
+        Candidate(refinement._replace(judged_only=True)),
+        Candidate(refinement, UNJUDGED_PENALTY),
+        Candidate(best),
+    ]
+    best = select(options, costly_folds, evaluate)[0].settings
 
     # A mined pool lacks the documents that only the new map brings near, so it overrates that map.
     # The final comparison therefore searches all documents.

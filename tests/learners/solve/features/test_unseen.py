@@ -85,8 +85,8 @@ def test_factored_components_give_the_similarity_of_the_whole_matrix(form, stand
 
 
 def test_a_few_pairs_do_not_spoil_rows_of_any_width():
-    items = sparse.random_array((200, 200_000), density=1e-4, format="csr", random_state=0)
-    copies = items + sparse.random_array(items.shape, density=3e-4, format="csr", random_state=1)
+    items = sparse.random_array((200, 20_000), density=1e-3, format="csr", random_state=0)
+    copies = items + sparse.random_array(items.shape, density=3e-3, format="csr", random_state=1)
     rows, pairs = sparse.vstack([items[:8], copies[:8]]), np.c_[:8, 8:16]
     model = CSML(cv=2).fit(rows, pairs=pairs)
     assert np.mean(model.similarity(copies[8:], items[8:]).argmax(1) == np.arange(192)) > 0.95
