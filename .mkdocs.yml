@@ -10,7 +10,9 @@ extra_javascript:
 nav:
   - Start: index.md
   - Encode:
-      - Tables, texts and images: encode.md
+      - Images: images.md
+      - Texts: texts.md
+      - Tables, units and outliers: encode.md
   - Learn:
       - CSML and the correlation classifier: classify.md
       - Kernel learners: kernels.md

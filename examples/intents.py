@@ -1,10 +1,8 @@
 """Route messages to intents, answer "other" for the rest, and add an intent without a new fit."""
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.pipeline import make_pipeline
 
-from similarity_learn import CSML, GalleryClassifier
+from similarity_learn import GalleryClassifier
 
 # Generated messages: two words of an intent's own, among words that any message may have.
 INTENTS = {
@@ -33,9 +31,8 @@ def messages(intent, count):
 *known, later, never = INTENTS
 texts = [text for intent in known for text in messages(intent, 12)]
 
-# With sentence embeddings as X, leave the learner out. Hashing lets new words count too.
-learner = make_pipeline(HashingVectorizer(n_features=2000), CSML(unseen_classes=True))
-model = GalleryClassifier(learner, false_accept_rate=0.05, stranger_label="other")
+# The gallery encodes the texts itself. It would take their sentence embeddings just as well.
+model = GalleryClassifier(false_accept_rate=0.05, stranger_label="other")
 model.fit(texts, np.repeat(known, 12))
 
 low, high = model.false_accept_interval_

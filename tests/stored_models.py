@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer
 from support import blobs
 
@@ -27,6 +27,8 @@ TABLE = pd.DataFrame(
     }
 )
 PAIRS, SAME = sl.draw_pairs(y, 60)
+IMAGES = np.einsum("ij,jkl->ikl", X, np.random.RandomState(0).rand(4, 6, 6))
+TEXTS = [f"{name} {number}" for name, number in zip(NAMES, X[:, 0].round(), strict=True)]
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 
 MODELS = {
@@ -76,6 +78,10 @@ MODELS = {
     "sparse_gallery": lambda: sl.GalleryClassifier("passthrough").fit(sparse.csr_array(X), NAMES),
     "clustering": lambda: sl.IdentityClustering(sl.CSML(**START)).fit(X, 2 * y + np.arange(24) % 2),
     "encoder": lambda: make_pipeline(sl.TableEncoder(), sl.CSML(**START)).fit(TABLE, NAMES),
+    "images": lambda: make_pipeline(sl.ImageEncoder(size=16), sl.CSML(2, **START)).fit(IMAGES, y),
+    "texts": lambda: sl.GalleryClassifier(
+        make_pipeline(sl.TextEncoder(n_features=64), sl.CSML(**START))
+    ).fit(TEXTS, NAMES),
     "cases": lambda: sl.SimilarCasesClassifier().fit(TABLE, NAMES),
     "prices": lambda: sl.SimilarCasesRegressor().fit(TABLE, X[:, 3]),
     "pipeline": lambda: make_pipeline(
@@ -87,6 +93,11 @@ MODELS = {
 def outputs(model):
     """Everything that the model can do, as arrays. A model that streams goes on streaming."""
     rows = FRAME if hasattr(model, "feature_names_in_") else X
+    inner = getattr(model, "learner_", model)
+    first = inner[0] if isinstance(inner, Pipeline) else None
+    if isinstance(first, sl.ImageEncoder):
+        return {"embedding": model.transform(IMAGES).astype(float)}
+    rows = TEXTS if isinstance(first, sl.TextEncoder) else rows
     if "team" in getattr(model, "feature_names_in_", []):
         if not hasattr(model, "explain"):
             return {"embedding": model.transform(TABLE)}
@@ -101,7 +112,7 @@ def outputs(model):
         return {"embedding": model.transform(rows), "found": model.search(rows)[0]}
     if isinstance(model, sl.GalleryClassifier):
         found = {"shares": model.predict_proba(rows), "scores": model.score_samples(rows)}
-        grown = copy.copy(model).enroll(rows[:2] * 2, ["a", "b"])
+        grown = copy.copy(model).enroll(rows[:2] if rows is TEXTS else rows[:2] * 2, ["a", "b"])
         return found | {"right": 1.0 * (grown.predict(rows) == NAMES)}
     if hasattr(model, "predict"):
         return {"right": 1.0 * (model.predict(rows) == NAMES)}

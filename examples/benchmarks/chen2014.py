@@ -15,7 +15,13 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.svm import SVC
 
-from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
+from similarity_learn import (
+    CSML,
+    GeneralizedCorrelationClassifier,
+    IEMMetricLearner,
+    ImageEncoder,
+    KernelCSML,
+)
 
 # The paper's largest training sets, and its d there for CSML and for kernel CSML
 LARGEST = {"yale": (7, 15, 27), "pie": (30, 192, 203), "mnist": (300, 89, 90)}
@@ -29,28 +35,43 @@ def as_printed(X, kernel, **params):
     return KernelCSML(gamma=1 / (2 * X.var(axis=0).sum()), coef_reg=1e-3, **params)
 
 
-def tables(arguments):
-    columns = ("published", "as printed (d)", "default")
-    header("Error, %", "Splits", *(f"{kind} {c}" for kind in ("CSML", "Kernel") for c in columns))
+def mean_over_splits(arguments, measure):
+    """Yield each setting's name, its published errors, and the mean of what is measured."""
     for name, cells in CHEN.items():
         for size in list(cells)[: 1 if arguments.quick else None]:
-            results = []
-            for data in progress(
-                chen_splits(name, size, arguments), name, n_splits(name, arguments)
-            ):
-                unit, found = preprocessed(*data), []
-                for kind in (CSML, KernelCSML):
-                    paper = as_printed(unit[0], kind is KernelCSML).fit(*unit[:2])
-                    default = model_error(kind().fit(*data[:2]), *data)
-                    found.append([model_error(paper, *unit), paper.n_components_, default])
-                results.append(found)
-            texts = [
-                (published, f"{printed:.1f} ({d:.0f})", default)
-                for published, (printed, d, default) in zip(
-                    cells[size], np.mean(results, 0), strict=True
-                )
-            ]
-            row(f"{name}, {size} per class", len(results), *texts[0], *texts[1])
+            splits = progress(chen_splits(name, size, arguments), name, n_splits(name, arguments))
+            yield f"{name}, {size}", cells[size], np.mean([measure(*data) for data in splits], 0)
+
+
+def tables(arguments):
+    """The defaults, on the pixels and behind the image encoder."""
+
+    def measure(A, a, B, b):
+        side = round(A.shape[1] ** 0.5)
+        encoder = ImageEncoder().fit(A.reshape(-1, side, side))
+        encoded = [encoder.transform(X.reshape(-1, side, side)) for X in (A, B)]
+        return [
+            [model_error(kind().fit(U, a), U, a, V, b) for U, V in ((A, B), encoded)]
+            for kind in (CSML, KernelCSML)
+        ]
+
+    columns = ("published", "on pixels", "with the encoder")
+    header("Error, %", *(f"{kind} {c}" for kind in ("CSML", "Kernel") for c in columns))
+    for setting, published, ours in mean_over_splits(arguments, measure):
+        row(setting, *(f"{error:.1f}" for error in np.c_[published, ours].ravel()))
+
+
+def printed(arguments):
+    """The paper's own setting."""
+
+    def measure(*data):
+        unit = preprocessed(*data)
+        models = [as_printed(unit[0], kernel).fit(*unit[:2]) for kernel in (False, True)]
+        return [[model_error(model, *unit), model.n_components_] for model in models]
+
+    header("Error, %", "CSML as printed (d)", "Kernel as printed (d)")
+    for setting, _, ours in mean_over_splits(arguments, measure):
+        row(setting, *(f"{error:.1f} ({d:.0f})" for error, d in ours))
 
 
 def after_pca(method, A, a, d, keep=0.98, **params):
@@ -211,4 +232,4 @@ def figures(arguments):
 
 if __name__ == "__main__":
     plt.style.use("tableau-colorblind10")
-    run(__doc__, {f.__name__: f for f in (tables, comparators, figures)})
+    run(__doc__, {f.__name__: f for f in (tables, printed, comparators, figures)})

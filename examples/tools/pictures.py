@@ -1,7 +1,10 @@
 """Draw the manual's pictures into docs/images. They show only rows that the fits did not see."""
 
+import re
 import runpy
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import matplotlib.pyplot as plt
@@ -28,3 +31,8 @@ ImportanceDisplay.from_estimator(display.estimator_, max_features=6, ax=bars)
 before.set_title("Held-out wines: standardised, and PCA")
 after.set_title("Held-out wines: CSML")
 figure.savefig(IMAGES / "wine.png", dpi=80)
+
+manual = (ROOT / "docs" / "images.md").read_text("utf-8")
+with TemporaryDirectory() as folder, chdir(folder):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
+plt.gcf().savefig(IMAGES / "matches.png", dpi=70)

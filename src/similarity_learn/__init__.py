@@ -2,7 +2,9 @@
 
 from similarity_learn import plot, retrieval
 from similarity_learn._clustering.estimator import IdentityClustering
-from similarity_learn._encoders.table import TableEncoder
+from similarity_learn._encoders.images.encoder import ImageEncoder
+from similarity_learn._encoders.tables.encoder import TableEncoder
+from similarity_learn._encoders.text import TextEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.closed_form import OneDimensionWarning
@@ -29,6 +31,7 @@ __all__ = [
     "IEMMetricLearner",
     "IdentityClustering",
     "IdentityKFold",
+    "ImageEncoder",
     "KernelCSML",
     "OneDimensionWarning",
     "PairVerifier",
@@ -36,6 +39,7 @@ __all__ = [
     "SimilarCasesClassifier",
     "SimilarCasesRegressor",
     "TableEncoder",
+    "TextEncoder",
     "draw_pairs",
     "load",
     "plot",

@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
+from sklearn.datasets import load_digits
 from sklearn.utils import get_tags
-from support import blobs
+from support import blobs, texts
 
 import similarity_learn as sl
+from similarity_learn._shared.arrays import dense
 
 X, y = blobs(sizes=(9, 7, 12, 8, 6, 8), spread=3)
 PAIRS, SAME = sl.draw_pairs(y, 120)
+IMAGES = load_digits().images[:70]
+TEXTS = texts(n_classes=10, each=5)[0]
 ANSWERS = ("transform", "predict_proba", "decision_function", "predict", "cluster")
 
 
@@ -86,6 +90,9 @@ def example(kind):
     """Return the X and y of a small fit."""
     if difference_of(kind).data is not None:
         return difference_of(kind).data
+    tags = get_tags(kind()).input_tags
+    if not tags.two_d_array:
+        return (IMAGES if tags.three_d_array else TEXTS), y
     return X, X[:, 0] + X[:, 1] if is_regressor(kind()) else y
 
 
@@ -96,4 +103,4 @@ def takes_rows(kind):
 
 def answers(model, rows):
     """Return what each of the model's methods says about some rows."""
-    return {name: getattr(model, name)(rows) for name in ANSWERS if hasattr(model, name)}
+    return {name: dense(getattr(model, name)(rows)) for name in ANSWERS if hasattr(model, name)}

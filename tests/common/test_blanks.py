@@ -64,7 +64,7 @@ def test_a_blank_is_a_group_of_its_own_unless_it_is_linked(learner):
 
 
 def test_an_empty_row_of_a_vectorized_matrix_is_a_blank_too():
-    vectorizer = TfidfVectorizer().fit(TEXTS)
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2)).fit(TEXTS)
     model = IdentityClustering("passthrough").fit(vectorizer.transform(TEXTS), y)
     assert model.cluster(vectorizer.transform(UNKNOWN)).tolist() == [0, 1, 2, 3]
 
@@ -73,3 +73,11 @@ def test_two_blanks_are_not_verified_as_the_same():
     learner = make_pipeline(TfidfVectorizer(), CSML(**QUICK))
     model = PairVerifier(learner, rows=TEXTS + UNKNOWN).fit(*draw_pairs(y, 200))
     assert model.predict([[80, 81], [0, 0]]).tolist() == [False, True]
+
+
+def test_a_blank_teaches_the_learner_nothing():
+    learner = make_pipeline(TfidfVectorizer(), CSML(**QUICK))
+    models = [
+        GalleryClassifier(learner).fit(*data) for data in [(TEXTS, y), ([*TEXTS, ""], [*y, 0])]
+    ]
+    assert_close(models[1].learner_[1].M_, models[0].learner_[1].M_)

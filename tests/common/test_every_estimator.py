@@ -142,7 +142,7 @@ def test_a_fit_leaves_the_callers_arrays_as_they_were(kind):
 def test_verbose_shows_a_progress_bar_and_the_default_is_silent(kind, capsys):
     unfitted(kind).fit(*example(kind))
     assert capsys.readouterr() == ("", "")
-    unfitted(kind).set_params(verbose=True).fit(*example(kind))
+    answers(unfitted(kind).set_params(verbose=True).fit(*example(kind)), example(kind)[0])
     assert "%|" in capsys.readouterr().err
 
 

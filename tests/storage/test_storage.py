@@ -72,7 +72,8 @@ def test_files_of_every_format_keep_opening_and_can_be_saved_again(file, path):
     if file.stem in ("classifier", "vote", "pipeline"):  # these had a predict_proba
         expected.pop("shares", None)
     for model in (load(file), load(path)):
-        assert_same_outputs(outputs(model), expected, 1e-7)
+        tolerance = 1e-4 if file.stem == "images" else 1e-7  # those are encoded in float32
+        assert_same_outputs(outputs(model), expected, tolerance)
 
 
 @pytest.mark.parametrize("name", ["gallery", "clustering", "verifier"])

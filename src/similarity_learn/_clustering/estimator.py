@@ -25,6 +25,7 @@ from similarity_learn._shared.reporting import progress_bars
 from similarity_learn._shared.sklearn_bases import BaseEstimator
 from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
+from similarity_learn._shared.wrapping.encoding import encoded_once
 from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity
 
 
@@ -37,7 +38,8 @@ class IdentityClustering(BaseEstimator):
     Parameters
     ----------
     learner : transformer or "passthrough", default=None
-        As for ``GalleryClassifier``. None learns a ``CSML(unseen_classes=True)``.
+        As for ``GalleryClassifier``. None learns a ``CSML(unseen_classes=True)``, behind an
+        encoder if ``fit`` gets images or texts.
     precision : float, default=None
         The share of the pairs within a cluster that should be right, on the held-out identities.
         A higher one costs recall. None takes the best F1.
@@ -112,7 +114,7 @@ class IdentityClustering(BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Or whatever a pipeline as the learner takes, such as texts.
+            Or images, or texts, or whatever a pipeline as the learner takes.
         y : array-like of shape (n_samples,), default=None
             Each row's identity. Many may have only one or two rows.
         pairs : array-like of shape (n_pairs, 2), default=None
@@ -129,14 +131,14 @@ class IdentityClustering(BaseEstimator):
         precision = check.number("precision", self.precision, positive=True, most=1, also=[None])
         seed = check.seed(self.random_state)
         with draft_of(self) as draft:
-            learner = check_learner(self.learner, CSML(unseen_classes=True, random_state=seed))
-            X = check_input(X, learner, draft, reset=True)
+            learner = check_learner(self.learner, CSML(unseen_classes=True, random_state=seed), X)
+            X = encoded_once(learner, check_input(X, learner, draft, reset=True))
             rows, codes = known_identities(count_rows(X), y, pairs, pair_labels)
             known = X if len(rows) == count_rows(X) else take_rows(X, rows)
             # As numbers, many small classes would look like measurements to the learner.
-            similarity = Similarity.fit(learner, known, codes.astype(str))
+            similarity, features = Similarity.fit_without_blanks(learner, known, codes.astype(str))
             draft.learner_ = similarity.model
-            collections = held_out_collections(similarity, known, codes, seed)
+            collections = held_out_collections(similarity, known, features, codes, seed)
             draft._cut, tradeoff = choose_cut(collections, precision)
             best = tradeoff.best(precision)
             draft.threshold_ = float(tradeoff.cuts[best])

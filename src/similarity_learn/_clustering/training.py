@@ -78,10 +78,9 @@ def points_of(similarity: Similarity, features: Features) -> Points:
 
 
 def held_out_collections(
-    similarity: Similarity, X: MatrixLike, codes: Array, seed: int
+    similarity: Similarity, X: MatrixLike, all_features: Features, codes: Array, seed: int
 ) -> Collections:
     """Split the identities in two. Fit on each half, and return the other half's embeddings."""
-    all_features = similarity.features(X)
     ids = all_features.ids()
     identities = number_by_content(codes, ids, np.ones(len(codes)))
     distinct = np.unique(np.c_[identities, ids], axis=0, return_index=True)[1]

@@ -35,6 +35,7 @@ from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixi
 from similarity_learn._shared.splits import restrict_splits
 from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
+from similarity_learn._shared.wrapping.encoding import encoded_once
 from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity, is_prefit
 
 N_FOLDS = 5
@@ -52,7 +53,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     ----------
     learner : transformer or "passthrough", default=None
         Any of this library's learners, or a pipeline; it is cloned. None learns a ``CSML``,
-        with ``unseen_classes=True`` if there is a rate.
+        with ``unseen_classes=True`` if there is a rate. If ``fit`` gets images or texts, their
+        encoder is put in front, and every method then takes those.
         ``"passthrough"`` compares the rows as they are, by their cosine. A ``FrozenEstimator`` is
         used as it is, and must have been trained on other rows.
     false_accept_rate : float, default=None
@@ -140,7 +142,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Or whatever a pipeline as the learner takes, such as texts or a raw frame.
+            Or images, or texts, or whatever a pipeline as the learner takes, such as a raw frame.
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 equals a repeated row, and 0 an absent one.
@@ -161,8 +163,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             n_folds = check.integer("cv", self.cv, least=2)
         with draft_of(self) as draft:
             default = CSML(random_state=seed)
-            learner = check_learner(self.learner, default)
-            X = check_input(X, learner, draft, reset=True)
+            learner = check_learner(self.learner, default, X)
+            X = encoded_once(learner, check_input(X, learner, draft, reset=True))
             labels, all_codes = encode_labels(y, count_rows(X))
             all_groups = groups_to_split(groups, len(all_codes))
             all_weights = check_weights(sample_weight, len(all_codes))
@@ -179,13 +181,15 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
             default.set_params(unseen_classes=bool(rate) and len(classes) >= MIN_UNSEEN_CLASSES)
             # As numbers, many small classes would look like measurements to the learner.
-            names = codes.astype(str) if learner is default else classes[codes]
-            similarity = Similarity.fit(
+            names = codes.astype(str) if self.learner is None else classes[codes]
+            similarity, features = Similarity.fit_without_blanks(
                 learner, X, names, sample_weight=weights, groups=kept_groups
             )
             draft.learner_ = similarity.model
 
-            training = TrainingSet(X, names, codes, weights, kept_groups, similarity, seed)
+            training = TrainingSet(
+                X, names, codes, weights, kept_groups, similarity, features, seed
+            )
             require_rows_in_each_class(classes, np.bincount(codes, training.weights))
             if check.is_fold_count(self.cv):
                 splits = training.row_splits(n_folds)

@@ -70,6 +70,7 @@ class TrainingSet:
     sample_weight: Array | None
     groups: Array | None
     similarity: Similarity  # fitted on all rows
+    features: Features  # what reaches that similarity's learner
     seed: int
 
     @cached_property
@@ -77,11 +78,6 @@ class TrainingSet:
         """Each row's weight. A blank has none."""
         weights = np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
         return np.asarray(weights * ~self.features.is_blank)
-
-    @cached_property
-    def features(self) -> Features:
-        """What reaches the learner that was fitted on all rows."""
-        return self.similarity.features(self.X)
 
     @cached_property
     def ids(self) -> Array:

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
 from similarity_learn._learners.checks.pairs import check_pairs
-from similarity_learn._pairs.vectors import distinct_rows
+from similarity_learn._pairs.items import distinct_items, items_of
 from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.checks.inputs import count_rows
 from similarity_learn._shared.checks.labels import group_codes
 from similarity_learn._shared.splits import Split, make_splits
 from similarity_learn._shared.types import RandomStateLike
@@ -51,7 +52,7 @@ class IdentityKFold(BaseCrossValidator):
             as one identity. A person whose pairs do not connect may then be on both sides.
         """
         splits = identity_splits(X, y, groups, self.get_n_splits(), check.seed(self.random_state))
-        kinds = np.zeros(np.shape(X)[0]) if y is None else np.asarray(y)
+        kinds = np.zeros(count_rows(X)) if y is None else np.asarray(y)
         sides = [side for split in splits for side in split]
         if any(len(np.unique(kinds[side])) < len(np.unique(kinds)) for side in sides):
             raise ValueError(
@@ -65,11 +66,12 @@ def identity_splits(
     X: ArrayLike, y: ArrayLike | None, groups: ArrayLike | None, count: int, seed: int
 ) -> list[Split]:
     """Return the training and the test pairs of each fold; either may be empty."""
-    n_pairs = np.shape(X)[0]
+    n_pairs = count_rows(X)
     if groups is None:
         if y is None:
             raise ValueError("Identities come from groups, or from the pair labels y. Pass one.")
-        pairs = distinct_rows(X)[1] if np.ndim(X) == 3 else np.asarray(X)
+        items = items_of(X)
+        pairs = np.asarray(X) if items is None else distinct_items(items)[1]
         groups = check_pairs(pairs, y, None, np.ones(int(pairs.max()) + 1)).strata[pairs]
     if np.shape(groups) != (n_pairs, 2):
         raise ValueError(

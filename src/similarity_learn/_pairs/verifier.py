@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from similarity_learn._learners.csml import CSML
+from similarity_learn._pairs.items import distinct_items, items_of, shape_error
 from similarity_learn._pairs.splitting import identity_splits
 from similarity_learn._pairs.threshold import CRITERIA, choose_threshold
-from similarity_learn._pairs.vectors import check_vector_pairs, distinct_rows
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.cv import check_splits
@@ -22,6 +22,7 @@ from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixi
 from similarity_learn._shared.splits import Split, make_splits
 from similarity_learn._shared.types import CVLike, MatrixLike, RandomStateLike
 from similarity_learn._shared.wrapping.checks import check_input, check_learner
+from similarity_learn._shared.wrapping.encoding import encoded_once
 from similarity_learn._shared.wrapping.held_out import HeldOutFold, held_out_folds
 from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity, is_prefit
 
@@ -31,8 +32,9 @@ N_FOLDS = 3
 class PairVerifier(ClassifierMixin, BaseEstimator):
     """Classify pairs as same or different by a learned similarity and a threshold.
 
-    X is the pairs: vectors of shape (n_pairs, 2, n_features) or, if ``rows`` is given, row
-    numbers of shape (n_pairs, 2). Cross-validation works with either.
+    X is the pairs: vectors of shape (n_pairs, 2, n_features), a list of pairs of images or of
+    texts or, if ``rows`` is given, row numbers of shape (n_pairs, 2). Cross-validation works with
+    each.
 
     Parameters
     ----------
@@ -120,8 +122,14 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         """
         rate = check.number("criterion", self.criterion, most=1, also=CRITERIA)
         seed = check.seed(self.random_state)
-        learner = check_learner(self.learner, CSML(random_state=seed))
-        rows, pairs = self._listed_rows(X, learner) if self._are_numbers(X) else distinct_rows(X)
+        items = items_of(X)
+        given = self.rows if items is None else items
+        learner = check_learner(self.learner, CSML(random_state=seed), given)
+        if items is None:
+            rows, pairs = self._listed_rows(X, learner)
+        else:
+            rows, pairs = distinct_items(check_input(items, learner))
+        rows = encoded_once(learner, rows)
         same = check_pair_labels(y, len(pairs))
         weights = check_weights(sample_weight, len(pairs))
         if not _has_both_kinds(same[weights > 0]):
@@ -162,12 +170,10 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
             draft.classes_ = encode_labels(y, len(pairs))[0]
         return self
 
-    def _are_numbers(self, X: ArrayLike) -> bool:
-        """Whether X holds pairs of row numbers, and not pairs of vectors."""
-        return self.rows is not None and np.ndim(X) != 3
-
     def _listed_rows(self, X: ArrayLike, learner: LearnerLike) -> tuple[MatrixLike, Array]:
         """Check pairs of numbers in ``rows``, and return what ``_rows_of`` does."""
+        if self.rows is None or np.ndim(X) > 2:
+            raise shape_error(np.shape(X))
         rows = check_input(self.rows, learner)
         return _rows_of(rows, check_pair_indices(X, count_rows(rows)))
 
@@ -210,12 +216,11 @@ class PairVerifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_pairs,)
         """
         model = snapshot_of(self)
-        if model._are_numbers(X):
+        rows = items_of(X)
+        if rows is None:
             rows, pairs = model._listed_rows(X, model.learner_)
         else:
-            vectors = check_vector_pairs(X)
-            rows = vectors.reshape(-1, vectors.shape[2])
-            pairs = np.arange(len(rows)).reshape(-1, 2)
+            pairs = np.arange(count_rows(rows)).reshape(-1, 2)
         return np.asarray(Similarity(model.learner_).of_pairs(rows, pairs) - model.threshold_)
 
     def predict(self, X: ArrayLike) -> Array:

@@ -5,7 +5,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from similarity_learn._shared.arrays import Array
-from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.types import InputLike, Labels, MatrixLike
 
 class BaseEstimator:
     n_features_in_: int
@@ -24,8 +24,9 @@ class BaseEstimator:
     def __sklearn_tags__(self) -> Tags: ...
 
 class TransformerMixin:
+    def __init_subclass__(cls, auto_wrap_output_keys: tuple[str] | None = ...) -> None: ...
     def fit_transform(
-        self, X: MatrixLike, y: Labels | None = None, **fit_params: object
+        self, X: InputLike, y: Labels | None = None, **fit_params: object
     ) -> Array: ...
     def set_output(self, *, transform: str | None = None) -> Self: ...
 

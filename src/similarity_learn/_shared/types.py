@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 Auto: TypeAlias = Literal["auto"]
 MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix  # frames and Dask included
+InputLike: TypeAlias = MatrixLike | Sequence[object]  # also a list of images or of texts
 Labels: TypeAlias = ArrayLike | Sequence[Hashable]
 RandomStateLike: TypeAlias = int | np.random.RandomState | None
 CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None

@@ -14,8 +14,10 @@ from sklearn.preprocessing import Normalizer
 
 from similarity_learn._clustering.cuts import Cut
 from similarity_learn._clustering.estimator import IdentityClustering
-from similarity_learn._encoders.column_coding import LevelCoding, NumberCoding, TableCoding
-from similarity_learn._encoders.table import TableEncoder
+from similarity_learn._encoders.images.encoder import ImageCoding, ImageEncoder
+from similarity_learn._encoders.tables.column_coding import LevelCoding, NumberCoding, TableCoding
+from similarity_learn._encoders.tables.encoder import TableEncoder
+from similarity_learn._encoders.text import TextCoding, TextEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
 from similarity_learn._gallery.fitted import FittedGallery, Measurement
 from similarity_learn._gallery.growing import GrowingRows
@@ -89,6 +91,8 @@ RECORDS: dict[str, tuple[type, Names]] = {
     ),
     "Predictor": (Predictor, _same("machines", "weights", "base")),
     "Ramps": (Ramps, _same("orders", "features", "low", "high", "columns")),
+    "ImageCoding": (ImageCoding, _same("size", "whitening", "filters", "has_colour")),
+    "TextCoding": (TextCoding, _same("idf")),
     "TableCoding": (TableCoding, _same("codings")),
     "FittedTable": (FittedTable, _TABLE),
     "FittedRegression": (FittedRegression, _TABLE | _same("center", "spread", "intervals")),
@@ -163,6 +167,8 @@ MODELS: dict[str, tuple[type, Names]] = {
         GalleryClassifier,
         _COLUMNS | _same("learner_", "stranger_label_", "_gallery"),
     ),
+    "ImageEncoder": (ImageEncoder, _COLUMNS | _same("_coding")),
+    "TextEncoder": (TextEncoder, _same("_coding")),
     "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
     "SimilarCasesRegressor": (SimilarCasesRegressor, _COLUMNS | _CASES),

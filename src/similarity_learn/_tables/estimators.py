@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, column_or_1d
 
-from similarity_learn._encoders.frames import check_table, index_of
+from similarity_learn._encoders.tables.frames import check_table, index_of
 from similarity_learn._shared.arrays import Array, reciprocal
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_weights

@@ -1,16 +1,14 @@
 """What ``explain`` returns, and how it prints."""
 
 from dataclasses import dataclass
-from html import escape
 
 import numpy as np
 
 from similarity_learn._shared.arrays import Array
-from similarity_learn._shared.values import is_missing
+from similarity_learn._shared.text import aligned_lines, html_block, html_table, text_of
 
 MAX_ROWS = 5  # the most rows that are printed
 MAX_COLUMNS = 12
-MAX_TEXT = 24  # characters in a cell
 CAVEAT = (
     "The cases illustrate the prediction, which draws on many more rows. They are chosen by their "
     "distance and by their own predictions. Two random rows have a distance of about 1. A "
@@ -76,22 +74,14 @@ class Explanation:
     def __repr__(self) -> str:
         parts = []
         for row in range(min(len(self), MAX_ROWS)):
-            cells = table_of(self, row)
-            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+            lines = aligned_lines(table_of(self, row))
             parts.append("\n".join([*headline_of(self, row), *lines]))
         return "\n\n".join([*parts, *self._footnotes()])
 
     def _repr_html_(self) -> str:
-        parts = []
-        for row in range(min(len(self), MAX_ROWS)):
-            head, *body = table_of(self, row)
-            lines = [_html_line("th", head), *(_html_line("td", line) for line in body)]
-            parts += [f"<p><b>{escape(line)}</b></p>" for line in headline_of(self, row)]
-            parts.append(f"<table>{''.join(lines)}</table>")
-        parts += [f"<p>{escape(note)}</p>" for note in self._footnotes()]
-        # These classes keep a notebook from reading "$" as the start of a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        rows = range(min(len(self), MAX_ROWS))
+        tables = [html_table(headline_of(self, row), table_of(self, row)) for row in rows]
+        return html_block(tables, self._footnotes())
 
     def _footnotes(self) -> list[str]:
         notes = [CAVEAT]
@@ -100,10 +90,6 @@ class Explanation:
         if len(self) > MAX_ROWS:
             notes.append(f"Shown are {MAX_ROWS} of {len(self):,} rows. The attributes hold all.")
         return [" ".join(notes)]
-
-
-def _html_line(tag: str, cells: list[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
 def headline_of(explanation: Explanation, row: int) -> list[str]:
@@ -147,17 +133,3 @@ def table_of(explanation: Explanation, row: int) -> list[list[str]]:
         ]
         cells.append([text_of(name), text_of(explanation.values[name][row]), *texts])
     return cells
-
-
-def text_of(value: object) -> str:
-    """Return a value as one short line, with control characters escaped."""
-    if is_missing(value):
-        return "-"
-    if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto"))[:MAX_TEXT]
-    if isinstance(value, np.timedelta64):
-        return f"{value / np.timedelta64(1, 'D'):.4g} days"
-    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
-    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 3] + "..."

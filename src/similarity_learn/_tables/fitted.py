@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from similarity_learn._encoders.column_coding import TableCoding
-from similarity_learn._encoders.columns import Column
+from similarity_learn._encoders.tables.column_coding import TableCoding
+from similarity_learn._encoders.tables.columns import Column
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.nearest import MatchParams
 from similarity_learn._shared.sampling import shuffle

@@ -8,6 +8,7 @@ Both take ``ax=`` and matplotlib's style keywords, and return the display, with 
 from similarity_learn.plot._cases import CasesDisplay
 from similarity_learn.plot._embedding import EmbeddingDisplay
 from similarity_learn.plot._features import ImportanceDisplay, MetricDisplay
+from similarity_learn.plot._matches import MatchesDisplay
 from similarity_learn.plot._search import SearchDisplay
 from similarity_learn.plot._similarity import SimilarityDisplay
 
@@ -15,6 +16,7 @@ __all__ = [
     "CasesDisplay",
     "EmbeddingDisplay",
     "ImportanceDisplay",
+    "MatchesDisplay",
     "MetricDisplay",
     "SearchDisplay",
     "SimilarityDisplay",

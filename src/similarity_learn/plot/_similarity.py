@@ -10,12 +10,14 @@ from sklearn.base import BaseEstimator
 
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._pairs.drawing import draw_pairs
-from similarity_learn._pairs.vectors import check_vector_pairs
+from similarity_learn._pairs.items import items_of
 from similarity_learn._pairs.verifier import PairVerifier
 from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.checks.inputs import count_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_labels
 from similarity_learn._shared.types import Labels, MatrixLike
+from similarity_learn._shared.wrapping.encoding import encoder_for
 from similarity_learn._shared.wrapping.similarity import Similarity
 from similarity_learn.plot._common import COLORS, axes_for, styled
 
@@ -51,14 +53,16 @@ class SimilarityDisplay:
         """
         verifier = getattr(estimator, "best_estimator_", estimator)
         threshold = verifier.threshold_ if isinstance(verifier, PairVerifier) else None
-        shape = np.shape(X)
+        rows = items_of(X)
+        shape = np.shape(X) if rows is None and encoder_for(X) is None else (count_rows(X),)
         has_row_numbers = getattr(verifier, "rows", None) is not None and shape[1:] == (2,)
-        if threshold is not None and (len(shape) == 3 or has_row_numbers):
+        if threshold is not None and (rows is not None or has_row_numbers):
             scores = verifier.decision_function(X) + threshold
             same = check_pair_labels(y, len(scores))
-        elif len(shape) == 3:
-            rows = check_vector_pairs(X).reshape(-1, shape[2])
-            scores = Similarity(estimator).of_pairs(rows, np.arange(len(rows)).reshape(-1, 2))
+        elif rows is not None:
+            scores = Similarity(estimator).of_pairs(
+                rows, np.arange(count_rows(rows)).reshape(-1, 2)
+            )
             same = check_pair_labels(y, len(scores))
         else:
             if shape[1:] == (2,) and getattr(estimator, "n_features_in_", 2) != 2:

@@ -27,6 +27,11 @@ def check_rows(X: MatrixLike, estimator: BaseEstimator = None, *, reset: bool = 
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 3 and shape[1] == 2:
         raise ValueError(f"X has shape {shape}, not rows. For pairs of vectors, use PairVerifier.")
+    if len(shape) > 2:
+        raise ValueError(
+            f"X has shape {shape}, not rows. For images, put an encoder in front, as in "
+            "make_pipeline(ImageEncoder(), CSML())."
+        )
     # Only the names are checked here, as scikit-learn reports bad values before a wrong width.
     if estimator is not None:
         check_names(X, estimator, reset)
@@ -136,7 +141,7 @@ def take_rows(X: MatrixLike, which: Array) -> MatrixLike:
         return X.tocsr()[which]
     if isinstance(X, list | tuple):
         return [X[number] for number in which]
-    if hasattr(X, "column_names"):  # pyarrow
+    if hasattr(X, "to_pylist"):  # pyarrow
         return X.take(which)  # type: ignore[union-attr]
     return cast(Array, X)[which]
 

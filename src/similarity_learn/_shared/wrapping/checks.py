@@ -1,25 +1,35 @@
 """Checks of a task estimator's ``learner`` parameter, and of the X that goes to that learner."""
 
-from typing import cast
+from collections.abc import Iterator
 
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from similarity_learn._encoders.images.encoder import ImageEncoder
+from similarity_learn._encoders.images.reading import is_pillow
+from similarity_learn._encoders.text import TextEncoder
 from similarity_learn._learners.base import BaseLearner
-from similarity_learn._shared.arrays import Array
+from similarity_learn._learners.csml import CSML
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_names, check_rows, column_names, is_dask
 from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.wrapping.encoding import encoder_for
 from similarity_learn._shared.wrapping.similarity import LearnerLike
 from similarity_learn._shared.wrapping.steps import steps_of
 
 
-def check_learner(learner: LearnerLike, default: BaseLearner) -> LearnerLike:
-    """Return the ``learner`` parameter, or the default for None."""
+def check_learner(learner: LearnerLike, default: CSML, X: object) -> LearnerLike:
+    """Return the ``learner`` parameter or, for None, the default behind the encoder for X."""
     if learner is None:
+        kind = encoder_for(X)
+        if kind is ImageEncoder:
+            return make_pipeline(ImageEncoder(random_state=default.random_state), default)
+        if kind is TextEncoder:  # scaling each feature would undo the TF-IDF
+            return make_pipeline(TextEncoder(), default.set_params(standardize=False))
         return default
     if isinstance(learner, str):
         check.choice("learner", learner, ["passthrough"], ", None or a transformer")
@@ -48,9 +58,13 @@ def check_input(
     """
     steps = steps_of(learner)
     if not steps or isinstance(steps[0], BaseLearner):
-        _refuse_texts(X)
+        _refuse_raw(X)
         rows = check_rows(X, owner, reset=reset)
         return X if column_names(X) and not is_dask(X) else rows
+    if isinstance(X, str) or is_pillow(X):
+        raise TypeError("X is one text or image, and not a list of them. Pass [X].")
+    if isinstance(X, Iterator):  # fit reads X more than once
+        X = list(X)
     if is_dask(X):
         X = X.compute()  # type: ignore[union-attr]
     if reset:
@@ -75,10 +89,11 @@ def _with_columns_of_fit(X: MatrixLike, owner: BaseEstimator) -> MatrixLike:
     return X.select(expected) if hasattr(X, "column_names") else X[expected]  # type: ignore[union-attr, index]
 
 
-def _refuse_texts(X: MatrixLike) -> None:
-    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-    if is_flat and isinstance(next(iter(cast(Array, X)), None), str):
+def _refuse_raw(X: MatrixLike) -> None:
+    """Refuse images or texts, where a learner takes only numbers."""
+    if (kind := encoder_for(X)) is not None:
+        what = "texts" if kind is TextEncoder else "images"
         raise ValueError(
-            "X holds texts. Embed them first, or set learner to a pipeline that starts with a "
-            "vectorizer, such as make_pipeline(TfidfVectorizer(), CSML())."
+            f"X holds {what}, and this model takes rows of numbers. Fit on {what} with "
+            f"learner=None, or with a pipeline such as make_pipeline({kind.__name__}(), CSML())."
         )

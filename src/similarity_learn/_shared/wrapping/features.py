@@ -35,7 +35,7 @@ class Features(NamedTuple):
 
 def features_of(steps: list[BaseEstimator], X: MatrixLike) -> Features:
     """Apply the steps, and note each row that is empty once it has become numbers."""
-    is_blank = np.zeros(count_rows(X), bool)
+    masks = []
     was_encoded = False
     for step in [None, *steps]:
         if step is not None:
@@ -43,8 +43,8 @@ def features_of(steps: list[BaseEstimator], X: MatrixLike) -> Features:
             X = apply_steps([step], X)
         is_vectorized = is_sparse(X) and X.shape[1] >= MIN_VOCABULARY
         if is_vectorized or (was_encoded and _holds_numbers(X)):
-            is_blank |= _is_empty(X)
-    return Features(X, is_blank)
+            masks.append(_is_empty(X))
+    return Features(X, np.any([np.zeros(count_rows(X), bool), *masks], axis=0))
 
 
 def _is_matrix(X: MatrixLike) -> bool:

@@ -8,7 +8,7 @@ gives all of these one interface, in two stages:
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, cast
 
 import numpy as np
 from sklearn import config_context
@@ -23,12 +23,13 @@ from similarity_learn._learners.iem import IEMMetricLearner
 from similarity_learn._learners.solve.refine.energy import potential
 from similarity_learn._shared.arrays import Array, Matrix, scale_rows, unit_rows
 from similarity_learn._shared.checks import params as check
-from similarity_learn._shared.checks.inputs import column_names
+from similarity_learn._shared.checks.inputs import column_names, take_rows
 from similarity_learn._shared.checks.labels import indices_in
 from similarity_learn._shared.memory import blocks
 from similarity_learn._shared.reporting import muted
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.types import MatrixLike
+from similarity_learn._shared.wrapping.encoding import Encoded
 from similarity_learn._shared.wrapping.features import Features, features_of
 from similarity_learn._shared.wrapping.steps import embed, last_learner, steps_of
 
@@ -57,8 +58,42 @@ class Similarity:
         if is_prefit(learner):
             return cls(learner)
         model = clone(learner)
+        if isinstance(X, Encoded):  # only the steps after the encoder are left to fit
+            if not isinstance(model, Pipeline):
+                return cls(X.encoder)
+            (name, _), *steps = model.steps
+            if steps:
+                rest = cls.fit(Pipeline(steps), X.features.values, y, **arguments)
+                steps = cast(Pipeline, rest.model).steps
+            return cls(model.set_params(steps=[(name, X.encoder), *steps]))
         with config_context(enable_metadata_routing=False):
             return cls(model.fit(X, y, **_fit_arguments(model, arguments)))
+
+    @classmethod
+    def fit_without_blanks(
+        cls, learner: LearnerLike, X: MatrixLike, y: Array, **of_rows: Array | None
+    ) -> tuple[Self, Features]:
+        """Fit on labelled rows, and return the features of all. ``of_rows`` has one entry for each.
+
+        A blank would teach the learner that any row without known words is of the blank's class.
+        Unless X is encoded already, only a first fit shows which rows are blank.
+        """
+        if isinstance(X, Encoded) and X.features.is_blank.any():
+            is_blank = X.features.is_blank
+        else:
+            similarity = cls.fit(learner, X, y, **of_rows)
+            features = similarity.features(X)
+            is_blank = features.is_blank
+            if not is_blank.any():
+                return similarity, features
+        kept = np.flatnonzero(~is_blank)
+        if len(kept) == 0:
+            raise ValueError("Every row is blank, such as an empty text. Pass rows with content.")
+        arguments = {
+            name: None if value is None else value[kept] for name, value in of_rows.items()
+        }
+        similarity = cls.fit(learner, take_rows(X, kept), y[kept], **arguments)
+        return similarity, similarity.features(X)
 
     def refit(self, X: MatrixLike, y: Array | None, **arguments: object) -> Self:
         """Fit on a fold with the settings that this model chose, so that both share a scale."""
@@ -96,7 +131,11 @@ class Similarity:
 
     def features(self, X: MatrixLike) -> Features:
         """Return what reaches the learner."""
-        return features_of(self._stages()[0], X)
+        steps = self._stages()[0]
+        if not isinstance(X, Encoded):
+            return features_of(steps, X)
+        values, is_blank = features_of(steps[1:], X.features.values)
+        return Features(values, is_blank | X.features.is_blank)
 
     def embeddings(self, features: Features) -> Matrix:
         """Map features to a new matrix, whose rows have unit length if a cosine compares them.

@@ -62,7 +62,7 @@ class BlendTerms:
     whitening: Array  # (rank,)
     # (4, 4): blend.weights @ normalization are the coefficients of the four matrices
     normalization: Array
-    ridge: float
+    outside: float  # C along the directions outside the basis: the ridge, if no row varies there
 
     def n_columns(self, blend: Blend) -> int:
         """Return a blend's number of columns. The discriminant alone gains one for an offset."""
@@ -76,7 +76,7 @@ class BlendTerms:
         """Return six coefficients: of the four matrices, the offset and the unseen directions."""
         flat, plain, whitened, identity = np.array(blend.weights) @ self.normalization
         offset = blend.offset**2 * sum(blend.weights)
-        unseen = whitened / self.ridge + identity  # S_w is zero there, so C⁻¹ is 1 / ridge
+        unseen = whitened / self.outside + identity
         return np.array([flat, plain, whitened, identity, offset, unseen])
 
 
@@ -134,7 +134,7 @@ class BlendFactorization:
         )
         normalization = np.diag(reciprocal(norms / self.basis.weight))
         normalization[2, 1] = normalization[2, 2] if self.axes is None else 0
-        return BlendTerms(V, shares, whitening, normalization, ridge)
+        return BlendTerms(V, shares, whitening, normalization, ridge + self.basis.outside_scatter)
 
     def solve(self, terms: BlendTerms, blend: Blend) -> tuple[Array, Array]:
         """Return the variances (d,) and directions W (rank, d) of the blend's output.

@@ -13,7 +13,7 @@ from similarity_learn._learners.solve.features.pca import NoVarianceError, basis
 from similarity_learn._learners.solve.features.pca_wide import wide_basis
 from similarity_learn._learners.solve.features.scaling import feature_scale
 from similarity_learn._learners.solve.features.space import FeatureParams, FixedParams, Space
-from similarity_learn._learners.solve.features.unseen import MAX_LEARNED_ENTRIES, unseen_part
+from similarity_learn._learners.solve.features.unseen import limited_basis, unseen_part
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.rows import Rows
 
@@ -57,7 +57,7 @@ class LinearMap:
                 data, marginals, scale, fixed.center, features.n_axes, fixed.seed
             )
             if features.unseen_columns is not None:
-                basis = basis.truncated(max(MAX_LEARNED_ENTRIES // data.rows.n_features, 2))
+                basis = limited_basis(basis, is_approximate=features.n_axes is not None)
             return Space.from_coordinates(data, fixed, scale, basis, coordinates)
         moments = moments or data.moments()
         scale = feature_scale(Marginals.of_moments(moments), features.standardize)

@@ -43,6 +43,7 @@ class Basis:
     products: Callable[[Matrix], Array] | None = None
     n_constant: int = 0  # inputs that never vary, such as most columns of hashed words
     indefinite: bool = False  # the kernel had negative eigenvalues, which were dropped
+    outside_scatter: float = 0.0  # S_e along the directions that are outside the basis
 
     @property
     def rank(self) -> int:

@@ -10,11 +10,14 @@ memory. The unseen part of a row is then kept in terms of the features. If the r
 is also folded into fewer columns, as in feature hashing, which barely changes a cosine.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dormqr
 
 from similarity_learn._learners.solve.features.linear_output import FactoredComponents
+from similarity_learn._learners.solve.features.pca import Basis
 from similarity_learn._learners.solve.features.space import Space
 from similarity_learn._shared.arrays import Array, Sparse, dense, reciprocal, scale_columns
 from similarity_learn._shared.rows import Rows
@@ -31,6 +34,19 @@ MAX_LEARNED_ENTRIES = 2**25  # of the dense factor; the axes beyond it are treat
 def n_folded_columns(n_features: int, mean_nonzeros: float) -> int:
     """Return into how many columns the unseen part of wide rows is folded."""
     return int(min(n_features, max(MAX_FEATURES, COLUMNS_PER_NONZERO * mean_nonzeros)))
+
+
+def limited_basis(basis: Basis, is_approximate: bool) -> Basis:
+    """Keep as many axes as the dense factor has room for.
+
+    The training rows do vary along the others. Whitening must not amplify those as if they were
+    unseen, so they are taken to vary as much as the last axis that is kept.
+    """
+    limit = max(MAX_LEARNED_ENTRIES // len(basis.mean), 2)
+    if basis.rank <= limit and not is_approximate:
+        return basis
+    basis = basis.truncated(limit)
+    return replace(basis, outside_scatter=float(basis.S_e[-1]))
 
 
 def factored_components(

@@ -8,8 +8,8 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._encoders.column_coding import TableCoding
-from similarity_learn._encoders.frames import check_table
+from similarity_learn._encoders.tables.column_coding import TableCoding
+from similarity_learn._encoders.tables.frames import check_table
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.sklearn_bases import BaseEstimator, TransformerMixin

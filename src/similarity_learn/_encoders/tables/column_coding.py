@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from similarity_learn._encoders.columns import Column, level_key
+from similarity_learn._encoders.tables.columns import Column, level_key
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.sampling import weighted_distribution

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from similarity_learn._encoders.columns import Column
+from similarity_learn._encoders.tables.columns import Column
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks.inputs import (
     check_names,

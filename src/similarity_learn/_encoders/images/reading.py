@@ -1,0 +1,137 @@
+"""Reading images in the forms that users hold, as small arrays of one size."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from os import PathLike
+from typing import TypeAlias
+
+import numpy as np
+
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.memory import blocks
+from similarity_learn._shared.optional import require
+
+ImagesLike: TypeAlias = Iterable[object]  # an array, or a list of arrays or of Pillow images
+Images: TypeAlias = Array | Sequence[object]
+
+CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
+MIN_SIDE = 5  # a shorter axis could not be told from the channels
+ARRAY_MODES = ("1", "L", "I", "I;16", "I;16B", "I;16L", "F", "RGB", "RGBA")  # NumPy reads these
+WHITE_LEVELS = np.array([1, 255, 65535])
+BLOCK_IMAGES = 64  # so few that all their maps stay in the processor's cache
+FORMS = "Pass an array of (n, height, width) or (n, height, width, channels), or a list of images."
+
+
+def is_pillow(image: object) -> bool:
+    """Whether an object is a Pillow image. Pillow need not be installed."""
+    return hasattr(image, "getexif")
+
+
+def check_images(X: ImagesLike) -> Images:
+    """Return one array (n, height, width, channels), or a list whose items are checked later."""
+    if is_pillow(X) or isinstance(X, str | bytes | PathLike) or not isinstance(X, Iterable):
+        raise TypeError(f"X is one {type(X).__name__}, and not a list of images. {FORMS}")
+    images: Images
+    array = np.asarray(X) if hasattr(X, "__array__") else None
+    if array is not None and array.dtype.kind not in "OUST":
+        images = _channels_last(array, f"X has the shape {array.shape}")
+    else:
+        images = list(X)
+    if len(images) == 0:
+        raise ValueError("X holds no image. Pass at least one.")
+    return images
+
+
+def _channels_last(images: Array, description: str) -> Array:
+    """Return a view of some images as (n, height, width, channels)."""
+    if images.dtype.kind not in "biuf":
+        raise TypeError(f"{description} and holds {images.dtype}. Pixels must be real numbers.")
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and images.shape[3] not in CHANNELS:
+        images = np.moveaxis(images, 1, 3)
+    if images.ndim != 4 or images.shape[3] not in CHANNELS or min(images.shape[1:3]) < MIN_SIDE:
+        raise ValueError(
+            f"{description}. An image needs at least {MIN_SIDE} x {MIN_SIDE} pixels, and 1, 3 or 4 "
+            f"channels. {FORMS} Put a single image into a list, and reshape flattened pixels with "
+            "X.reshape(-1, height, width)."
+        )
+    return images
+
+
+def pixels_of(image: object, number: int) -> Array:
+    """Return one item of a list as (1, height, width, channels), upright as a viewer shows it."""
+    if image is None or isinstance(image, str | bytes | PathLike):
+        raise TypeError(
+            f"Image {number} is {image!r:.60}, and not pixels. Open a file with PIL.Image.open."
+        )
+    if is_pillow(image):
+        photo = require("PIL.ImageOps", "images").exif_transpose(image)
+        if photo.has_transparency_data or photo.mode not in ARRAY_MODES:
+            photo = photo.convert("RGBA" if photo.has_transparency_data else "RGB")
+        image = photo
+    pixels = np.asarray(image)
+    return _channels_last(pixels[None], f"Image {number} has the shape {pixels.shape}")
+
+
+def resized_blocks(
+    images: Images, size: tuple[int, int], numbers: Array | None = None
+) -> Iterator[Array]:
+    """Yield all images, or some by number, as blocks of (block, 3, *size) in float32."""
+    numbers = np.arange(len(images)) if numbers is None else numbers
+    for start in range(0, len(numbers), BLOCK_IMAGES):
+        block = numbers[start : start + BLOCK_IMAGES]
+        if isinstance(images, np.ndarray) and images[0].size <= 2**16:
+            yield resize(images[block], size)
+        else:
+            yield np.concatenate([resize(pixels_of(images[i], i), size) for i in block])
+
+
+def resize(images: Array, size: tuple[int, int]) -> Array:
+    """Return images (n, height, width, channels) as opaque RGB, (n, 3, *size).
+
+    They are read in strips, so that a huge photo is never converted to floats whole.
+    """
+    n_images, height, width, n_channels = images.shape
+    vertical = _resampling(height, size[0])
+    horizontal = _resampling(width, size[1])
+    small = np.zeros((n_images, n_channels, *size))
+    for rows in blocks(height, 16 * n_images * width * n_channels):
+        strip = np.moveaxis(images[:, rows], 3, 1).astype(np.float64, order="C")
+        if not np.isfinite(strip).all():
+            raise ValueError("An image holds NaN or infinity. Replace those pixels, or drop it.")
+        if n_channels == 4:
+            strip[:, :3] *= strip[:, 3:]  # hidden colours must not bleed into visible ones
+        small += vertical[:, rows] @ (strip @ horizontal.T)
+    if n_channels == 4:
+        small = _on_background(small, peaks=images.max(axis=(1, 2)).astype(np.float64))
+    # Only the ratios matter from here on, and this keeps any range within that of float32.
+    small /= np.abs(small).max(axis=(1, 2, 3), keepdims=True) + np.finfo(np.float64).tiny
+    return np.broadcast_to(small.astype(np.float32), (n_images, 3, *size))
+
+
+def _on_background(weighted: Array, peaks: Array) -> Array:
+    """Show images on white, or on black if their ink is all white.
+
+    ``weighted`` (n, 4, height, width) holds the colours times alpha, and alpha. ``peaks`` (n, 4)
+    holds each channel's highest value.
+    """
+    opaque = np.where(peaks[:, 3] > 0, peaks[:, 3], 1)[:, None, None, None]
+    ink, alpha = weighted[:, :3] / opaque, weighted[:, 3:] / opaque
+    level = np.searchsorted(WHITE_LEVELS, peaks.max(axis=1)).clip(max=len(WHITE_LEVELS) - 1)
+    white = WHITE_LEVELS[level][:, None, None, None]
+    on_white = ink + (1 - alpha) * white
+    is_visible = np.ptp(on_white, axis=(1, 2, 3), keepdims=True) > white / 255
+    return np.where(is_visible, on_white, ink)
+
+
+@lru_cache(maxsize=32)
+def _resampling(n_in: int, n_out: int) -> Array:
+    """Return the matrix (n_out, n_in) that resizes one axis, by a triangular filter.
+
+    When it shrinks an image, the triangle is as wide as two new pixels, which prevents aliasing.
+    """
+    step = n_in / n_out
+    centres = (np.arange(n_out) + 0.5) * step - 0.5
+    weights = np.maximum(1 - np.abs(np.arange(n_in) - centres[:, None]) / max(step, 1), 0)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

@@ -1,0 +1,163 @@
+"""From texts to sparse rows of words and character n-grams."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.preprocessing import normalize
+from sklearn.utils import Tags
+
+from similarity_learn._shared.arrays import Array, Sparse, scale_columns
+from similarity_learn._shared.checks import params as check
+from similarity_learn._shared.drafts import draft_of, snapshot_of
+from similarity_learn._shared.sklearn_bases import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from similarity_learn._shared.values import is_missing
+
+TextsLike: TypeAlias = Iterable[str | None]
+
+# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
+NGRAM_LENGTHS = (2, 5)
+N_FEATURES = 2**15
+
+
+def folded(text: str) -> str:
+    """Return a text in lower case, with each letter in one Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+@dataclass(frozen=True)
+class TextCoding:
+    """Sublinear TF-IDF of hashed words, beside that of hashed character n-grams."""
+
+    idf: Array  # the first half is for the words
+
+    @classmethod
+    def fit(cls, texts: Sequence[str], n_features: int) -> Self:
+        """Learn how rare each word and n-gram is."""
+        return cls(TfidfTransformer().fit(_counts(texts, n_features)).idf_.astype(np.float32))
+
+    def encode(self, texts: Sequence[str]) -> Sparse:
+        """Return rows of unit length, in which the words and the n-grams weigh the same."""
+        counts = _counts(texts, len(self.idf))
+        counts.data = 1 + np.log(counts.data)
+        weighted = scale_columns(counts, self.idf)
+        middle = len(self.idf) // 2
+        halves = [normalize(weighted[:, :middle]), normalize(weighted[:, middle:])]
+        return sparse.csr_array(normalize(sparse.hstack(halves, format="csr")))
+
+
+def _counts(texts: Sequence[str], n_features: int) -> Sparse:
+    """Count the hashed words in the first half of the columns, and the n-grams in the second."""
+    shared = {"preprocessor": folded, "alternate_sign": False, "norm": None}
+    n_words = n_features // 2
+    vectorizers = [
+        HashingVectorizer(n_features=n_words, token_pattern=WORD, **shared),
+        HashingVectorizer(
+            n_features=n_features - n_words, analyzer="char_wb", ngram_range=NGRAM_LENGTHS, **shared
+        ),
+    ]
+    # Half of a surrogate pair, as a cut emoji leaves it, could not be hashed.
+    valid = [text.encode(errors="replace").decode() for text in texts]
+    return sparse.csr_array(sparse.hstack([each.transform(valid) for each in vectorizers], "csr"))
+
+
+def check_texts(X: TextsLike) -> list[str]:
+    """Return a list of strings, in which a missing value is the empty one."""
+    if isinstance(X, str | bytes | dict | set) or not isinstance(X, Iterable):
+        raise TypeError(f"X is one {type(X).__name__}, and not a list of texts. Pass [text].")
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if shape[1:] not in ((), (1,)):
+        raise ValueError(f"X has the shape {shape}. Pass one column of texts, or join the columns.")
+    items = np.asarray(X).ravel().tolist() if hasattr(X, "__array__") else list(X)
+    if not items:
+        raise ValueError("X holds no text. Pass at least one.")
+    for number, item in enumerate(items):
+        if not isinstance(item, str) and not is_missing(item):
+            raise TypeError(
+                f"Text {number} is of the type {type(item).__name__}. Pass strings, and None for a "
+                "missing text; decode bytes first."
+            )
+    return [item if isinstance(item, str) else "" for item in items]
+
+
+class TextEncoder(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+):
+    """Turn texts into sparse rows: the TF-IDF of their words, and of their character n-grams.
+
+    The n-grams, of two to five characters, match misspelt and inflected words, and work on text
+    without spaces. Both are hashed, so the encoder stores no vocabulary, and new words count too.
+
+    Parameters
+    ----------
+    n_features : int, default=32768
+        Number of output columns, half of them for the words. More columns suit long documents, and
+        make the learner that follows larger.
+
+    Examples
+    --------
+    >>> from similarity_learn import TextEncoder
+    >>> rows = TextEncoder().fit_transform(["lost my card", "Lost cards", "opening hours"])
+    >>> (rows @ rows.T).toarray()[0].round(1).tolist()
+    [1.0, 0.5, 0.0]
+    """
+
+    _coding: TextCoding
+
+    def __init__(self, *, n_features: int = N_FEATURES) -> None:
+        self.n_features = n_features
+
+    def fit(self, X: TextsLike, y: object = None) -> Self:
+        """Learn how rare each word and n-gram is.
+
+        Parameters
+        ----------
+        X : list, array or Series of strings
+            A missing value counts as an empty text.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        n_features = check.integer("n_features", self.n_features, least=2)
+        with draft_of(self) as draft:
+            draft._coding = TextCoding.fit(check_texts(X), n_features)
+        return self
+
+    def transform(self, X: TextsLike) -> Sparse:
+        """Encode texts.
+
+        Parameters
+        ----------
+        X : list, array or Series of strings
+
+        Returns
+        -------
+        sparse array of shape (n_texts, n_features)
+            Each row has unit length, except that of an empty text.
+        """
+        return snapshot_of(self)._coding.encode(check_texts(X))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._coding.idf)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_coding")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
+        return tags

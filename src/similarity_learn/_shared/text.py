@@ -1,0 +1,46 @@
+"""Showing users' values in a terminal, a notebook or a plot, where their text must stay text."""
+
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+
+from similarity_learn._shared.values import is_missing
+
+MAX_TEXT = 24  # characters in a cell
+
+
+def text_of(value: object, width: int = MAX_TEXT) -> str:
+    """Return a value as one short line, with control characters escaped."""
+    if is_missing(value):
+        return "-"
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))[:width]
+    if isinstance(value, np.timedelta64):
+        return f"{value / np.timedelta64(1, 'D'):.4g} days"
+    text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def aligned_lines(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Return the rows of a table, with each column padded to one width."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def html_table(headlines: Sequence[str], cells: Sequence[Sequence[str]]) -> str:
+    """Return headlines, and a table whose first row is its head. All text is escaped."""
+    rows = []
+    for number, line in enumerate(cells):
+        tag = "th" if number == 0 else "td"
+        rows.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line) + "</tr>")
+    heads = "".join(f"<p><b>{escape(line)}</b></p>" for line in headlines)
+    return f"{heads}<table>{''.join(rows)}</table>"
+
+
+def html_block(tables: Sequence[str], notes: Sequence[str]) -> str:
+    """Join tables and plain notes. The classes keep a notebook from reading "$" as a formula."""
+    paragraphs = [f"<p>{escape(note)}</p>" for note in notes]
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*tables, *paragraphs])}</div>'
