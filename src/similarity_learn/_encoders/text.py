@@ -28,6 +28,7 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 WORD = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
 NGRAM_LENGTHS = (2, 5)
 N_FEATURES = 2**15
+BLOCK_TEXTS = 5000  # are encoded at once, as the steps between take several copies
 
 
 def folded(text: str) -> str:
@@ -46,14 +47,17 @@ class TextCoding:
         """Learn how rare each word and n-gram is."""
         return cls(TfidfTransformer().fit(_counts(texts, n_features)).idf_.astype(np.float32))
 
-    def encode(self, texts: Sequence[str]) -> Sparse:
+    def encode(self, texts: Sequence[str], dtype: type = np.float64) -> Sparse:
         """Return rows of unit length, in which the words and the n-grams weigh the same."""
-        counts = _counts(texts, len(self.idf))
-        counts.data = 1 + np.log(counts.data)
-        weighted = scale_columns(counts, self.idf)
         middle = len(self.idf) // 2
-        halves = [normalize(weighted[:, :middle]), normalize(weighted[:, middle:])]
-        return sparse.csr_array(normalize(sparse.hstack(halves, format="csr")))
+        blocks = []
+        for start in range(0, len(texts), BLOCK_TEXTS):
+            counts = _counts(texts[start : start + BLOCK_TEXTS], len(self.idf))
+            counts.data = 1 + np.log(counts.data)
+            weighted = scale_columns(counts, self.idf)
+            halves = [normalize(weighted[:, :middle]), normalize(weighted[:, middle:])]
+            blocks.append(normalize(sparse.hstack(halves, format="csr")).astype(dtype))
+        return sparse.csr_array(sparse.vstack(blocks, format="csr"))
 
 
 def _counts(texts: Sequence[str], n_features: int) -> Sparse:

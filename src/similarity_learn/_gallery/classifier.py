@@ -19,6 +19,7 @@ from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.cv import check_splits
 from similarity_learn._shared.checks.inputs import check_weights, count_rows, take_rows
 from similarity_learn._shared.checks.labels import (
+    accuracy_of,
     as_list,
     encode_labels,
     groups_to_split,
@@ -379,10 +380,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         """
         model = snapshot_of(self)
         found = model._gallery.decisions(model._queries(X))
-        labels, codes = encode_labels(y, len(found))
-        require_same_kind([model.classes_, labels])
-        is_right = found == indices_in(labels, model.classes_)[codes]
-        return float(np.average(is_right, weights=check_weights(sample_weight, len(found))))
+        return accuracy_of(found, model.classes_, y, sample_weight)
 
     @overload
     def kneighbors(

@@ -20,7 +20,7 @@ from similarity_learn._shared.arrays import (
 )
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_rows
-from similarity_learn._shared.checks.labels import encode_labels, group_codes
+from similarity_learn._shared.checks.labels import accuracy_of, encode_labels, group_codes
 from similarity_learn._shared.drafts import draft_of
 from similarity_learn._shared.memory import blocks, require_memory
 from similarity_learn._shared.nearest import (
@@ -218,8 +218,26 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         -------
         ndarray of shape (n_queries,)
         """
-        winners = [votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))]
-        return np.asarray(self.classes_[np.concatenate(winners)])
+        winners = self._winners(X)
+        return np.asarray(self.classes_[winners])
+
+    def score(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy, for any labels that ``fit`` takes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+        y : array-like of shape (n_queries,)
+        sample_weight : array-like of shape (n_queries,), default=None
+
+        Returns
+        -------
+        float
+        """
+        return accuracy_of(self._winners(X), self.classes_, y, sample_weight)
+
+    def _winners(self, X: MatrixLike) -> Array:
+        return np.concatenate([votes.argmax(axis=1) for _, votes in self._votes(self._queries(X))])
 
     def decision_function(self, X: MatrixLike) -> Array:
         """Return each class's lead over its best rival. Only the predicted class's is positive.

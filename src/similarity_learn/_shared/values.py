@@ -1,6 +1,6 @@
 """Reading missing values, dates, durations and ordered categories, without importing pandas."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 
@@ -79,17 +79,17 @@ def as_numbers(values: Array) -> Array:
         return values.astype(np.float64)
     numbers = np.full(len(values), np.nan)
     is_known = ~missing(values)
-    numbers[is_known] = list(map(_as_number, values[is_known]))
+    numbers[is_known] = list(map(as_number, values[is_known]))
     return numbers
 
 
-def _as_number(value: object) -> float:
+def as_number(value: object) -> float:
+    """Return one number, date or duration as ``as_numbers`` does."""
     value = getattr(value, "start_time", value)
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(as_numbers(np.array([value]))[0])
     if isinstance(value, datetime):
-        utc = value if value.tzinfo is None else value.astimezone(UTC).replace(tzinfo=None)
-        return (utc - EPOCH) / DAY
+        return (value.replace(tzinfo=None) - EPOCH - (value.utcoffset() or timedelta())) / DAY
     if isinstance(value, date):
         return (value - EPOCH.date()).days
     if isinstance(value, time):
@@ -100,17 +100,34 @@ def _as_number(value: object) -> float:
 def plain_values(values: Array) -> Array:
     """Return a copy that can be saved and printed.
 
-    In an array of objects, missing values become None, and anything but a string, a number or a
-    boolean is converted to a string.
+    In an array of objects, missing values become None, and anything but a string, a number, a
+    boolean or a tuple is converted to a string.
     """
     if values.dtype != object:
         return values.copy()
-    plain = [value if isinstance(value, str | Real | np.bool_) else str(value) for value in values]
-    return np.where(missing(values), None, np.array(plain, dtype=object))  # type: ignore[call-overload, no-any-return]
+    return np.fromiter(map(_plain, values), object, len(values))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, tuple):  # a label of a MultiIndex
+        return tuple(map(_plain, value))
+    if is_missing(value):
+        return None
+    return value if isinstance(value, Real | np.bool_) else str(value)
+
+
+def as_arrow(series: object) -> object:
+    """Return the Arrow array behind a column of pandas, or else the column itself."""
+    if hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
+        return series.array.__arrow_array__()  # type: ignore[attr-defined]
+    return series
 
 
 def declared_order(series: object) -> list[object] | None:
     """Return the levels of an ordered category of pandas or pyarrow, or of an Enum of polars."""
+    series = as_arrow(series)
     dtype = getattr(series, "dtype", None)
     if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
         return list(dtype.categories)  # type: ignore[union-attr]

@@ -6,6 +6,9 @@ such as a gallery's learner, pass through the steps on their own.
 
 from collections.abc import Callable
 
+import numpy as np
+
+from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._storage.values import Fields, Record
 
@@ -109,10 +112,37 @@ def _table_from_format_3(fields: Fields) -> None:
         "values": "_values",
         "outcomes": "_outcomes",
     }
+    n_columns = fields["n_features_in_"]
+    fields["_is_decisive"] = np.zeros(n_columns, bool)
+    names["is_decisive"] = "_is_decisive"
+    predictor, cases = fields["_predictor"].fields, fields["_cases"].fields
+    predictor["machines"] = tuple(map(_machine_from_format_3, predictor["machines"]))
+    points = cases["points"]
+    cases["points"] = Record("Points", {"numbers": points, "codes": np.empty((len(points), 0))})
+    cases["metric"] = _metric(cases.pop("scale"))
     if "_intervals" in fields:
-        names |= {"center": "_center", "spread": "_spread", "intervals": "_intervals"}
+        fields["_intervals"].fields.update(n_draws=np.ones(len(points)), least_radii=None)
+        fields["_scale"] = _gather(fields, "OutcomeScale", center="_center", spread="_spread")
+        names |= {"scale": "_scale", "intervals": "_intervals"}
     name = "FittedRegression" if "intervals" in names else "FittedTable"
     fields["_fitted"] = _gather(fields, name, **names)
+
+
+def _machine_from_format_3(machine: Record) -> Record:
+    """Each part had a fitted kernel of its own, although they shared all but their landmarks."""
+    fields = dict(machine.fields)
+    kernels = [kernel.fields for kernel in fields.pop("kernels")]
+    fields["metric"] = _metric(kernels[0]["feature_scale"])
+    fields["smoothness"] = kernels[0]["kernel"].fields["params"]["smoothness"]
+    fields["landmarks"] = tuple(kernel["landmarks"] for kernel in kernels)
+    if fields["ramps"] is not None:
+        del fields["ramps"].fields["columns"]
+        fields["ramps"].fields["codes"] = np.empty(0, np.intp)
+    return machine._replace(fields=fields)
+
+
+def _metric(scale: Array) -> Record:
+    return Record("Metric", {"scale": scale, "is_code": np.zeros(len(scale), bool)})
 
 
 # By the model's name. Each changes the fields of a fitted model in place.

@@ -15,8 +15,11 @@ from sklearn.preprocessing import Normalizer
 from similarity_learn._clustering.cuts import Cut
 from similarity_learn._clustering.estimator import IdentityClustering
 from similarity_learn._encoders.images.encoder import ImageCoding, ImageEncoder
-from similarity_learn._encoders.tables.column_coding import LevelCoding, NumberCoding, TableCoding
+from similarity_learn._encoders.tables.coding import TableCoding
 from similarity_learn._encoders.tables.encoder import TableEncoder
+from similarity_learn._encoders.tables.levels import LevelCoding, Topics
+from similarity_learn._encoders.tables.notations import Notation
+from similarity_learn._encoders.tables.numbers import NumberCoding
 from similarity_learn._encoders.text import TextCoding, TextEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
 from similarity_learn._gallery.fitted import FittedGallery, Measurement
@@ -42,11 +45,13 @@ from similarity_learn._shared.reporting import warn
 from similarity_learn._storage.migrations import MIGRATIONS
 from similarity_learn._storage.values import Fields, Record
 from similarity_learn._tables.bins import Ramps
-from similarity_learn._tables.cases import Cases
+from similarity_learn._tables.cases import Cases, Points
 from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
 from similarity_learn._tables.fitted import FittedRegression, FittedTable
-from similarity_learn._tables.intervals import Intervals
+from similarity_learn._tables.intervals import Intervals, LeastRadii
 from similarity_learn._tables.kernel_model import KernelModel
+from similarity_learn._tables.metric import Metric
+from similarity_learn._tables.outcomes import OutcomeScale
 from similarity_learn._tables.parts import Cuts
 from similarity_learn._tables.predictor import Predictor
 from similarity_learn.retrieval._adapter import RetrievalAdapter
@@ -63,12 +68,14 @@ def _same(*names: str) -> Names:
 
 
 _TABLE = _same(
-    "coding", "predictor", "cases", "outlier_distance", "positions", "record_of"
+    "coding", "predictor", "cases", "outlier_distance", "is_decisive", "positions", "record_of"
 ) | _same("index", "values", "outcomes")
 
 RECORDS: dict[str, tuple[type, Names]] = {
     "Batch": (Batch, _same("X", "labels", "codes") | {"weights": "sample_weight"}),
-    "Cases": (Cases, _same("points", "scale", "outcome_scale")),
+    "Cases": (Cases, _same("points", "metric", "outcome_scale")),
+    "Points": (Points, _same("numbers", "codes")),
+    "Metric": (Metric, _same("scale", "is_code")),
     "Cut": (
         Cut,
         _same("n_neighbors", "plain_threshold")
@@ -76,26 +83,32 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | {"least_rows": "min_rows"},
     ),
     "Cuts": (Cuts, _same("axes", "thresholds")),
-    "FittedKernel": (
-        FittedKernel,
-        _same("kernel", "landmarks", "landmark_indices", "feature_scale", "gamma")
-        | _same("standardize", "relevance", "n_landmarks_param"),
+    "Intervals": (Intervals, _same("errors", "n_draws", "ratios", "covered", "least_radii")),
+    "LeastRadii": (LeastRadii, _same("first_gap", "new_level", "later_date", "lead_days")),
+    "OutcomeScale": (OutcomeScale, _same("center", "spread", "power", "least", "residuals")),
+    "LevelCoding": (
+        LevelCoding,
+        _same("kind", "levels", "repeated", "has_code", "topics", "saw_gaps"),
     ),
-    "Intervals": (Intervals, _same("errors", "ratios", "covered")),
-    "LevelCoding": (LevelCoding, _same("kind", "levels")),
-    "Machine": (KernelModel, _same("ramps", "cuts", "kernels", "alphas", "offsets")),
+    "Topics": (Topics, _same("text", "axes")),
+    "Notation": (Notation, _same("name", "has_junk", "unit")),
+    "Machine": (
+        KernelModel,
+        _same("ramps", "metric", "smoothness", "cuts", "landmarks", "alphas", "offsets"),
+    ),
     "Moves": (Moves, _same("numbers", "vectors", "checksum")),
     "NumberCoding": (
         NumberCoding,
-        _same("kind", "order", "knots", "ranks", "median", "mean", "spread", "flags_gaps"),
+        _same("kind", "order", "knots", "ranks", "median", "mean", "spread", "flags_gaps")
+        | _same("notation", "cycles"),
     ),
-    "Predictor": (Predictor, _same("machines", "weights", "base")),
-    "Ramps": (Ramps, _same("orders", "features", "low", "high", "columns")),
+    "Predictor": (Predictor, _same("machines", "weights", "base", "term_coefficients")),
+    "Ramps": (Ramps, _same("orders", "features", "low", "high", "codes")),
     "ImageCoding": (ImageCoding, _same("size", "whitening", "filters", "has_colour")),
     "TextCoding": (TextCoding, _same("idf")),
     "TableCoding": (TableCoding, _same("codings")),
     "FittedTable": (FittedTable, _TABLE),
-    "FittedRegression": (FittedRegression, _TABLE | _same("center", "spread", "intervals")),
+    "FittedRegression": (FittedRegression, _TABLE | _same("scale", "intervals")),
     "FittedAdapter": (FittedAdapter, _same("maps_documents", "normalizes", "moves")),
     "FittedGallery": (FittedGallery, _same("classes", "rows", "rate", "measurement", "newcomers")),
     "Measurement": (
@@ -145,7 +158,9 @@ _MAP = _same("components_", "mean_", "n_components_", "chosen_params_", "search_
 _CORRELATION = _same("eigenvalues_", "_zero_radius", "_summary")
 _ENERGY = _same("width_", "alpha_", "energies_", "objective_history_", "n_iter_")
 _FORCES = _same("_start") | {"_objective": "_energy"} | _same("_labels", "_gallery")
-_CASES = _same("feature_importances_", "held_out_score_", "held_out_gain_", "_fitted")
+_CASES = _same(
+    "feature_importances_", "held_out_score_", "held_out_gain_", "_fitted", "_other_names"
+)
 
 # A model's parameters are stored under their public names. A field is left out if it is unset.
 MODELS: dict[str, tuple[type, Names]] = {
@@ -169,7 +184,7 @@ MODELS: dict[str, tuple[type, Names]] = {
     ),
     "ImageEncoder": (ImageEncoder, _COLUMNS | _same("_coding")),
     "TextEncoder": (TextEncoder, _same("_coding")),
-    "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding")),
+    "TableEncoder": (TableEncoder, _COLUMNS | _same("_coding", "_other_names")),
     "SimilarCasesClassifier": (SimilarCasesClassifier, _COLUMNS | _CASES | _same("classes_")),
     "SimilarCasesRegressor": (SimilarCasesRegressor, _COLUMNS | _CASES),
     "IdentityClustering": (

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
+from similarity_learn._encoders.tables.coding import FeatureInfo
 from similarity_learn._shared.arrays import Array, descending_eigh, signs
 from similarity_learn._tables.records import Records
 
@@ -24,6 +25,8 @@ LEVEL_PRIOR = 10.0
 # The ramp at a threshold spans this share of the rows, but no more than MAX_RAMP of them.
 RAMP_SHARE = 0.03
 MAX_RAMP = 100
+# A code has no ramp. The axes of a text have one each, which keeps their angles.
+FIXED_KNOTS = {"code": np.zeros(1), "words": np.array([-1.0, 1.0])}
 
 
 @dataclass(frozen=True)
@@ -34,30 +37,38 @@ class Ramps:
     features: Array  # (n_ramps,): the feature that each ramp reads
     low: Array
     high: Array
-    columns: Array  # each ramp's original column
+    codes: Array  # the features that are codes, which follow the ramps as they are
 
     @classmethod
-    def of(cls, records: Records, columns: Array) -> Self:
+    def of(cls, records: Records, info: FeatureInfo) -> tuple[Self, FeatureInfo]:
         """Place knots at each feature's median, and on both sides of its thresholds.
 
-        ``columns`` (n_features,) has each feature's original column.
+        Also return what each output is.
         """
-        has_levels = np.flatnonzero(np.bincount(columns) > 2)  # a number has two features at most
-        orders = np.zeros((len(columns), len(has_levels)))
-        for place, column in enumerate(has_levels):
-            orders[columns == column, place] = _order(records.X[:, columns == column], records)
-        knots = [_knots(values, records) for values in np.c_[records.X, records.X @ orders].T]
+        is_indicator = info.roles == "indicator"
+        categories = np.flatnonzero(np.bincount(info.parts, is_indicator) > 2)
+        orders = np.zeros((len(info.parts), len(categories)))
+        for place, part in enumerate(categories):
+            orders[info.parts == part, place] = _order(records.X[:, info.parts == part], records)
+        first_of_part = np.unique(info.parts, return_index=True)[1]
+        sources = np.r_[: len(info.parts), first_of_part[categories]]
+        roles = info.roles[sources]
+        knots = []
+        for role, values in zip(roles, np.c_[records.X, records.X @ orders].T, strict=True):
+            knots.append(FIXED_KNOTS[role] if role in FIXED_KNOTS else _knots(values, records))
         features = np.repeat(np.arange(len(knots)), [len(each) - 1 for each in knots])
         low = np.concatenate([each[:-1] for each in knots])
         high = np.concatenate([each[1:] for each in knots])
-        return cls(orders, features, low, high, np.r_[columns, has_levels][features])
+        codes = np.flatnonzero(info.is_code)
+        return cls(orders, features, low, high, codes), info.take(np.r_[sources[features], codes])
 
     def __call__(self, X: Array) -> Array:
-        """Return the ramps of rows, (n, n_ramps)."""
+        """Return the ramps of rows, and their codes."""
         ramps = np.c_[X, X @ self.orders][:, self.features]
         ramps -= self.low
         ramps /= self.high - self.low
-        return np.asarray(np.clip(ramps, 0, 1, out=ramps))
+        np.clip(ramps, 0, 1, out=ramps)
+        return np.hstack([ramps, X[:, self.codes]]) if len(self.codes) else np.asarray(ramps)
 
 
 def _order(indicators: Array, records: Records) -> Array:

@@ -2,49 +2,67 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from similarity_learn._shared.arrays import Array, squared_distances
-from similarity_learn._shared.nearest import Costs, MatchParams, collect, exclude_own_group, nearest
+from similarity_learn._shared.nearest import Costs, MatchParams, collect, nearest
+from similarity_learn._tables.metric import Metric
 
-# Cases should also have similar predictions. In the distance, the predictions have this standard
-# deviation, and all columns together have a standard deviation of one.
+# Cases should also have similar predictions. In the distance, the predictions spread this many
+# times as widely as all columns together.
 OUTCOME_WEIGHT = 4.0
+
+
+class Points(NamedTuple):
+    """Rows in the space of the cases."""
+
+    numbers: Array  # (n, n_features + n_outputs): the scaled features, and the scaled prediction
+    codes: Array  # (n, n_codes)
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Each record as a point: its scaled columns s ∘ x, followed by its scaled prediction."""
+    """Each record as a point. Two random ones are about 1 apart."""
 
-    points: Array  # (n_records, n_features + n_outputs)
-    scale: Array  # (n_features,)
+    points: Points
+    metric: Metric
     outcome_scale: float
 
     @classmethod
-    def of(cls, X: Array, scale: Array, held_out: Array, outcomes: Array) -> "Cases":
+    def of(cls, X: Array, metric: Metric, held_out: Array, outcome_variance: float) -> Self:
         """Build the points from the records' leave-one-out predictions, ``held_out``.
 
         In-sample predictions would move each case toward its own outcome.
         """
-        scale = scale / (np.sqrt((X * scale).var(axis=0).sum()) or 1)
+        unit = np.sqrt(2 + 2 * OUTCOME_WEIGHT**2)
+        column_spread = np.sqrt(metric.variances(X).sum()) or 1
+        metric = metric._replace(scale=metric.scale / column_spread / unit)
         # Predictions that barely vary are noise, and must not be scaled up to dominate the
         # distance.
-        spread = np.sqrt(max(held_out.var(axis=0).sum(), 0.1 * outcomes.var(axis=0).sum()))
-        outcome_scale = OUTCOME_WEIGHT / (float(spread) or 1)
-        return cls(np.hstack([X * scale, held_out * outcome_scale]), scale, outcome_scale)
+        spread = np.sqrt(max(held_out.var(axis=0).sum(), 0.1 * outcome_variance))
+        outcome_scale = float(OUTCOME_WEIGHT / (spread or 1) / unit)
+        return cls(_place(X, metric, held_out * outcome_scale), metric, outcome_scale)
 
-    def place(self, X: Array, predicted: Array) -> Array:
+    def __len__(self) -> int:
+        return len(self.points.numbers)
+
+    def place(self, X: Array, predicted: Array) -> Points:
         """Return the points of new rows."""
-        return np.hstack([X * self.scale, predicted * self.outcome_scale])
+        return _place(X, self.metric, predicted * self.outcome_scale)
+
+    def take(self, records: Array) -> Points:
+        """Return the points of some records."""
+        return Points(self.points.numbers[records], self.points.codes[records])
 
     @cached_property
     def _norms(self) -> Array:
-        return np.asarray(row_norms(self.points, squared=True))
+        return np.asarray(row_norms(self.points.numbers, squared=True))
 
     def nearest(
-        self, points: Array, search: MatchParams, among: Array | None = None
+        self, points: Points, search: MatchParams, among: Array | None = None
     ) -> tuple[Array, Array]:
         """Return the distances and the indices, both (n, k), of the nearest records.
 
@@ -52,29 +70,27 @@ class Cases:
         """
 
         def of_block(block: slice) -> Array:
-            norms = row_norms(points[block], squared=True)
-            squares = squared_distances(points[block] @ self.points.T, norms, self._norms)
+            numbers = points.numbers[block]
+            norms = row_norms(numbers, squared=True)
+            squares = squared_distances(numbers @ self.points.numbers.T, norms, self._norms)
+            squares = self.metric.add_codes(squares, points.codes[block], self.points.codes)
             return squares if among is None else squares.take(among, axis=1)
 
-        size = len(self.points if among is None else among)
-        costs = Costs(len(points), 16 * size, of_block, tie=1e-12)
-        squares, found = collect(nearest(costs, search))
+        size = len(self if among is None else among)
+        squares, found = collect(
+            nearest(Costs(len(points.numbers), 16 * size, of_block, 1e-12), search)
+        )
         return np.sqrt(np.where(squares < 1e-12, 0, squares)), found
 
-    def nearest_others(self, records: Array, groups: Array | None, k: int) -> tuple[Array, Array]:
-        """Find the nearest records of some records, excluding each one's own group, or itself."""
-        if groups is None:
-            groups = np.arange(len(self.points))
-        k = min(k, len(groups) - int(np.bincount(groups).max()))
-        search = MatchParams(k, exclude_own_group(groups[records], groups))
-        return self.nearest(self.points[records], search)
-
-    def differences(self, X: Array, records: Array, columns: Array, n_columns: int) -> Array:
-        """Return each column's part of ‖s ∘ (x - z)‖² / 2, (n, k, n_columns).
-
-        x is a row of X, and z one of its k ``records``. For two random rows the parts sum to about
-        1.
-        """
-        squares = ((X * self.scale)[:, None] - self.points[records][:, :, : X.shape[1]]) ** 2
+    def differences(self, points: Points, records: Array, columns: Array, n_columns: int) -> Array:
+        """Return each column's part in the squared distances to records (n, k); (n, k, n_columns)."""
+        scale, is_code = self.metric
+        cases = self.take(records)
+        squares = (points.numbers[:, None] - cases.numbers)[:, :, : len(scale)] ** 2
         squares[squares < 1e-20] = 0  # one date can round differently in another dtype
-        return np.asarray(squares @ np.eye(n_columns)[columns] / 2)
+        squares[:, :, is_code] = (points.codes[:, None] != cases.codes) * scale[is_code] ** 2
+        return np.asarray(squares @ np.eye(n_columns)[columns])
+
+
+def _place(X: Array, metric: Metric, scaled_predictions: Array) -> Points:
+    return Points(np.hstack([metric.numbers(X), scaled_predictions]), X[:, metric.is_code])

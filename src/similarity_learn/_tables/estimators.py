@@ -12,7 +12,12 @@ from similarity_learn._encoders.tables.frames import check_table, index_of
 from similarity_learn._shared.arrays import Array, reciprocal
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import check_weights
-from similarity_learn._shared.checks.labels import encode_labels, group_codes
+from similarity_learn._shared.checks.labels import (
+    accuracy_of,
+    encode_labels,
+    group_codes,
+    indices_in,
+)
 from similarity_learn._shared.checks.targets import check_numbers
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.memory import require_memory
@@ -20,14 +25,9 @@ from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixi
 from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
 from similarity_learn._shared.values import declared_order, kind_of, plain_values
 from similarity_learn._tables.explanation import Explanation
-from similarity_learn._tables.fitted import (
-    FittedRegression,
-    FittedTable,
-    Queries,
-    Validation,
-    center_and_spread,
-    fit_table,
-)
+from similarity_learn._tables.fitted import FittedRegression, FittedTable, Queries
+from similarity_learn._tables.outcomes import wild_outcomes
+from similarity_learn._tables.training import Result, TrainingTable
 
 
 class _SimilarCases(BaseEstimator, ABC):
@@ -77,22 +77,23 @@ class _SimilarCases(BaseEstimator, ABC):
             weights = check_weights(sample_weight, n_rows)
             if not weights.any():
                 raise ValueError("Every weight is zero. Give some rows a positive sample_weight.")
-            outcomes, Y = draft._check_outcomes(y, weights)
+            outcomes, weights = draft._check_outcomes(y, weights)
             codes = _check_groups(groups, weights)
-            index = index_of(X, n_rows)
-            fitted, validation = fit_table(table, index, outcomes, Y, weights, codes, seed)
-            draft.feature_importances_ = validation.fit.importances
-            draft.held_out_gain_ = validation.gain()
-            draft._finish_fit(fitted, validation)
+            training = TrainingTable.of(table, index_of(X, n_rows), outcomes, weights, codes, seed)
+            result = draft._fit(training)
+            draft._fitted = result.fitted
+            draft.feature_importances_ = result.importances
+            draft.held_out_score_ = result.score
+            draft.held_out_gain_ = result.gain
         return self
 
     @abstractmethod
     def _check_outcomes(self, y: Labels, weights: Array) -> tuple[Array, Array]:
-        """Return the outcomes (n,) of the rows with a positive weight, and as Y (n, n_outputs)."""
+        """Return the outcomes of the rows to fit on, and all weights, with 0 for the other rows."""
 
     @abstractmethod
-    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
-        """Set ``_fitted`` and ``held_out_score_``."""
+    def _fit(self, training: TrainingTable) -> Result:
+        """Fit and measure the model."""
 
     def _predict(self, X: MatrixLike) -> Array:
         return self._fitted.predict(check_table(X, self, reset=False))
@@ -103,7 +104,7 @@ class _SimilarCases(BaseEstimator, ABC):
     def _nearest_rows(self, queries: Queries, n_neighbors: int) -> tuple[Array, Array]:
         """Check ``n_neighbors``, and find that many training rows for each query."""
         k = check.n_neighbors(n_neighbors, len(self._fitted.positions))
-        require_memory(4 * len(queries.points) * k, f"Listing {k:,} cases", "Query in batches.")
+        require_memory(4 * len(queries.predicted) * k, f"Listing {k:,} cases", "Query in batches.")
         return self._fitted.nearest_rows(queries, k)
 
     @overload
@@ -128,7 +129,7 @@ class _SimilarCases(BaseEstimator, ABC):
         Returns
         -------
         distances : ndarray of shape (n_queries, n_neighbors)
-            Ascending. Only if ``return_distance``.
+            Ascending; two random rows are about 1 apart. Only if ``return_distance``.
         indices : ndarray of shape (n_queries, n_neighbors)
             Row numbers in the X of ``fit``, as for ``iloc``.
         """
@@ -140,8 +141,9 @@ class _SimilarCases(BaseEstimator, ABC):
     def is_far(self, X: MatrixLike) -> Array:
         """Flag outliers: rows so far from all training rows that their predictions are unreliable.
 
-        Such a row is much farther from its nearest case than training rows are from theirs, or it
-        has a number that lies outside its column's range by over half of that range.
+        Such a row is much farther from its nearest case than training rows are from theirs. Or it
+        has a number that lies outside its column's range by over half of that range, a date in a
+        season that ``fit`` never saw, or a new level or a first missing value in a decisive column.
 
         Parameters
         ----------
@@ -159,8 +161,8 @@ class _SimilarCases(BaseEstimator, ABC):
     ) -> Explanation:
         """Return an explanation without a probability or an interval."""
         fitted = self._fitted
-        _, rows = self._nearest_rows(queries, n_neighbors)
-        n_features = queries.encoded.shape[1]
+        distances, rows = self._nearest_rows(queries, n_neighbors)
+        n_features = queries.encoded.X.shape[1]
         require_memory(3 * rows.size * n_features, "The explanation", "Pass fewer rows.")
         names = list(getattr(self, "feature_names_in_", [column.name for column in queries.table]))
         values = [plain_values(column.values) for column in queries.table]
@@ -179,13 +181,13 @@ class _SimilarCases(BaseEstimator, ABC):
             case_outcomes=fitted.outcomes[rows],
             case_values=dict(zip(names, case_values, strict=True)),
             shares=differences * reciprocal(totals)[:, :, None],
-            apartness=np.sqrt(totals),
+            apartness=distances,
             importances=self.feature_importances_.copy(),
         )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
 
@@ -216,7 +218,7 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
     ----------
     classes_ : ndarray of shape (n_classes,)
     feature_importances_ : ndarray of shape (n_features,)
-        Each original column's share in the learned distance. They sum to one.
+        How much shuffling each original column raises the error on held-out rows. They sum to one.
     held_out_score_ : float
         The accuracy on held-out rows.
     held_out_gain_ : float
@@ -250,12 +252,27 @@ class SimilarCasesClassifier(ClassifierMixin, _SimilarCases):
         cure = "For so many classes, use GalleryClassifier behind a TableEncoder."
         require_memory(12 * len(codes) * len(present), f"A fit of {len(present):,} classes", cure)
         self.classes_ = labels[present]
-        indicators = np.asarray(codes[:, None] == np.arange(len(present)), dtype=np.float64)
-        return self.classes_[codes], indicators
+        return self.classes_[codes], weights
 
-    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
-        self._fitted = fitted
-        self.held_out_score_ = validation.accuracy()
+    def _fit(self, training: TrainingTable) -> Result:
+        codes = indices_in(training.outcomes, self.classes_)
+        return training.fit_classes(1.0 * (codes[:, None] == np.arange(len(self.classes_))))
+
+    def score(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_queries, n_features)
+        y : array-like of shape (n_queries,)
+        sample_weight : array-like of shape (n_queries,), default=None
+
+        Returns
+        -------
+        float
+        """
+        model = snapshot_of(self)
+        return accuracy_of(model._predict(X).argmax(axis=1), model.classes_, y, sample_weight)
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Return each class's calibrated probability.
@@ -320,7 +337,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features,)
-        Each original column's share in the learned distance. They sum to one.
+        How much shuffling each original column raises the error on held-out rows. They sum to one.
     held_out_score_ : float
         R² on held-out rows. Near 0, nothing was learned.
     held_out_gain_ : float
@@ -353,15 +370,16 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         outcomes = numbers[weights > 0, 0]
         if not np.isfinite(outcomes).all():
             raise ValueError("Input y contains NaN, infinity or missing values. Drop those rows.")
-        center, spread = center_and_spread(outcomes)
-        return outcomes, ((outcomes - center) / (spread or 1))[:, None]
+        is_wild = wild_outcomes(outcomes)
+        weights = weights.copy()
+        weights[np.flatnonzero(weights)[is_wild]] = 0
+        return outcomes[~is_wild], weights
 
-    def _finish_fit(self, fitted: FittedTable, validation: Validation) -> None:
-        self._fitted = FittedRegression.of(fitted, validation.intervals())
-        self.held_out_score_ = self.held_out_gain_
+    def _fit(self, training: TrainingTable) -> Result:
+        return training.fit_numbers()
 
     def predict(self, X: MatrixLike) -> Array:
-        """Return the expected number.
+        """Return the expected number. It is never negative if no training outcome was.
 
         Parameters
         ----------
@@ -372,12 +390,13 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         ndarray of shape (n_queries,)
         """
         model = snapshot_of(self)
-        return model._fitted.in_units(model._predict(X)[:, 0])
+        return model._fitted.scale.expected(model._predict(X)[:, 0])
 
     def predict_interval(self, X: MatrixLike, coverage: float = 0.9) -> Array:
         """Return intervals that contain the true number for the share ``coverage`` of rows.
 
-        They are conformal, and wider where the similar cases were harder to predict.
+        They are conformal, and wider where the similar cases were harder to predict. They are also
+        wider for a later date than any in ``fit``, a new level, or a first missing value.
 
         Parameters
         ----------
@@ -409,7 +428,7 @@ class SimilarCasesRegressor(RegressorMixin, _SimilarCases):
         model = snapshot_of(self)
         share = check.fraction("coverage", coverage)
         queries = model._queries(X)
-        prediction = model._fitted.in_units(queries.predicted[:, 0])
+        prediction = model._fitted.scale.expected(queries.predicted[:, 0])
         explanation = model._explain(queries, index_of(X, len(prediction)), n_neighbors, prediction)
         interval = model._fitted.interval(queries, share)
         return replace(explanation, interval=interval, coverage=coverage)

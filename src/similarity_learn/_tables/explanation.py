@@ -10,9 +10,9 @@ from similarity_learn._shared.text import aligned_lines, html_block, html_table,
 MAX_ROWS = 5  # the most rows that are printed
 MAX_COLUMNS = 12
 CAVEAT = (
-    "The cases illustrate the prediction, which draws on many more rows. They are chosen by their "
-    "distance and by their own predictions. Two random rows have a distance of about 1. A "
-    "percentage is that column's share in the case's distance."
+    "The cases illustrate the prediction, which draws on many more rows. Their distance counts "
+    "their values and their own predictions, and is about 1 for two random rows. A percentage is "
+    "that column's share in what sets a case's values apart."
 )
 OUTLIER_WARNING = "This row is far from all training rows, so the prediction is a guess."
 
@@ -45,11 +45,11 @@ class Explanation:
     case_values : dict
         From each column's name to the cases' values, (n, k).
     apartness : ndarray of shape (n, k)
-        The learned distance from each row to each of its cases, by their columns alone. Two random
-        training rows have a distance of about 1.
+        The distance from each row to each of its cases, ascending, as ``kneighbors`` gives it. Two
+        random training rows are about 1 apart.
     shares : ndarray of shape (n, k, n_columns)
-        Each column's share of the squared distance between a row and a case. Shares are never
-        negative, are zero for equal values, and add up to one unless all are zero.
+        Each column's share in the squared distance between a row's values and a case's. Shares are
+        never negative, are zero for equal values, and add up to one unless all are zero.
     importances : ndarray of shape (n_columns,)
         The model's ``feature_importances_``.
     """

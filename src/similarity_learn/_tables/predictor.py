@@ -5,7 +5,6 @@ which can overfit. So the scales are first learned on half of the records, and v
 other half.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,12 +12,15 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
+from similarity_learn._encoders.tables.coding import EncodedTable, FeatureInfo
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.sampling import shuffle
 from similarity_learn._shared.softmax import fit_weights
 from similarity_learn._shared.splits import make_splits
 from similarity_learn._tables.kernel_model import KernelFit, KernelModel, fit_kernel_models
-from similarity_learn._tables.records import Records
+from similarity_learn._tables.records import Merged, Observations
+from similarity_learn._tables.scales import KernelSettings
+from similarity_learn._tables.terms import fit_terms
 
 # A larger table needs no validation split, as most of its records are not used for the scales.
 MAX_CHECKED_ROWS = 4000
@@ -26,6 +28,7 @@ ENOUGH_CHECKED = 400  # with fewer validation records, the halves swap roles and
 # Scales from all records are better than those from half. So predictions are shrunk only if
 # validation asks for a factor below this.
 SHRINKAGE_MARGIN = 0.8
+MAX_TERM_WEIGHT = 1.5  # a larger one would only undo a ridge that validation chose
 
 
 @dataclass(frozen=True)
@@ -33,69 +36,114 @@ class Predictor:
     """A weighted sum of the kernel models' outputs. For classes, the softmax of that sum."""
 
     machines: tuple[KernelModel, ...]
-    weights: Array  # one for each model
+    weights: Array  # one for each model, and then one for the terms if they are used
     base: Array  # (n_outputs,): the mean number, or the classes' logits without any evidence
+    term_coefficients: Array | None = None  # see ``terms.py``
 
     def combine(self, outputs: Array) -> Array:
         """Turn outputs (n, n_outputs, n_models) into numbers (n, 1) or probabilities."""
         sums = outputs @ self.weights + self.base
         return np.asarray(sums if len(self.base) == 1 else softmax(sums, axis=1))
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, encoded: EncodedTable) -> Array:
         """Predict encoded rows."""
-        return self.combine(np.stack([model(X) for model in self.machines], axis=-1))
+        outputs = [model(encoded.X) for model in self.machines]
+        if self.term_coefficients is not None and encoded.terms is not None:
+            outputs.append(encoded.terms @ self.term_coefficients)
+        return self.combine(np.stack(outputs, axis=-1))
 
 
 class PredictorFit(NamedTuple):
     """A predictor, with the other results of its fit."""
 
     predictor: Predictor
-    importances: Array  # (n_columns,)
-    left_out: Array  # each record's leave-one-out prediction
-    validated: Array  # the indices of the records that were also held out from learning the scales
+    left_out: Array  # each observation's leave-one-out prediction
+    validated: Array  # the observations that were also held out from learning the scales
     held_out: Array  # their predictions
+    trial_settings: KernelSettings  # of the first model, learned without the records ``unseen``
+    unseen: Array
+    term_gains: Array  # (n_columns,), as in ``TermsFit``
 
 
-def fit_predictor(records: Records, columns: Array, n_columns: int, seed: int) -> PredictorFit:
-    """Fit the kernel models, their weights, and the shrinkage of their predictions."""
-    classes = records.Y.argmax(axis=1)
+def fit_predictor(
+    merged: Merged, encoded: EncodedTable, features: FeatureInfo, seed: int
+) -> PredictorFit:
+    """Fit the kernel models, the terms, their weights, and the shrinkage of their predictions."""
+    records, observations = merged.records, merged.observations
+    groups = merged.value_ids if records.groups is None else records.groups
+
+    def leave_one_out(fits: list[KernelFit]) -> Array:
+        return np.stack([each.sites.without(records, observations) for each in fits], axis=-1)
+
     folds: list[tuple[Array, Array]] = []
-    start: Sequence[Array | None] = (None, None)
+    trial: list[KernelFit] = []
     if len(records) <= MAX_CHECKED_ROWS:
-        groups = np.arange(len(records)) if records.groups is None else records.groups
-        for training, held_out_rows in make_splits(groups, 2, seed, classes):
-            if sum(len(rows) for rows, _ in folds) < ENOUGH_CHECKED:
-                trial = fit_kernel_models(records, training, columns, n_columns, (None, None))
-                start = [each.x for each in trial]
-                folds.append((held_out_rows, _leave_one_out(trial)[held_out_rows]))
-    fitted = fit_kernel_models(records, shuffle(len(records), seed), columns, n_columns, start)
-    outputs = _leave_one_out(fitted)
-    folds = folds or [(np.arange(len(records)), outputs)]
+        for training, held_out in make_splits(groups, 2, seed, records.Y.argmax(axis=1)):
+            is_needed = sum(len(rows) for rows, _ in folds) < ENOUGH_CHECKED
+            if is_needed and len(training) and len(held_out):
+                trial = fit_kernel_models(records, training, features, (None, None))
+                rows = np.flatnonzero(np.isin(observations.record, held_out))
+                folds.append((rows, leave_one_out(trial)[rows]))
+    start = [each.x for each in trial] or [None, None]
+    fitted = fit_kernel_models(records, shuffle(len(records), seed), features, start)
+    outputs = leave_one_out(fitted)
+    folds = folds or [(np.arange(len(outputs)), outputs)]
     validated, validation_outputs = map(np.concatenate, zip(*folds, strict=True))
+    machines = tuple(each.model for each in fitted)
+    predictor = _weighted(machines, outputs, observations, records.mean)
 
-    predictor = _weighted(tuple(each.model for each in fitted), outputs, records)
-    predictor = _shrunk(predictor, validation_outputs, records.take(validated), records.mean)
-    importances = np.mean([each.importances for each in fitted], axis=0)
-    held_out = predictor.combine(validation_outputs)
-    return PredictorFit(predictor, importances, predictor.combine(outputs), validated, held_out)
+    n_columns = encoded.is_new_level.shape[1]
+    terms, term_gains = None, np.zeros(n_columns)
+    if encoded.terms is not None:
+        residuals = observations.mean_by_record(observations.Y - predictor.combine(outputs))
+        of_records = encoded.terms[merged.row_of], encoded.term_columns, n_columns
+        terms = fit_terms(*of_records, residuals, records.counts, groups, seed)
+    if terms is not None:
+        added = terms.held_out[observations.record]
+        outputs = np.dstack([outputs, added])
+        validation_outputs = np.dstack([validation_outputs, added[validated]])
+        predictor = _weighted(machines, outputs, observations, records.mean)
+        predictor = replace(predictor, term_coefficients=terms.coefficients)
+        term_gains = terms.gains
+
+    predictor = _shrunk(predictor, validation_outputs, observations.take(validated), records.mean)
+    first = (trial or fitted)[0]
+    unseen = np.setdiff1d(np.arange(len(records)), first.seen)
+    return PredictorFit(
+        predictor,
+        left_out=predictor.combine(outputs),
+        validated=validated,
+        held_out=predictor.combine(validation_outputs),
+        trial_settings=first.settings,
+        unseen=unseen if len(unseen) else first.seen,
+        term_gains=term_gains,
+    )
 
 
-def _leave_one_out(fitted: list[KernelFit]) -> Array:
-    return np.stack([each.held_out for each in fitted], axis=-1)
-
-
-def _weighted(machines: tuple[KernelModel, ...], outputs: Array, records: Records) -> Predictor:
+def _weighted(
+    machines: tuple[KernelModel, ...], outputs: Array, observations: Observations, mean: Array
+) -> Predictor:
     """Average the models for numbers. For classes, fit a softmax of outputs and class sizes."""
-    if records.Y.shape[1] == 1:
-        return Predictor(machines, np.full(len(machines), 1 / len(machines)), records.mean)
-    log_sizes = np.log(records.mean)
-    evidence = np.dstack([outputs, np.broadcast_to(log_sizes, records.Y.shape)])
-    weights = fit_weights([(evidence, records.Y.argmax(axis=1), records.counts)])
-    return Predictor(machines, weights[:-1], weights[-1] * log_sizes)
+    Y, counts = observations.Y, observations.counts
+    if Y.shape[1] > 1:
+        log_sizes = np.log(mean)
+        evidence = np.dstack([outputs, np.broadcast_to(log_sizes, Y.shape)])
+        weights = fit_weights([(evidence, Y.argmax(axis=1), counts)])
+        return Predictor(machines, weights[:-1], weights[-1] * log_sizes)
+    weights = np.full(outputs.shape[2], 1 / len(machines))
+    if len(weights) > len(machines):  # the terms get their least-squares weight
+        residuals = (Y - mean - outputs[:, :, :-1] @ weights[:-1])[:, 0]
+        added = outputs[:, 0, -1]
+        weights[-1] = np.clip(
+            counts @ (residuals * added) / (counts @ added**2), 0, MAX_TERM_WEIGHT
+        )
+    return Predictor(machines, weights, mean)
 
 
-def _shrunk(predictor: Predictor, outputs: Array, records: Records, mean: Array) -> Predictor:
-    """Shrink predictions toward the mean outcome, by the squared error on validation records."""
+def _shrunk(
+    predictor: Predictor, outputs: Array, validated: Observations, mean: Array
+) -> Predictor:
+    """Shrink predictions toward the mean outcome, by the squared error on validation rows."""
     uninformed = mean if len(mean) == 1 else np.log(mean)
 
     def shrunk_by(factor: float) -> Predictor:
@@ -103,8 +151,8 @@ def _shrunk(predictor: Predictor, outputs: Array, records: Records, mean: Array)
         return replace(predictor, weights=factor * predictor.weights, base=base)
 
     def loss(factor: float) -> float:
-        errors = shrunk_by(factor).combine(outputs) - records.Y
-        return float(records.counts @ (errors**2).sum(axis=1))
+        errors = shrunk_by(factor).combine(outputs) - validated.Y
+        return float(validated.counts @ (errors**2).sum(axis=1))
 
     best = minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-4}).x
     return shrunk_by(min(round(best, 2) / SHRINKAGE_MARGIN, 1))

@@ -1,11 +1,12 @@
 """Kernel ridge regression as a Gaussian process, whose likelihood learns each column's scale.
 
-The kernel is k = (1 + m r) e⁻ʳ with r = ‖s ∘ (x - z)‖. Each record contributes a target t with
+The kernel is k = (1 + m r) e⁻ʳ with the r of ``metric.py``. Each record contributes a target t with
 Gaussian noise; expectation propagation calls this its *site*. With A = K + diag(noise) and α = A⁻¹
 t, the prediction is k(x) α, and the leave-one-out prediction of record i is tᵢ - αᵢ / (A⁻¹)ᵢᵢ.
 Equation numbers refer to Rasmussen and Williams, "Gaussian Processes for Machine Learning" (2006).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
@@ -14,12 +15,33 @@ from scipy.linalg import get_lapack_funcs
 from scipy.special import log_ndtr, ndtri
 
 from similarity_learn._shared.arrays import Array
-from similarity_learn._tables.records import Records
+from similarity_learn._tables.records import Observations, Records
 
 LEAST_NOISE = 1e-4  # relative to the kernel's amplitude; it keeps A positive definite
 MOST_NOISE = 1e8  # a record with this much noise has no effect, and more would overflow
 DAMPING = 0.7  # the share of each update that is applied, as all sites are updated at once
 LEAST_PRECISION = 1e-4  # of a site
+
+
+class Sites(NamedTuple):
+    """What it takes to predict a record without one of its rows. Each array is (n, n_outputs)."""
+
+    means: Array  # the prediction without the whole record
+    targets: Array
+    precisions: Array  # of the record's site, relative to that of the prediction without it
+
+    def without(self, records: Records, observations: Observations) -> Array:
+        """Return each observation's prediction without one of its independent rows."""
+        own = observations.record
+        total = records.counts[own, None]
+        gone = (observations.counts / observations.n_draws)[:, None]
+        left = np.maximum(total - gone, 0)
+        # The record's mean moves away from the outcome that is left out.
+        targets = self.targets[own] + (records.Y[own] - observations.Y) * gone / np.maximum(
+            left, 1e-9
+        )
+        precisions = self.precisions[own] * left / total
+        return np.asarray((self.means[own] + precisions * targets) / (1 + precisions))
 
 
 class LinearSystem(NamedTuple):
@@ -57,16 +79,20 @@ class LinearSystem(NamedTuple):
         precisions = 1 / variances + kept
         return means + (kept / precisions)[:, None] * (self.targets - means), 1 / precisions
 
-    def held_out(self, records: Records) -> Array:
-        """Return each record's prediction from the others, or from the other groups."""
+    def residuals_without(self, rows: Array) -> Array:
+        """Return some records' targets minus their predictions from all the other records."""
+        return np.asarray(np.linalg.solve(self.inverse[np.ix_(rows, rows)], self.alpha[rows]))
+
+    def sites(self, records: Records) -> Sites:
+        """Prepare leave-one-out predictions. If there are groups, a whole group is left out."""
+        means, variances = self.cavity(np.ones(len(records)))
+        precisions = np.broadcast_to((variances / self.noise)[:, None], means.shape)
         if records.groups is None:
-            return self.cavity(records.left_out)[0]
-        means = self.cavity(np.ones(len(records)))[0]
+            return Sites(means, self.targets, precisions)
         for group in np.flatnonzero(np.bincount(records.groups) > 1):
             rows = np.flatnonzero(records.groups == group)
-            residuals = np.linalg.solve(self.inverse[np.ix_(rows, rows)], self.alpha[rows])
-            means[rows] = self.targets[rows] - residuals
-        return means
+            means[rows] = self.targets[rows] - self.residuals_without(rows)
+        return Sites(means, self.targets, 0 * precisions)
 
 
 class Likelihood(Protocol):
@@ -90,7 +116,10 @@ class Likelihood(Protocol):
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Squared loss. All outputs share one system, and the amplitude is profiled out."""
+    """Squared loss. All outputs share one system, and the amplitude is profiled out.
+
+    The scatter within the records is noise alone. With it, the likelihood is that of all rows.
+    """
 
     records: Records
     n_solves = 1
@@ -105,10 +134,13 @@ class Gaussian:
 
     def gradient(self, solved: list[LinearSystem], noise_level: float) -> tuple[Array, float]:
         ((inverse, alpha, targets, noise),) = solved
-        amplitude = max(float(np.vdot(alpha, targets)) / len(alpha), 1e-20)
+        n_rows = self.records.n_draws.sum()
+        within = self.records.scatter.sum() / (noise_level + LEAST_NOISE)
+        amplitude = max(float(np.vdot(alpha, targets) + within) / float(n_rows), 1e-20)
         W = (alpha / (2 * amplitude)) @ alpha.T  # Eq. 5.9
         W -= inverse / 2
-        return W, float(W.diagonal() @ noise)
+        d_within = (within / amplitude - (n_rows - len(alpha))) / 2
+        return W, float(W.diagonal() @ noise + d_within)
 
     def updated(self, solved: list[LinearSystem], noise_level: float) -> Self:
         return self
@@ -184,7 +216,7 @@ class Probit:
         )
 
 
-def for_all_outputs(columns: list[Array], n_outputs: int) -> Array:
+def for_all_outputs(columns: Sequence[Array], n_outputs: int, sign: int = -1) -> Array:
     """Join the systems' results, (n, n_outputs). Of two classes, the second negates the first."""
     joined = np.hstack(columns).astype(np.float64)
-    return joined if joined.shape[1] == n_outputs else np.hstack([joined, -joined])
+    return joined if joined.shape[1] == n_outputs else np.hstack([joined, sign * joined])

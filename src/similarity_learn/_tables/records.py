@@ -1,8 +1,15 @@
-"""Records: a table's rows after duplicates are merged, with their outcomes and counts."""
+"""Merging a table's equal rows, without losing anything that the model needs.
+
+Rows that are equal in their values, outcome and group are one *observation*. They may be copies,
+which must be held out together. Or they are equal by chance, as new rows will be, and each is
+evidence of its own. Observations with equal values and group form one *record*, which the kernel
+sees as their count, mean and scatter. Each class gets a record of its own.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,24 +17,19 @@ from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.rows import Rows
 from similarity_learn._shared.sampling import content_ids
 
-# Equal rows are usually duplicates, which must be held out together. But if the columns have few
-# values, rows are also equal by chance, as new rows will be. A row is taken as such if this many
-# rows are expected to equal it.
+# Rows are equal by chance if, with independent columns, this many would be expected to equal one.
 CHANCE_MATCHES = 0.5
-# A row is one observation, however large its weight. So a record counts for at most MAX_SHARE of
-# the table, or for MAX_COUNT average records if that is more.
-MAX_SHARE = 0.02
-MAX_COUNT = 5
 
 
 @dataclass(frozen=True)
 class Records:
-    """The rows that differ in a value, the outcome or the group, sorted by their values."""
+    """The records, sorted by their values."""
 
     X: Array  # (n, n_features), encoded
-    Y: Array  # (n, n_outputs): the standardised number, or the class indicators
-    counts: Array  # (n,): how many rows each record counts for
-    left_out: Array  # (n,): the share of its count that is left out when a record is predicted
+    Y: Array  # (n, n_outputs): the mean of the standardised number, or the class indicators
+    counts: Array  # (n,): the weight, by which a record's noise variance is divided
+    n_draws: Array  # (n,): how many independent rows it holds
+    scatter: Array  # (n,): the weighted sum of their outcomes' squared deviations from Y
     groups: Array | None
 
     def __len__(self) -> int:
@@ -44,45 +46,122 @@ class Records:
         return np.asarray(self.counts @ self.Y / self.counts.sum())
 
 
+class Observations(NamedTuple):
+    """The observations. Each array has one entry for each."""
+
+    row: Array  # one of its rows
+    record: Array
+    Y: Array
+    counts: Array
+    n_draws: Array  # 1 if its rows are copies, and else their number
+
+    def take(self, which: Array) -> Observations:
+        """Select observations. They keep the numbers of their records."""
+        return Observations(*(each[which] for each in self))
+
+    def mean_by_record(self, values: Array) -> Array:
+        """Return each record's weighted mean of values (n_observations, m)."""
+        sums = np.zeros((self.record.max() + 1, values.shape[1]))
+        np.add.at(sums, self.record, values * self.counts[:, None])
+        return np.asarray(sums / np.bincount(self.record, self.counts)[:, None])
+
+
+class Merged(NamedTuple):
+    """A table's rows as observations and records."""
+
+    records: Records
+    observations: Observations
+    record_of: Array  # for each row
+    row_of: Array  # for each record, one of its rows
+    value_ids: Array  # for each record, a number that those with equal values share
+
+    def with_outcomes(self, Y: Array) -> Merged:
+        """Return the same records with another function of the rows' outcomes, (n_rows, m)."""
+        observations = self.observations._replace(Y=Y[self.observations.row])
+        records = _records(self.records.X, observations, self.records.groups)
+        return self._replace(records=records, observations=observations)
+
+
 def as_counts(sample_weight: Array) -> Array:
     """Return weights as numbers of rows. If their mean is below one, they are scaled up to it."""
     return np.asarray(sample_weight / min(sample_weight.mean(), 1))
 
 
-def merge_duplicates(
+def merge_rows(
     X: Array,
     Y: Array,
     columns: Array,
     sample_weight: Array,
     groups: Array | None,
     id_columns: Array,
-) -> tuple[Records, Array]:
-    """Return the records, and the index of each row's record, (n_rows,).
+) -> Merged:
+    """Merge equal rows, even if a running number tells them apart.
 
     ``columns`` (n_features,) has each feature's original column. ``id_columns`` lists the original
-    columns that look like ids. Duplicate rows are merged even if an id tells them apart.
+    columns that look like running numbers.
     """
-    is_id = np.isin(columns, id_columns)
-    ids = content_ids(Rows(X))
-    if is_id.any() and not is_id.all():
-        rest = X[:, ~is_id]
-        is_common = _chance_matches(rest, columns[~is_id]) >= CHANCE_MATCHES
-        ids = content_ids(Rows(np.c_[rest, X[:, is_id] * is_common[:, None]]))
-    keys = [ids, content_ids(Rows(Y))] + ([] if groups is None else [groups])
-    key_ids = content_ids(Rows(np.column_stack(keys)))
-    _, first, record_of = np.unique(key_ids, return_index=True, return_inverse=True)
-    counts = np.bincount(record_of, as_counts(sample_weight))
-    X = X[first]
+    value_ids = _value_ids(X, columns, np.isin(columns, id_columns))
+    outcome_ids = content_ids(Rows(Y))
+    group_ids = np.zeros(len(X)) if groups is None else groups
+    observation_of = content_ids(Rows(np.column_stack([value_ids, outcome_ids, group_ids])))
+    rows = np.unique(observation_of, return_index=True)[1]
+    weights = np.bincount(observation_of, sample_weight)
 
-    chance = _chance_matches(X, columns)
-    has_other_outcome = np.bincount(ids[first])[ids[first]] > 1
-    is_equal_by_chance = (chance >= CHANCE_MATCHES) | has_other_outcome
-    left_out = np.where(is_equal_by_chance, 1 / np.maximum(counts, 1), 1)
-    # Where equal rows are mostly duplicates, repeating the whole table must add no evidence.
-    if np.mean(chance >= CHANCE_MATCHES) < 0.5:
-        counts = _capped(counts)
-    kept_groups = None if groups is None else groups[first]
-    return Records(X, Y[first], counts, left_out, kept_groups), record_of
+    is_chance = _are_equal_by_chance(X[rows], columns, value_ids[rows], outcome_ids[rows], weights)
+    counts = _counts(weights, is_chance)
+    n_draws = np.where(is_chance, np.maximum(counts, 1), 1)
+
+    record_keys = [value_ids, outcome_ids * (Y.shape[1] > 1), group_ids]
+    record_of = content_ids(Rows(np.column_stack(record_keys)))
+    row_of = np.unique(record_of, return_index=True)[1]
+    observations = Observations(rows, record_of[rows], Y[rows], counts, n_draws)
+    records = _records(X[row_of], observations, None if groups is None else groups[row_of])
+    return Merged(records, observations, record_of, row_of, value_ids[row_of])
+
+
+def _records(X: Array, observations: Observations, groups: Array | None) -> Records:
+    """Sum up the observations of each record."""
+    means = observations.mean_by_record(observations.Y)
+    squares = ((observations.Y - means[observations.record]) ** 2).sum(axis=1)
+    summed = [observations.counts, observations.n_draws, observations.counts * squares]
+    counts, n_draws, scatter = (np.bincount(observations.record, each) for each in summed)
+    return Records(X, means, counts, n_draws, scatter, groups)
+
+
+def _value_ids(X: Array, columns: Array, is_id: Array) -> Array:
+    """Number the rows by their values. An id counts only where the rest may be equal by chance."""
+    if not is_id.any() or is_id.all():
+        return content_ids(Rows(X))
+    rest = X[:, ~is_id]
+    is_common = _chance_matches(rest, columns[~is_id]) >= CHANCE_MATCHES
+    return content_ids(Rows(np.c_[rest, X[:, is_id] * is_common[:, None]]))
+
+
+def _are_equal_by_chance(
+    X: Array, columns: Array, value_ids: Array, outcome_ids: Array, weights: Array
+) -> Array:
+    """Mask the observations whose rows are no copies of each other.
+
+    Equal rows that differ in their outcome are no copies. If most repeated rows do, then those
+    that agree are no copies either. But an outcome with many values seldom agrees by chance.
+    """
+    has_few_outcomes = outcome_ids.max() + 1 <= len(outcome_ids) / 2
+    outcomes = np.unique(np.c_[value_ids, outcome_ids], axis=0)
+    is_mixed = np.bincount(outcomes[:, 0])[value_ids] > 1
+    is_likely = _chance_matches(X, columns) >= CHANCE_MATCHES
+    if not has_few_outcomes:
+        return np.asarray(is_likely & ~is_mixed)
+    is_repeated = np.bincount(value_ids, weights)[value_ids] > 1.5 * weights.min()
+    is_mostly_mixed = weights[is_mixed].sum() > weights[is_repeated].sum() / 2
+    return np.asarray(is_likely | is_mixed | is_mostly_mixed)
+
+
+def _counts(weights: Array, is_chance: Array) -> Array:
+    """Return weights in units of one row, so that repeating the whole table adds no evidence."""
+    are_whole = (weights == np.round(weights)).all() and weights.max() < 2**53
+    unit = np.gcd.reduce(weights.astype(np.int64)) if are_whole else np.median(weights)
+    unit_of_copies = np.median(weights[~is_chance]) if not is_chance.all() else unit
+    return np.asarray(weights / np.where(is_chance, unit, unit_of_copies))
 
 
 def _chance_matches(X: Array, columns: Array) -> Array:
@@ -92,13 +171,3 @@ def _chance_matches(X: Array, columns: Array) -> Array:
         values = content_ids(Rows(X[:, columns == column]))
         chance *= np.bincount(values)[values] / len(X)
     return chance
-
-
-def _capped(counts: Array) -> Array:
-    """Scale the counts to a mean of one, and cap those that would dominate the fit."""
-    limit = max(MAX_COUNT, MAX_SHARE * len(counts))
-    counts = counts / counts.mean()
-    while counts.max() > 1.01 * limit:
-        counts = np.minimum(counts, limit)
-        counts = counts / counts.mean()
-    return counts

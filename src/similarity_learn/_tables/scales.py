@@ -1,8 +1,9 @@
 """Learning the kernel's column scales s and its other settings, by maximum marginal likelihood.
 
-log s is the sum of three parameters: one shared by all features, one for the original column, and
-one for the encoded feature. So a column's features are scaled alike, unless the data says
-otherwise. The optimiser is Rprop (Riedmiller and Braun).
+log s is the sum of three parameters: one shared by all features, one for the original column or a
+part of it such as a date's weekday, and one for the encoded feature. So a column's features are
+scaled alike, unless the data says otherwise.
+The optimiser is Rprop (Riedmiller and Braun).
 """
 
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.extmath import row_norms
 
-from similarity_learn._shared.arrays import Array, squared_distances
+from similarity_learn._encoders.tables.coding import FeatureInfo
+from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import track
+from similarity_learn._tables.metric import MAX_DISTANCE, Metric
 from similarity_learn._tables.process import Likelihood
 from similarity_learn._tables.records import Records
 
@@ -28,7 +31,6 @@ FIRST_STEP = 0.4
 MAX_STEP = 1.0
 STEP_GROWTH, STEP_SHRINKAGE = 1.2, 0.5  # Riedmiller and Braun's factors
 SINGLE_PRECISION_ROWS = 300  # more rows are solved in float32
-MAX_DISTANCE = 30.0  # keeps e⁻ʳ clear of slow, subnormal numbers
 ZERO_GRADIENT = 1e-7  # a smaller gradient is rounding error, so its sign is ignored
 
 
@@ -38,42 +40,47 @@ class KernelSettings(NamedTuple):
     smoothness: float  # m: from the exponential kernel at 0 to Matérn 3/2 at 1
     noise_level: float  # the noise variance, divided by the kernel's amplitude
     group_variance: float  # of the random effect that the rows of one group share
-    scale: Array  # s
+    metric: Metric
 
 
 @dataclass(frozen=True)
 class Layout:
     """How the parameter vector x maps to a kernel's settings.
 
-    x holds the four parameters in START, then one for each column, and then one for each feature.
+    x holds the four parameters in START, then one for each part, and then one for each feature.
     """
 
-    columns: Array  # (n_features,): each feature's original column
-    n_columns: int
+    parts: Array  # (n_features,): as in ``FeatureInfo``
+    n_parts: int
+    is_code: Array
     unit: float  # the square root of the features' total variance
 
     @classmethod
-    def of(cls, records: Records, columns: Array, n_columns: int) -> Self:
+    def of(cls, records: Records, features: FeatureInfo) -> Self:
         """Return the layout for these records."""
-        return cls(columns, n_columns, float(np.sqrt(records.X.var(axis=0).sum())) or 1.0)
+        variance = Metric(np.ones(len(features.parts)), features.is_code).variances(records.X).sum()
+        n_parts = int(features.parts.max()) + 1
+        return cls(features.parts, n_parts, features.is_code, float(np.sqrt(variance)) or 1.0)
 
     def start(self, earlier: Array | None = None) -> Array:
-        """Return the first x. An ``earlier`` x gives the shared and the columns' parameters."""
-        x: Array = np.r_[START, np.zeros(self.n_columns + len(self.columns))]
+        """Return the first x. An ``earlier`` x gives the shared and the parts' parameters."""
+        x: Array = np.r_[START, np.zeros(self.n_parts + len(self.parts))]
         if earlier is not None:
-            x[: len(START) + self.n_columns] = earlier[: len(START) + self.n_columns]
+            x[: len(START) + self.n_parts] = earlier[: len(START) + self.n_parts]
         return x
 
     def settings(self, x: Array) -> KernelSettings:
         """Return the settings that x stands for."""
-        shared, of_columns, of_features = np.split(x, [len(START), len(START) + self.n_columns])
-        scale = np.exp(shared[3] + of_columns[self.columns] + of_features) / self.unit
+        shared, of_parts, of_features = np.split(x, [len(START), len(START) + self.n_parts])
+        scale = np.exp(shared[3] + of_parts[self.parts] + of_features) / self.unit
         noise_level, group_variance = np.exp(shared[1:3]).tolist()
-        return KernelSettings(float(expit(shared[0])), noise_level, group_variance, scale)
+        return KernelSettings(
+            float(expit(shared[0])), noise_level, group_variance, Metric(scale, self.is_code)
+        )
 
     def prior_gradient(self, x: Array) -> Array:
         """Return the gradient of the log prior at x."""
-        sizes = [len(START), self.n_columns, len(self.columns)]
+        sizes = [len(START), self.n_parts, len(self.parts)]
         precisions = np.repeat([SHARED_PRIOR, COLUMN_PRIOR, FEATURE_PRIOR], sizes)
         return np.asarray(precisions * (self.start() - x))
 
@@ -92,9 +99,9 @@ def likelihood_gradient(
     The gradient comes in two parts: for the four parameters in START, and for log s, (n_features,).
     """
     m = settings.smoothness
-    Z: Array = ((records.X - records.X.mean(axis=0)) * settings.scale).astype(dtype)
-    norms = row_norms(Z, squared=True)
-    R = squared_distances(Z @ Z.T, norms, norms)
+    metric = settings.metric
+    Z: Array = metric.numbers(records.X - records.X.mean(axis=0)).astype(dtype)
+    R = metric.squares(records.X, records.X, dtype)
     np.sqrt(R, out=R)
     np.fill_diagonal(R, 0)
     np.minimum(R, MAX_DISTANCE, out=R)
@@ -112,11 +119,13 @@ def likelihood_gradient(
     W *= decay
     d_m = m * (1 - m) * np.vdot(W, R)
     # dk/dr = (m - 1 - m r) e⁻ʳ, and dr/dlog s_j = (z_j - z'_j)² / r. Equal rows add nothing.
-    R[np.sqrt(np.finfo(dtype).eps * 10 * norms.mean()) >= R] = np.inf
+    R[np.sqrt(np.finfo(dtype).eps * 10 * row_norms(Z, squared=True).mean()) >= R] = np.inf
     np.divide(m - 1, R, out=R)
     R -= m
     W *= R
     d_log_s = 2 * (W.sum(axis=1) @ Z**2 - np.einsum("ij,ij->j", Z, W @ Z))
+    for j in np.flatnonzero(metric.is_code):
+        d_log_s[j] = metric.scale[j] ** 2 * (W * (records.X[:, j, None] != records.X[:, j])).sum()
     shared = np.array([d_m, d_noise, d_groups * settings.group_variance, d_log_s.sum()])
     return shared, d_log_s, likelihood.updated(solved, settings.noise_level)
 
@@ -138,8 +147,8 @@ def learn_scales(
         except np.linalg.LinAlgError:  # nearly noiseless data needs double precision
             dtype = np.float64
             shared, d_log_s, likelihood = likelihood_gradient(records, likelihood, settings, dtype)
-        d_columns = np.bincount(layout.columns, d_log_s, layout.n_columns)
-        gradient = np.r_[shared, d_columns, d_log_s] + layout.prior_gradient(x)
+        d_parts = np.bincount(layout.parts, d_log_s, layout.n_parts)
+        gradient = np.r_[shared, d_parts, d_log_s] + layout.prior_gradient(x)
         signs = np.sign(gradient) * (np.abs(gradient) > ZERO_GRADIENT)
         agreement = signs * previous
         steps *= np.select([agreement > 0, agreement < 0], [STEP_GROWTH, STEP_SHRINKAGE], 1)

@@ -8,22 +8,29 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._encoders.tables.column_coding import TableCoding
+from similarity_learn._encoders.tables.coding import TableCoding
 from similarity_learn._encoders.tables.frames import check_table
+from similarity_learn._encoders.tables.levels import LevelCoding
+from similarity_learn._encoders.tables.numbers import NumberCoding
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.drafts import draft_of, snapshot_of
+from similarity_learn._shared.memory import require_memory
 from similarity_learn._shared.sklearn_bases import BaseEstimator, TransformerMixin
 from similarity_learn._shared.types import MatrixLike
+
+# Up to this many rare levels of a column get an indicator each. More share this many outputs, each
+# level as a fixed random direction.
+MAX_RARE_OUTPUTS = 256
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turn a frame with categories, booleans, dates, missing values and skew into numbers.
 
     A number, date, duration or ordered category becomes one output: the mean of its softly clipped
-    z-score and its standardised rank. A missing value is replaced by the median. If ``fit`` saw
-    missing values in that column, a second output indicates them. A text column gets an indicator
-    for each of its 60 most frequent levels that occur at least five times, ignoring case and
-    spacing. So ids, free text and constant columns have no output.
+    z-score and its standardised rank. That includes numbers and dates that were typed as text. A
+    missing value is replaced by the median, and is indicated if ``fit`` saw any in that column. A
+    date also gets its weekday, season and hour. A category gets an indicator for each level that
+    repeats, and a text the leading axes of its TF-IDF. Ids and constant columns have no output.
 
     Attributes
     ----------
@@ -57,6 +64,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """
         with draft_of(self) as draft:
             table = check_table(X, draft, reset=True)
+            table = [column.with_inferred_kind() for column in table]
             draft._coding = TableCoding.fit(table, np.ones(len(table[0].values)))
         return self
 
@@ -73,12 +81,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_outputs)
         """
         model = snapshot_of(self)
-        return model._coding.encode(check_table(X, model, reset=False))
+        coding = model._coding
+        encoded = coding.encode(check_table(X, model, reset=False)).X
+        is_code = coding.features.is_code
+        shape = len(encoded), len(model.source_columns_)
+        require_memory(2 * shape[0] * shape[1], f"An output of {shape}", "Transform in batches.")
+        parts = []
+        for j, of_column in enumerate(coding.codings):
+            is_own = coding.features.columns == j
+            parts.append(encoded[:, is_own & ~is_code])
+            if isinstance(of_column, LevelCoding) and of_column.has_code:
+                parts.append(_rare_level_outputs(of_column, encoded[:, is_own & is_code][:, 0]))
+        return np.hstack(parts)
 
     @property
     def source_columns_(self) -> Array:
         """For each output, the index of the original column that it comes from."""
-        return snapshot_of(self)._coding.columns
+        counts = [len(_suffixes(coding)) for coding in snapshot_of(self)._coding.codings]
+        return np.repeat(np.arange(len(counts)), counts)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the outputs' names, such as ``age``, ``age_missing`` and ``team=red``."""
@@ -86,7 +106,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         columns = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         names: dict[str, None] = {}
         for column, coding in zip(columns, self._coding.codings, strict=True):
-            for suffix in coding.suffixes:
+            for suffix in _suffixes(coding):
                 name = f"{column}{suffix}"
                 while name in names:  # as when the table has its own "age_missing"
                     name += "_"
@@ -95,5 +115,27 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _suffixes(coding: NumberCoding | LevelCoding) -> list[str]:
+    """Return what is appended to a column's name for each output. A learner can use no code."""
+    suffixes = [output.suffix for output in coding.outputs if output.role != "code"]
+    if not isinstance(coding, LevelCoding) or not coding.has_code:
+        return suffixes
+    rare = coding.repeated[len(coding.levels) :]
+    if len(rare) > MAX_RARE_OUTPUTS:
+        return suffixes + [f"_rare{number}" for number in range(MAX_RARE_OUTPUTS)]
+    return suffixes + [f"={level}" if level else "_missing" for level in rare]
+
+
+def _rare_level_outputs(coding: LevelCoding, codes: Array) -> Array:
+    """Turn codes into outputs of unit length for the levels that repeat, but have no indicator."""
+    n_rare = len(coding.repeated) - len(coding.levels)
+    places = codes - len(coding.levels)
+    if n_rare <= MAX_RARE_OUTPUTS:
+        return np.asarray(places[:, None] == np.arange(n_rare))
+    signs = np.random.RandomState(0).randint(2, size=(n_rare, MAX_RARE_OUTPUTS), dtype=bool)
+    directions = signs[np.maximum(places, 0).astype(np.intp)] * 2.0 - 1
+    return np.asarray(directions * (places >= 0)[:, None] / np.sqrt(MAX_RARE_OUTPUTS))

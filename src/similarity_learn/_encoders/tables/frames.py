@@ -15,7 +15,7 @@ from similarity_learn._shared.checks.inputs import (
     refuse_lazy,
 )
 from similarity_learn._shared.types import MatrixLike
-from similarity_learn._shared.values import declared_order, masked_as_none
+from similarity_learn._shared.values import as_arrow, declared_order, masked_as_none
 
 
 def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Column]:
@@ -35,6 +35,7 @@ def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Co
         check_array(np.empty(np.shape(X), bool), input_name="X")
         table = [_column(str(name), X[name]) for name in names]  # type: ignore[index, call-overload]
     check_width(len(table), estimator, reset)
+    _check_other_names(names, estimator, reset)
     return table
 
 
@@ -54,6 +55,19 @@ def _check_names(
         raise ValueError(f"{error}{moved}Pass X[model.feature_names_in_].") from None
 
 
+def _check_other_names(names: list[object] | None, estimator: BaseEstimator, reset: bool) -> None:
+    """Record or compare names that are no strings, such as years, which scikit-learn ignores."""
+    texts = None if names is None else list(map(str, names))
+    if reset:
+        estimator._other_names = None if hasattr(estimator, "feature_names_in_") else texts
+    expected = getattr(estimator, "_other_names", None)
+    for new, old in zip(texts or [], expected or [], strict=False):
+        if new != old:
+            raise ValueError(
+                f"Column {new} stands where {old} stood. Pass the columns of fit, in their order."
+            )
+
+
 def _as_array(X: MatrixLike) -> Array:
     """Return a two-dimensional array in which no number has turned into text."""
     if isinstance(X, np.ma.MaskedArray | list | tuple):
@@ -64,9 +78,21 @@ def _as_array(X: MatrixLike) -> Array:
 
 def _column(name: str, series: object) -> Column:
     """Read one column of a frame."""
-    dtype = str(getattr(series, "dtype", getattr(series, "type", "")))
-    is_category = dtype.startswith(("category", "dictionary"))
-    return Column.of(name, np.asarray(series), declared_order(series), is_category)
+    source = as_arrow(series)
+    dtype = str(getattr(source, "dtype", getattr(source, "type", ""))).lower()
+    values: Array
+    # NumPy's own conversion would misread the missing values of a category, or fail.
+    if dtype == "category":
+        levels = np.fromiter([*series.cat.categories, None], object)  # type: ignore[attr-defined]
+        values = levels[np.asarray(series.cat.codes)]  # type: ignore[attr-defined]
+    elif dtype.startswith("dictionary"):
+        values = np.fromiter(source.to_pylist(), object)  # type: ignore[attr-defined]
+    elif dtype.endswith("int128"):
+        values = np.array(series.to_list(), dtype=np.float64)  # type: ignore[attr-defined]
+    else:
+        values = np.asarray(series)
+    is_category = dtype.startswith(("categor", "dictionary"))
+    return Column.of(name, values, declared_order(series), is_category)
 
 
 def index_of(X: object, n_rows: int) -> Array:

@@ -6,6 +6,7 @@ from numbers import Integral, Number
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import column_or_1d
 
 from similarity_learn._shared.arrays import Array, is_sparse
@@ -255,6 +256,14 @@ def indices_in(labels: Array, classes: Array) -> Array:
     """Return each label's index in ``classes``, or -1 if it is absent. The dtypes may differ."""
     indices = {key: index for index, key in enumerate(_keys(classes))}
     return np.array([indices.get(key, -1) for key in _keys(labels)], dtype=np.intp)
+
+
+def accuracy_of(found: Array, classes: Array, y: Labels, sample_weight: ArrayLike | None) -> float:
+    """Return how often ``found`` is the index of y in ``classes``, or -1 for a label not in it."""
+    labels, codes = encode_labels(y, len(found))
+    require_same_kind([classes, labels])
+    is_right = found == indices_in(labels, classes)[codes]
+    return float(np.average(is_right, weights=check_weights(sample_weight, len(found))))
 
 
 def union(labels: list[Array]) -> Array:

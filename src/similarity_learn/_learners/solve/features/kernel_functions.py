@@ -73,7 +73,7 @@ class Kernel:
             return _from_callable(self.name, dense(landmarks), self.params)
         if self.name == "rbf":
             return _squared_distances_to(landmarks)
-        if self.name in ("exponential", "matern"):
+        if self.name == "exponential":
             return _distances_to(landmarks)
         if self.name == "laplacian":
             Y = dense(landmarks)
@@ -100,9 +100,6 @@ class Kernel:
 
     def _apply_gamma(self, base: Array, gamma: float) -> Array:
         """Return exp(-γ base), (γ base + coef0) ** degree, or tanh(γ base + coef0)."""
-        if self.name == "matern":  # (1 + m r) e⁻ʳ, which only the table estimators use
-            slope = gamma * np.asarray(self.params["smoothness"])
-            return np.asarray(Kernel("exponential")._apply_gamma(base, gamma) * (1 + slope * base))
         if self.name in EXPONENTIAL:
             exponent = base * -gamma
             np.maximum(exponent, MIN_EXPONENT, out=exponent)

@@ -1,0 +1,211 @@
+"""The steps of a similar-cases estimator's ``fit``: encode, merge, learn, and measure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from similarity_learn._encoders.tables.coding import EncodedTable, TableCoding
+from similarity_learn._encoders.tables.columns import Column
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.nearest import MatchParams, exclude_own_group
+from similarity_learn._shared.sampling import shuffle
+from similarity_learn._shared.values import plain_values
+from similarity_learn._tables.cases import Cases
+from similarity_learn._tables.fitted import FittedRegression, FittedTable
+from similarity_learn._tables.intervals import ERROR_CASES, Intervals, LeastRadii, local_errors
+from similarity_learn._tables.kernel_model import quick_leave_one_out
+from similarity_learn._tables.outcomes import OutcomeScale, powers_to_try
+from similarity_learn._tables.predictor import PredictorFit, fit_predictor
+from similarity_learn._tables.records import Merged, as_counts, merge_rows
+from similarity_learn._tables.what_if import WhatIf
+
+MAX_QUERIES = 2000  # the outlier distance and the intervals are measured on this many rows
+# Take each training row's distance to its nearest case, and the value that OUTLIER_SHARE of those
+# exceed. A new row is an outlier if its nearest case is OUTLIER_FACTOR times as far as that.
+OUTLIER_SHARE = 0.01
+OUTLIER_FACTOR = 1.5
+LEAST_OUTLIER_DISTANCE = 0.03  # where training rows have equals, but new rows need not
+# A new level or a first missing value makes a row an outlier if its column is this important,
+# unless this share of the training rows had a level of their own there.
+DECISIVE_IMPORTANCE = 0.25
+USUAL_SHARE = 0.1
+
+
+class Result(NamedTuple):
+    """A fitted model, and what held-out rows showed."""
+
+    fitted: FittedTable
+    importances: Array
+    score: float  # the accuracy, or R²
+    gain: float  # 1 - the squared error, divided by that of predicting the mean outcome
+
+
+@dataclass(frozen=True)
+class TrainingTable:
+    """The rows of a fit that have a positive weight, with their coding."""
+
+    table: list[Column]
+    positions: Array  # their row numbers in X
+    index: Array
+    outcomes: Array  # as the user gave them
+    weights: Array
+    groups: Array | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        table: list[Column],
+        index: Array,
+        outcomes: Array,
+        sample_weight: Array,
+        groups: Array | None,
+        seed: int,
+    ) -> Self:
+        """Drop the rows of weight zero. ``outcomes`` and ``groups`` cover only the others."""
+        kept = np.flatnonzero(sample_weight)
+        table = [column.take(kept).with_inferred_kind() for column in table]
+        return cls(table, kept, index[kept], outcomes, sample_weight[kept], groups, seed)
+
+    @cached_property
+    def coding(self) -> TableCoding:
+        return TableCoding.fit(self.table, as_counts(self.weights))
+
+    @cached_property
+    def encoded(self) -> EncodedTable:
+        return self.coding.encode(self.table)
+
+    def fit_classes(self, indicators: Array) -> Result:
+        """Fit to the class indicators, (n, n_classes)."""
+        merged = self._merged(indicators)
+        fitted, fit, _, importances = self._fit(merged)
+        validated = merged.observations.take(fit.validated)
+        is_right = validated.Y[np.arange(len(fit.validated)), fit.held_out.argmax(axis=1)]
+        accuracy = float(np.average(is_right, weights=validated.counts))
+        gain = _gain(validated.Y, fit.held_out, merged.records.mean, validated.counts)
+        return Result(fitted, importances, accuracy, gain)
+
+    def fit_numbers(self) -> Result:
+        """Fit to a numeric outcome, on the scale that predicts it best."""
+        merged = self._merged(self.outcomes[:, None] / (np.abs(self.outcomes).max() or 1))
+        scale = self._best_scale(merged)
+        merged = merged.with_outcomes(scale.standardized(self.outcomes))
+        fitted, fit, what_if, importances = self._fit(merged)
+        observations = merged.observations
+        scale = scale.with_residuals((observations.Y - fit.left_out)[:, 0], observations.n_draws)
+
+        rows = merged.row_of[what_if.sample]
+        dates = {
+            j: column.numbers("date", None, column.notation)[rows]
+            for j, column in enumerate(self.table)
+            if column.kind == "date"
+        }
+        least_radii = LeastRadii.measure(what_if, self.coding, self.encoded, importances, dates)
+        intervals = self._intervals(merged, fit, fitted.cases, least_radii)
+
+        y = self.outcomes[observations.row]
+        mean = np.average(y, weights=observations.counts)
+        predicted = scale.expected(fit.held_out[:, 0])
+        gain = _gain(y[fit.validated], predicted, mean, observations.counts[fit.validated])
+        regression = FittedRegression(**vars(fitted), scale=scale, intervals=intervals)
+        return Result(regression, importances, gain, gain)
+
+    def _merged(self, Y: Array) -> Merged:
+        id_columns = np.flatnonzero([column.is_id for column in self.table])
+        columns = self.coding.features.columns
+        return merge_rows(self.encoded.X, Y, columns, self.weights, self.groups, id_columns)
+
+    def _best_scale(self, merged: Merged) -> OutcomeScale:
+        """Choose the power of the outcome whose leave-one-out predictions have the least error."""
+        y = self.outcomes[merged.observations.row]
+        scales = [OutcomeScale.of(y, power) for power in powers_to_try(y)]
+        if len(scales) == 1:
+            return scales[0]
+        options = [merged.with_outcomes(scale.standardized(self.outcomes)) for scale in scales]
+        observations, predictions = quick_leave_one_out(options, self.coding.features, self.seed)
+        y = self.outcomes[observations.row]
+        gains = []
+        for scale, predicted in zip(scales, predictions, strict=True):
+            residuals = (scale.standardized(y) - predicted)[:, 0]
+            expected = scale.with_residuals(residuals, observations.n_draws).expected(
+                predicted[:, 0]
+            )
+            gains.append(_gain(y, expected, y.mean(), observations.counts))
+        return scales[int(np.argmax(gains))]
+
+    def _fit(self, merged: Merged) -> tuple[FittedTable, PredictorFit, WhatIf, Array]:
+        """Fit the predictor, place the cases, and measure each column's importance."""
+        records, observations = merged.records, merged.observations
+        fit = fit_predictor(merged, self.encoded, self.coding.features, self.seed)
+        what_if = WhatIf.of(fit.trial_settings, records, observations, fit.unseen, self.seed)
+        losses = what_if.importances(self.coding.features.columns, len(self.table))
+        importances = self._shares(losses + fit.term_gains)
+
+        # Records with equal values get one prediction, so that their outcomes cannot order them.
+        by_values = observations._replace(record=merged.value_ids[observations.record])
+        predictions = by_values.mean_by_record(fit.left_out)[merged.value_ids]
+        variance = float(observations.Y.var(axis=0).sum())
+        cases = Cases.of(records.X, fit.predictor.machines[0].metric, predictions, variance)
+        is_usual = self.encoded.is_new_level.mean(axis=0) > USUAL_SHARE
+        fitted = FittedTable(
+            coding=self.coding,
+            predictor=fit.predictor,
+            cases=cases,
+            outlier_distance=self._outlier_distance(merged, cases),
+            is_decisive=(importances >= DECISIVE_IMPORTANCE) & ~is_usual,
+            positions=self.positions,
+            record_of=merged.record_of,
+            index=plain_values(self.index),
+            values=tuple(plain_values(column.values) for column in self.table),
+            outcomes=self.outcomes,
+        )
+        return fitted, fit, what_if, importances
+
+    def _shares(self, losses: Array) -> Array:
+        """Scale the columns' losses to a sum of one. If none has any, those in use share alike."""
+        losses = np.maximum(losses, 0)
+        if not losses.any():
+            losses[self.coding.features.columns] = 1
+        return np.asarray(losses / losses.sum())
+
+    def _outlier_distance(self, merged: Merged, cases: Cases) -> float:
+        groups = merged.value_ids if merged.records.groups is None else merged.records.groups
+        sample = shuffle(len(cases), self.seed)[:MAX_QUERIES]
+        search = MatchParams(1, exclude_own_group(groups[sample], groups))
+        distances = cases.nearest(cases.take(sample), search)[0][:, 0]
+        usual = np.quantile(np.minimum(distances, 1e6), 1 - OUTLIER_SHARE)
+        return max(OUTLIER_FACTOR * float(usual), LEAST_OUTLIER_DISTANCE)
+
+    def _intervals(
+        self, merged: Merged, fit: PredictorFit, cases: Cases, least_radii: LeastRadii
+    ) -> Intervals:
+        """Divide held-out residuals by the error that each row's nearest other rows predict."""
+        records, observations = merged.records, merged.observations
+        own_errors = np.abs(observations.Y - fit.left_out)[:, 0]
+        totals = np.bincount(observations.record, own_errors * observations.n_draws)
+
+        chosen = shuffle(len(fit.validated), self.seed)[:MAX_QUERIES]
+        sample = observations.take(fit.validated[chosen])
+        search = MatchParams(min(ERROR_CASES + 1, len(records)))
+        if (groups := records.groups) is not None:
+            k = min(ERROR_CASES, len(groups) - int(np.bincount(groups).max()))
+            search = MatchParams(k, exclude_own_group(groups[sample.record], groups))
+        _, neighbors = cases.nearest(cases.take(sample.record), search)
+        is_own = neighbors == sample.record[:, None]
+        n_draws = records.n_draws[neighbors] - is_own
+        sums = totals[neighbors] - is_own * own_errors[fit.validated[chosen], None]
+        errors = totals / records.n_draws
+        expected = local_errors(sums / np.maximum(n_draws, 1), n_draws, errors)
+        scores = (sample.Y - fit.held_out[chosen])[:, 0] / expected
+        return Intervals.of(errors, records.n_draws, scores, sample.n_draws, least_radii)
+
+
+def _gain(truth: Array, predicted: Array, mean: Array | float, weights: Array) -> float:
+    """Return 1 - the squared error, divided by that of predicting the mean outcome."""
+    unit = np.abs(truth - mean).max()  # dividing by it keeps the squares from overflowing
+    if unit == 0:
+        return 0.0
+    error, baseline = ((weights @ ((truth - each) / unit) ** 2).sum() for each in (predicted, mean))
+    return float(1 - error / baseline)
