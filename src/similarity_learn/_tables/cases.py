@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
+from similarity_learn._encoders.tables.coding import FeatureInfo
 from similarity_learn._shared.arrays import Array, squared_distances
 from similarity_learn._shared.nearest import Costs, MatchParams, collect, nearest
 from similarity_learn._tables.metric import Metric
@@ -32,16 +33,23 @@ class Cases:
     outcome_scale: float
 
     @classmethod
-    def of(cls, X: Array, metric: Metric, held_out: Array, outcome_variance: float) -> Self:
+    def of(
+        cls,
+        X: Array,
+        features: FeatureInfo,
+        metric: Metric,
+        held_out: Array,
+        outcome_variance: float,
+    ) -> Self:
         """Build the points from the records' leave-one-out predictions, ``held_out``.
 
         In-sample predictions would move each case toward its own outcome.
         """
         unit = np.sqrt(2 + 2 * OUTCOME_WEIGHT**2)
+        metric = metric._replace(scale=_with_levels_apart(metric.scale, features))
         column_spread = np.sqrt(metric.variances(X).sum()) or 1
         metric = metric._replace(scale=metric.scale / column_spread / unit)
-        # Predictions that barely vary are noise, and must not be scaled up to dominate the
-        # distance.
+        # Predictions that barely vary are noise, which must not dominate the distance.
         spread = np.sqrt(max(held_out.var(axis=0).sum(), 0.1 * outcome_variance))
         outcome_scale = float(OUTCOME_WEIGHT / (spread or 1) / unit)
         return cls(_place(X, metric, held_out * outcome_scale), metric, outcome_scale)
@@ -83,7 +91,7 @@ class Cases:
         return np.sqrt(np.where(squares < 1e-12, 0, squares)), found
 
     def differences(self, points: Points, records: Array, columns: Array, n_columns: int) -> Array:
-        """Return each column's part in the squared distances to records (n, k); (n, k, n_columns)."""
+        """Split the squared distances to records (n, k) by column, (n, k, n_columns)."""
         scale, is_code = self.metric
         cases = self.take(records)
         squares = (points.numbers[:, None] - cases.numbers)[:, :, : len(scale)] ** 2
@@ -94,3 +102,16 @@ class Cases:
 
 def _place(X: Array, metric: Metric, scaled_predictions: Array) -> Points:
     return Points(np.hstack([metric.numbers(X), scaled_predictions]), X[:, metric.is_code])
+
+
+def _with_levels_apart(scale: Array, features: FeatureInfo) -> Array:
+    """Raise each indicator's scale to at least the mean among its column's indicators.
+
+    To predict, a level with an average outcome needs no scale. But it still differs from a new one.
+    """
+    scale = scale.copy()
+    is_indicator = features.roles == "indicator"
+    for part in np.unique(features.parts[is_indicator]):
+        is_own = is_indicator & (features.parts == part)
+        scale[is_own] = np.maximum(scale[is_own], scale[is_own].mean())
+    return scale

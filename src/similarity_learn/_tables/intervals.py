@@ -27,7 +27,7 @@ LATER_SHARE = 0.25  # of the dates, which are predicted from the earlier ones
 
 @dataclass(frozen=True)
 class LeastRadii:
-    """Quantiles of the absolute error at COVERAGES, each (n_columns, 101); zeros if not measured."""
+    """The absolute error's quantiles at COVERAGES, (n_columns, 101), or zeros if not measured."""
 
     first_gap: Array
     new_level: Array
@@ -59,9 +59,8 @@ class LeastRadii:
         for column, days in dates.items():
             distinct = np.unique(days[~np.isnan(days)])
             if len(distinct) > 1:
-                last_known = distinct[
-                    min(int((1 - LATER_SHARE) * len(distinct)), len(distinct) - 1) - 1
-                ]
+                n_known = max(int((1 - LATER_SHARE) * len(distinct)), 1)
+                last_known = distinct[n_known - 1]
                 is_later = days > last_known
                 later_date[column] = _quantiles(*what_if.residuals_without(is_later - 1))
                 lead_days[column] = np.median(days[is_later]) - last_known

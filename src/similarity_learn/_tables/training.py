@@ -129,9 +129,8 @@ class TrainingTable:
         gains = []
         for scale, predicted in zip(scales, predictions, strict=True):
             residuals = (scale.standardized(y) - predicted)[:, 0]
-            expected = scale.with_residuals(residuals, observations.n_draws).expected(
-                predicted[:, 0]
-            )
+            smeared = scale.with_residuals(residuals, observations.n_draws)
+            expected = smeared.expected(predicted[:, 0])
             gains.append(_gain(y, expected, y.mean(), observations.counts))
         return scales[int(np.argmax(gains))]
 
@@ -147,7 +146,8 @@ class TrainingTable:
         by_values = observations._replace(record=merged.value_ids[observations.record])
         predictions = by_values.mean_by_record(fit.left_out)[merged.value_ids]
         variance = float(observations.Y.var(axis=0).sum())
-        cases = Cases.of(records.X, fit.predictor.machines[0].metric, predictions, variance)
+        metric = fit.predictor.machines[0].metric
+        cases = Cases.of(records.X, self.coding.features, metric, predictions, variance)
         is_usual = self.encoded.is_new_level.mean(axis=0) > USUAL_SHARE
         fitted = FittedTable(
             coding=self.coding,

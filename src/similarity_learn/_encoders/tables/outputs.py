@@ -15,7 +15,7 @@ class Output(NamedTuple):
 
 
 class EncodedColumn(NamedTuple):
-    """A column's outputs, and how each row differs from all that ``fit`` saw. Each array is (n,)."""
+    """A column's outputs, and what is new about each row's value. Each array is (n,)."""
 
     outputs: list[Array]
     is_first_gap: Array  # missing, although no training row was
