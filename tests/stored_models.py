@@ -26,6 +26,13 @@ TABLE = pd.DataFrame(
         "grade": pd.Categorical.from_codes(y, ["low", "mid", "high"], ordered=True),
     }
 )
+UNTIDY = pd.DataFrame(
+    {
+        "price": [f"${1000 * value:,.0f}" for value in np.abs(X[:, 0])],
+        "note": [f"{name} lot {number // 2}" for number, name in enumerate(NAMES)],
+        "sold": pd.date_range("2020-01-01", periods=24, freq="5D").strftime("%d %b %Y"),
+    }
+)
 PAIRS, SAME = sl.draw_pairs(y, 60)
 IMAGES = np.einsum("ij,jkl->ikl", X, np.random.RandomState(0).rand(4, 6, 6))
 TEXTS = [f"{name} {number}" for name, number in zip(NAMES, X[:, 0].round(), strict=True)]
@@ -84,6 +91,7 @@ MODELS = {
     ).fit(TEXTS, NAMES),
     "cases": lambda: sl.SimilarCasesClassifier().fit(TABLE, NAMES),
     "prices": lambda: sl.SimilarCasesRegressor().fit(TABLE, X[:, 3]),
+    "untidy": lambda: sl.SimilarCasesRegressor().fit(UNTIDY, np.exp(y + X[:, 0])),
     "pipeline": lambda: make_pipeline(
         sl.CSML(**START), Normalizer(), sl.GeneralizedCorrelationClassifier(3)
     ).fit(FRAME, NAMES),
@@ -98,6 +106,8 @@ def outputs(model):
     if isinstance(first, sl.ImageEncoder):
         return {"embedding": model.transform(IMAGES).astype(float)}
     rows = TEXTS if isinstance(first, sl.TextEncoder) else rows
+    if "note" in getattr(model, "feature_names_in_", []):
+        return {"predicted": model.predict(UNTIDY), "sureness": model.predict_interval(UNTIDY, 0.8)}
     if "team" in getattr(model, "feature_names_in_", []):
         if not hasattr(model, "explain"):
             return {"embedding": model.transform(TABLE)}

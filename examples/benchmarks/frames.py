@@ -112,11 +112,16 @@ def large(arguments):
             row(name, f"{len(a):,}", np.mean((found[0] - b) ** 2) / np.mean((found[1] - b) ** 2))
 
 
-def generated(n_rows, is_number):
+def generated(n_rows, is_number, is_untidy):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.lognormal(size=(n_rows, 12))).add_prefix("x")
     X = X.assign(**{f"c{j}": rng.choice(list("abcdef"), n_rows) for j in range(4)})
     y = np.log(X.x0 * X.x1) + np.sin(X.x2) * (X.c0 < "c") + 0.3 * rng.normal(size=n_rows)
+    if is_untidy:
+        words, shop = rng.zipf(1.3, (n_rows, 6)) % 5000, rng.integers(10_000, size=n_rows)
+        X["title"] = [" ".join(f"w{word}" for word in title) for title in words]
+        X["shop"] = pd.Categorical(shop)
+        y += (words == 7).any(axis=1) + rng.normal(size=10_000)[shop]
     model = SimilarCasesRegressor() if is_number else SimilarCasesClassifier()
     fitting = seconds(lambda: model.fit(X, y if is_number else y > 0))
     one = X[:1]
@@ -126,9 +131,14 @@ def generated(n_rows, is_number):
 
 def growth(arguments):
     header("16 columns", "Rows", "Fit, s", "Peak, MB", "One `predict`, ms", "One `explain`, ms")
-    for name, is_number in {"A number": True, "Two classes": False}.items():
+    kinds = {
+        "Regression": (True, False),
+        "Two classes": (False, False),
+        "Regression, with a text and 10,000 levels": (True, True),
+    }
+    for name, kind in kinds.items():
         for n_rows in (5000, 10_000) if arguments.quick else (20_000, 200_000):
-            row(name, f"{n_rows:,}", *isolated(generated, n_rows, is_number))
+            row(name, f"{n_rows:,}", *isolated(generated, n_rows, *kind))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def test_a_number_follows_the_formula():
 
 
 def test_each_output_knows_its_name_and_its_column():
-    table = TABLE.assign(
+    table = TABLE.assign(joined=TABLE.joined - TABLE.joined[0]).assign(
         id=[f"c{i}" for i in range(120)], same=1, gaps=None, age_missing=TABLE.spend
     )
     encoder = TableEncoder().fit(table)
@@ -56,6 +56,12 @@ FORMS = {
     "gaps as text": lambda t: t.assign(age=list(map(str, t.age))),
     "decimals": lambda t: t.assign(spend=[Decimal(str(value)) for value in t.spend]),
     "typed as text": lambda t: t.astype({"spend": str, "joined": str}),
+    "money": lambda t: t.assign(spend=[f"${value:,.2f}" for value in t.spend]),
+    "decimal commas": lambda t: t.assign(spend=[f"{v:.2f} €".replace(".", ",") for v in t.spend]),
+    "placeholders": lambda t: t.assign(age=[str(v) if v > 0 else "?" for v in t.age]),
+    "month names": lambda t: t.assign(joined=t.joined.dt.strftime("%d %b %Y")),
+    "day first": lambda t: t.assign(joined=t.joined.dt.strftime("%d/%m/%Y")),
+    "month first": lambda t: t.assign(joined=t.joined.dt.strftime("%m/%d/%y")),
     "spaces": lambda t: t.assign(plan=t.plan.mask(t.index % 2 == 0, " " + t.plan)),
     "a stray case": lambda t: t.assign(plan=t.plan.mask(t.index < 3, t.plan.str.upper())),
 }
@@ -69,7 +75,7 @@ def test_every_form_gives_the_same_numbers_in_fit_or_after_it(form):
 
 
 def test_units_change_nothing_and_sentinels_little():
-    other = TABLE.assign(spend=1e9 + 1e3 * TABLE.spend, joined=TABLE.joined - TABLE.joined[0])
+    other = TABLE.assign(spend=1e9 + 1e3 * TABLE.spend)
     assert_close(TableEncoder().fit_transform(other), CLEAN.transform(TABLE))
     spoilt = TableEncoder().fit_transform(TABLE.assign(age=TABLE.age.mask(TABLE.index < 4, -9999)))
     assert_close(spoilt[4:, 0], CLEAN.transform(TABLE)[4:, 0], 0.08)
@@ -95,7 +101,7 @@ def test_a_new_level_has_no_indicator():
         (lambda t: pd.concat([t, t.plan], axis=1), "two columns named 'plan'"),
         (lambda t: t.assign(plan=3), "'plan' held text"),
         (lambda t: t.assign(joined=3.0), "'joined' held dates"),
-        (lambda t: t.assign(spend="1,200"), "'spend'.*'1,200'"),
+        (lambda t: t.assign(spend="plenty"), "'spend'.*'plenty'"),
         (lambda t: t.assign(spend=np.inf), "'spend' contains infinity"),
         (lambda t: t.assign(plan=[[1, 2]] * len(t)), "'plan' holds lists"),
         (lambda t: pl.from_pandas(t).with_columns(plan=np.ones((len(t), 2))), "'plan' holds lists"),
@@ -108,17 +114,39 @@ def test_a_refusal_names_the_column(change, message):
 
 
 @pytest.mark.parametrize(
-    "column",
+    ("texts", "cure"),
     [
-        [f"{1000 * value:,.0f}" for value in TABLE.spend],
-        TABLE.joined.dt.strftime("%d/%m/%Y"),
-        TABLE.spend.astype(str).mask(TABLE.index < 2, "n/a"),
-        ["Yes", "yes", "no"] * 40,
+        (["01/02/2024", "03/04/2024", "05/06/2024"], "dayfirst"),
+        (["1.200", "2.350", "3.100", "4.000", "5.750", "900"], "thousands="),
+        ([f"{sign}{number}" for sign in "$€" for number in range(15)], "different units"),
     ],
 )
-def test_text_that_is_likely_mistyped_brings_a_warning(column):
-    with pytest.warns(UserWarning, match="Column 'odd'"):
-        TableEncoder().fit(TABLE.assign(odd=column))
+def test_a_column_that_can_be_read_in_two_ways_is_refused(texts, cure):
+    with pytest.raises(ValueError, match=f"'odd'.*{cure}"):
+        TableEncoder().fit(TABLE.assign(odd=np.resize(texts, 120)))
+
+
+@pytest.mark.parametrize("codes", [pd.Categorical(["1", "2", "30"] * 9), ["01", "02", "30"] * 9])
+def test_a_declared_category_and_postcodes_are_no_numbers(codes):
+    assert set(TableEncoder().fit_transform(pd.DataFrame({"code": codes})).flat) == {0, 1}
+
+
+@pytest.mark.parametrize("n_levels", [100, 400])
+def test_any_number_of_levels_are_told_apart(n_levels):
+    levels = np.arange(2 * n_levels) // 2
+    encoded = TableEncoder().fit_transform(pd.DataFrame({"city": pd.Categorical(levels)}))
+    assert_close(1.0 * (encoded @ encoded.T > 0.5), 1.0 * (levels[:, None] == levels))
+
+
+def test_a_date_gets_only_the_cycles_that_it_repeats():
+    def names(step):
+        days = pd.DataFrame({"t": pd.date_range("2020-01-01", periods=200, freq=step)})
+        outputs = TableEncoder().fit(days).get_feature_names_out()[1:]
+        return {name.split("=")[0].split("_")[1] for name in outputs}
+
+    assert names("h") == {"hour"}
+    assert names("D") == {"weekday"}
+    assert names("7D") == {"season"}
 
 
 @pytest.mark.parametrize("learner", [CSML, KernelCSML, IEMMetricLearner])

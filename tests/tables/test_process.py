@@ -8,23 +8,28 @@ from scipy import integrate, stats
 from scipy.spatial.distance import cdist
 from support import assert_close
 
+from similarity_learn._encoders.tables.coding import FeatureInfo
 from similarity_learn._tables import parts
 from similarity_learn._tables.process import LEAST_NOISE, Gaussian, Probit
-from similarity_learn._tables.records import Records
+from similarity_learn._tables.records import Records, merge_rows
 from similarity_learn._tables.scales import Layout, likelihood_gradient
 
 RNG = np.random.RandomState(0)
-X = RNG.randn(24, 3)
+X = np.c_[RNG.randn(24, 2), RNG.randint(5, size=24)]  # the last feature is a code
 GROUPS = np.arange(24) // 3
-NUMBERS = Records(X, X[:, :1] ** 2 + RNG.randn(24, 1), 1 + np.arange(24.0) % 3, np.ones(24), GROUPS)
-CLASSES = Records(X, np.eye(3)[np.digitize(X[:, 0], [-0.5, 0.5])], np.ones(24), np.ones(24), GROUPS)
-LAYOUT = Layout.of(NUMBERS, np.array([0, 0, 1]), 2)
+ONES, COUNTS = np.ones(24), 1 + np.arange(24.0) % 3
+NUMBERS = Records(X, X[:, :1] ** 2 + RNG.randn(24, 1), COUNTS, ONES, 0 * ONES, GROUPS)
+CLASSES = Records(X, np.eye(3)[np.digitize(X[:, 0], [-0.5, 0.5])], ONES, ONES, 0 * ONES, GROUPS)
+FEATURES = FeatureInfo(*[np.array([0, 0, 1])] * 2, np.array(["number", "number", "code"]))
+LAYOUT = Layout.of(NUMBERS, FEATURES)
 POINT = LAYOUT.start() + 0.3 * RNG.randn(9)
 
 
-def kernel(settings):
-    r = cdist(X * settings.scale, X * settings.scale)
-    shared = settings.group_variance * (GROUPS[:, None] == GROUPS)
+def kernel(settings, X=X, groups=GROUPS):
+    scale = settings.metric.scale
+    squares = cdist(X[:, :2] * scale[:2], X[:, :2] * scale[:2], "sqeuclidean")
+    r = np.sqrt(squares + scale[2] ** 2 * (X[:, [2]] != X[:, 2]))
+    shared = 0 if groups is None else settings.group_variance * (groups[:, None] == groups)
     return (1 + settings.smoothness * r) * np.exp(-r) + shared
 
 
@@ -51,16 +56,32 @@ def test_the_gradient_is_that_of_the_marginal_likelihood(likelihood):
     assert_close(np.r_[shape, d_log_s], np.subtract(ahead, behind) / 2e-5, 2e-3)
 
 
-@pytest.mark.parametrize("case", ["rows", "groups", "one of its rows"])
-def test_held_out_predictions_equal_a_solve_without_those_rows(case):
-    left_out = 1 / NUMBERS.counts if case == "one of its rows" else np.ones(24)
-    records = replace(NUMBERS, groups=GROUPS if case == "groups" else None, left_out=left_out)
+@pytest.mark.parametrize("groups", [None, GROUPS], ids=["rows", "groups"])
+def test_held_out_predictions_equal_a_solve_without_those_rows(groups):
+    records = replace(NUMBERS, groups=groups)
     K = kernel(LAYOUT.settings(POINT))
     (solved,) = Gaussian(records).solve(K, 0.2)
-    for i, found in enumerate(solved.held_out(records)):
-        gone = GROUPS[i] == GROUPS if case == "groups" else (np.arange(24) == i) * left_out
+    for i, found in enumerate(solved.sites(records).means):
+        gone = np.arange(24) == i if groups is None else groups[i] == groups
         noise = (0.2 + LEAST_NOISE) / np.maximum(records.counts * (1 - gone), 1e-12)
         assert_close(found, K[i] @ np.linalg.solve(K + np.diag(noise), solved.targets))
+
+
+def test_merged_rows_give_the_solution_and_the_held_out_predictions_of_all_rows():
+    rng = np.random.RandomState(1)
+    rows, Y = X[rng.randint(8, size=40)], rng.randn(40, 1)
+    merged = merge_rows(rows, Y, FEATURES.columns, np.ones(40), None, [])
+    records, observations = merged.records, merged.observations
+    assert len(records) == 8
+    settings = LAYOUT.settings(POINT)
+    K_merged, K = kernel(settings, records.X, None), kernel(settings, rows, None)
+    (solved,) = Gaussian(records).solve(K_merged, 0.2)
+
+    inverse = np.linalg.inv(K + (0.2 + LEAST_NOISE) * np.eye(40))
+    alpha = inverse @ (Y - Y.mean())
+    assert_close((K_merged @ solved.alpha)[merged.record_of], K @ alpha)
+    left_out = Y - Y.mean() - alpha / inverse.diagonal()[:, None]
+    assert_close(solved.sites(records).without(records, observations), left_out[observations.row])
 
 
 def test_converged_sites_match_the_moments_of_the_probit_likelihood():

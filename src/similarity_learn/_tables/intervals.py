@@ -47,7 +47,7 @@ class LeastRadii:
         features = coding.features
         first_gap, new_level, later_date = np.zeros((3, len(importances), len(COVERAGES)))
         lead_days = np.ones(len(importances))
-        for column in np.flatnonzero(importances >= LEAST_IMPORTANCE):
+        for column in np.flatnonzero(importances >= LEAST_IMPORTANCE).tolist():
             is_own = features.columns == column
             errors = what_if.residuals_with(is_own, coding.missing_row)[:, 0]
             first_gap[column] = _quantiles(errors, np.ones(len(errors)))

@@ -84,7 +84,7 @@ def fit_predictor(
                 trial = fit_kernel_models(records, training, features, (None, None))
                 rows = np.flatnonzero(np.isin(observations.record, held_out))
                 folds.append((rows, leave_one_out(trial)[rows]))
-    start = [each.x for each in trial] or [None, None]
+    start = [each.x for each in trial] if trial else (None, None)
     fitted = fit_kernel_models(records, shuffle(len(records), seed), features, start)
     outputs = leave_one_out(fitted)
     folds = folds or [(np.arange(len(outputs)), outputs)]

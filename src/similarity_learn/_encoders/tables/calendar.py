@@ -22,12 +22,12 @@ def cycles_in(dates: Array) -> tuple[str, ...]:
     """Return the cycles that some distinct, ascending dates repeat, and so can show."""
     span = dates[-1] - dates[0]
     has_single_days = len(dates) > 1 and np.diff(dates).min() < 7
-    # A shift of one hour comes from daylight saving time.
     hours = np.unique(np.round(dates % 1 / MINUTE) % (24 * 60))
+    is_daylight_saving = len(hours) == 2 and np.ptp(hours) in (60, 23 * 60)
     is_shown = {
         "weekday": span >= 14 and has_single_days,
         "season": span > YEAR and len(np.unique(dates % YEAR // 31)) > 1,
-        "hour": span > 1 and len(hours) > 1 and np.ptp(hours) not in (60, 23 * 60),
+        "hour": span > 1 and len(hours) > 1 and not is_daylight_saving,
         "anniversary": span > 2 * YEAR and has_single_days,
     }
     return tuple(cycle for cycle in CYCLES if is_shown[cycle])

@@ -83,7 +83,7 @@ def _column(name: str, series: object) -> Column:
     values: Array
     # NumPy's own conversion would misread the missing values of a category, or fail.
     if dtype == "category":
-        levels = np.fromiter([*series.cat.categories, None], object)  # type: ignore[attr-defined]
+        levels: Array = np.fromiter([*series.cat.categories, None], object)  # type: ignore[attr-defined]
         values = levels[np.asarray(series.cat.codes)]  # type: ignore[attr-defined]
     elif dtype.startswith("dictionary"):
         values = np.fromiter(source.to_pylist(), object)  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -146,7 +146,7 @@ class LevelCoding:
 def _level_totals(column: Column, counts: Array) -> dict[str, float]:
     """Count each level's rows. A rare spelling is added to the commonest of the same letters."""
     spellings, codes = column.levels(column.kind)
-    of_spelling: Counter[str] = Counter()
+    of_spelling: defaultdict[str, float] = defaultdict(float)
     for spelling, count in zip(spellings, np.bincount(codes, counts), strict=True):
         of_spelling[single_spaced(spelling)] += count
     totals: dict[str, float] = {}

@@ -94,7 +94,7 @@ def settle_order(name: str, texts: Sequence[str], readings: Readings) -> str:
         if all(spans["ymd"] < span for order, span in spans.items() if order != "ymd"):
             return "ymd"
         del values["ymd"]
-    if len(values) == 1 or np.array_equal(*values.values(), equal_nan=True):
+    if len(values) == 1 or np.array_equal(values["dmy"], values["mdy"], equal_nan=True):
         return next(iter(values))
     example = texts[int(np.nanargmax(np.abs(values["dmy"] - values["mdy"])))]
     if re.match(r"\d+\.", example):  # nobody who writes the month first uses points

@@ -55,8 +55,9 @@ def settle_decimal_mark(name: str, texts: Sequence[str], readings: Readings) -> 
     has_point = np.array(["." in text for text in texts])
     is_read = ~np.isnan(readings.by_notation["."])
     if has_point.sum() >= SUSPICIOUS_COUNT and (is_read & ~has_point).any():
+        example = texts[int(has_point.argmax())]
         raise ValueError(
-            f"Column {name!r} has values such as {texts[has_point.argmax()]!r}, in which the point "
+            f"Column {name!r} has values such as {example!r}, in which the point "
             "may mark thousands or decimals. Convert it to numbers, for example with the arguments "
             "thousands= and decimal= of pandas.read_csv."
         )
