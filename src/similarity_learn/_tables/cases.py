@@ -105,13 +105,15 @@ def _place(X: Array, metric: Metric, scaled_predictions: Array) -> Points:
 
 
 def _with_levels_apart(scale: Array, features: FeatureInfo) -> Array:
-    """Raise each indicator's scale to at least the mean among its column's indicators.
+    """Raise the scales of a category's levels to at least the mean among its indicators.
 
     To predict, a level with an average outcome needs no scale. But it still differs from a new one.
     """
     scale = scale.copy()
     is_indicator = features.roles == "indicator"
-    for part in np.unique(features.parts[is_indicator]):
-        is_own = is_indicator & (features.parts == part)
-        scale[is_own] = np.maximum(scale[is_own], scale[is_own].mean())
+    with_numbers = features.columns[features.roles == "number"]
+    for column in np.setdiff1d(features.columns[is_indicator], with_numbers):
+        is_own = features.columns == column
+        is_level = is_own & (is_indicator | features.is_code)
+        scale[is_level] = np.maximum(scale[is_level], scale[is_own & is_indicator].mean())
     return scale

@@ -147,7 +147,7 @@ def _level_totals(column: Column, counts: Array) -> dict[str, float]:
     """Count each level's rows. A rare spelling is added to the commonest of the same letters."""
     spellings, codes = column.levels(column.kind)
     of_spelling: defaultdict[str, float] = defaultdict(float)
-    for spelling, count in zip(spellings, np.bincount(codes, counts), strict=True):
+    for spelling, count in zip(spellings, np.bincount(codes, counts).tolist(), strict=True):
         of_spelling[single_spaced(spelling)] += count
     totals: dict[str, float] = {}
     commonest: dict[str, str] = {}
