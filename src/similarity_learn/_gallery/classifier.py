@@ -9,9 +9,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from similarity_learn._gallery.fitted import FittedGallery, require_rows_in_each_class
+from similarity_learn._gallery.measuring import MIN_HELD_OUT
 from similarity_learn._gallery.rows import Queries
 from similarity_learn._gallery.strangers import require_rows_for
-from similarity_learn._gallery.training import MIN_HELD_OUT, TrainingSet, as_queries
+from similarity_learn._gallery.training import TrainingSet, as_queries
 from similarity_learn._learners.csml import CSML
 from similarity_learn._learners.solve.search.folds import MIN_UNSEEN_CLASSES
 from similarity_learn._shared.arrays import Array
@@ -24,6 +25,7 @@ from similarity_learn._shared.checks.labels import (
     encode_labels,
     groups_to_split,
     indices_in,
+    label_array,
     label_kind,
     listed_labels,
     require_same_kind,
@@ -35,6 +37,7 @@ from similarity_learn._shared.nearest import collect
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
 from similarity_learn._shared.splits import restrict_splits
 from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
+from similarity_learn._shared.values import is_missing
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
 from similarity_learn._shared.wrapping.encoding import encoded_once
 from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity, is_prefit
@@ -82,14 +85,16 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     learner_ : transformer or "passthrough"
         Fitted on all rows of ``fit``.
     held_out_accuracy_ : float or None
-        On the held-out rows of ``fit``, before any is rejected. None if there were too few.
+        On rows that the learner has not seen, before any is rejected. Like the next three, it
+        follows ``enroll``, ``remove`` and ``calibrate``. None if it cannot be measured.
     threshold_ : float or None
         A row is a stranger unless its ``score_samples`` is above this. None without a rate.
     false_reject_rate_ : float or None
-        The share of the held-out rows of known classes that the threshold turns away.
+        The share of the rows of known classes that the threshold turns away.
     false_accept_interval_ : tuple of two floats, or None
         A 90% confidence interval for the share of strangers that the threshold lets in. It holds
-        for strangers who resemble the known classes as much as those resemble each other.
+        for strangers like those given to ``calibrate``. Without any, it holds for strangers who
+        resemble the known classes as much as those resemble each other.
     stranger_label_ : label
         What ``predict`` returns for a stranger.
     n_features_in_ : int
@@ -197,11 +202,9 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             else:
                 splits = restrict_splits(check_splits(self.cv, all_codes, all_groups), kept)
             enough = ENOUGH_ROWS if self.cv is None and all_groups is None else np.inf
-            measurement = training.measure(splits, enough, rate, n_folds)
-            newcomers = measurement.impostors and measurement.impostors.take(slice(0))
-            draft._gallery = FittedGallery(
-                classes, training.gallery(), rate, measurement, newcomers
-            )
+            held_out = training.hold_out(splits, enough, rate, n_folds)
+            gallery = FittedGallery(classes, training.gallery(), rate, held_out)
+            draft._gallery = gallery.with_figures()
         return self
 
     # Changing the gallery
@@ -209,8 +212,8 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     def enroll(self, X: MatrixLike, y: Labels) -> Self:
         """Add rows of known or new classes to the gallery, without refitting the learner.
 
-        A larger gallery gives a stranger more chances, so the threshold is set again. For that,
-        the rows of new classes also act as strangers to the other classes.
+        At its next use, the gallery measures its probabilities, its threshold and its error rates
+        again, on a sample of the enrolled rows.
 
         Parameters
         ----------
@@ -262,6 +265,33 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             draft._gallery = draft._gallery.without(codes)
         return self
 
+    def calibrate(self, X: MatrixLike, y: Labels) -> Self:
+        """Measure the gallery on rows from use, and set its threshold and its figures from them.
+
+        The evidence adds up over calls, and survives enrolment. The model keeps the rows' scores,
+        and not the rows. Pass a random sample of what it is asked, and not only its mistakes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Blanks and copies of gallery rows are left out.
+        y : array-like of shape (n_samples,)
+            The true labels. One that is not in the gallery, such as ``stranger_label_``, marks a
+            stranger.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        with draft_of(self) as draft:
+            if count_rows(X) == 0:
+                raise ValueError("X has no rows. Pass calibrate some rows from use.")
+            new = draft._queries(X)
+            codes = _codes_in_use(y, len(new), draft.classes_, draft.stranger_label_)
+            draft._gallery = draft._gallery.calibrated(new, codes)
+        return self
+
     # What the gallery says about itself
 
     @property
@@ -278,22 +308,22 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
     @property
     def held_out_accuracy_(self) -> float | None:
         """The accuracy on held-out rows, before any is rejected."""
-        return self._fitted().measurement.accuracy
+        return self._fitted().figures.accuracy
 
     @property
     def threshold_(self) -> float | None:
         """The score that a row must exceed in order not to be a stranger."""
-        return self._fitted().rejection.threshold
+        return self._fitted().figures.threshold
 
     @property
     def false_reject_rate_(self) -> float | None:
         """The share of the rows of known classes that the threshold turns away."""
-        return self._fitted().rejection.false_reject_rate
+        return self._fitted().figures.false_reject_rate
 
     @property
     def false_accept_interval_(self) -> tuple[float, float] | None:
         """A 90% confidence interval for the share of strangers that the threshold lets in."""
-        return self._fitted().rejection.false_accept_interval
+        return self._fitted().figures.false_accept_interval
 
     def _fitted(self) -> FittedGallery:
         check_is_fitted(self)
@@ -339,7 +369,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_queries, n_classes)
         """
         model = snapshot_of(self)
-        if model.held_out_accuracy_ is None:
+        if not model._gallery.figures.has_probabilities:
             raise ValueError(
                 f"Probabilities need at least {MIN_HELD_OUT} held-out rows whose class stays in "
                 "the gallery. Give fit two or more different rows of each of several classes, from "
@@ -461,3 +491,16 @@ def _check_stranger_label(label: Hashable, classes: Array, rate: float | None) -
             "apart. Choose another stranger_label, or rename the class."
         )
     return label
+
+
+def _codes_in_use(y: Labels, n_rows: int, classes: Array, stranger_label: Hashable) -> Array:
+    """Return each label's index among the classes, or -1 for a stranger."""
+    # The stranger's label may be of another type than the classes, or a missing value.
+    given, marker = label_array(y), np.fromiter([stranger_label], object)
+    is_used = is_missing(stranger_label) or indices_in(marker, given)[0] >= 0
+    is_class = indices_in(marker, classes)[0] >= 0
+    unknown = (np.nan if stranger_label is None else stranger_label) if is_used else None
+    labels, codes = encode_labels(given, n_rows, None if is_class else unknown)
+    if len(labels):
+        require_same_kind([classes, labels])
+    return np.asarray(np.r_[indices_in(labels, classes), -1][codes])

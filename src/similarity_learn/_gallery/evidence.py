@@ -12,6 +12,7 @@ weights serves all classes, also those that are enrolled later.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,13 +31,22 @@ RIDGE_ROWS = 64
 RIDGE = 0.1
 
 
+class Hidden(NamedTuple):
+    """What each query must not see, if it is a row of the gallery itself."""
+
+    rows: Array | None = None  # one row for each query, whose class must have another
+    classes: Array | None = None  # one class for each query, whose evidence is then meaningless
+
+
+NOTHING_HIDDEN = Hidden()
+
+
 def evidence_for(
-    queries: Queries, gallery: GalleryRows, class_sizes: Array, hidden: Array | None = None
+    queries: Queries, gallery: GalleryRows, class_sizes: Array, hidden: Hidden = NOTHING_HIDDEN
 ) -> Iterator[tuple[slice, Array]]:
     """Yield blocks of queries and their evidence, (block, n_classes, 6).
 
-    Every class must have a row in the gallery. ``hidden`` names for each query a class whose rows
-    it must not see. The evidence for that class is then meaningless.
+    Every class must have a row in the gallery.
     """
     rows = gallery.by_class
     codes = gallery.codes[rows]
@@ -47,12 +57,21 @@ def evidence_for(
         S = 1 - squares / 2 if gallery.width is None else potential(squares, gallery.width)
         weights = gallery.weights[rows].astype(S.dtype)
         votes = np.exp(-VOTE_SHARPNESS * np.sqrt(np.maximum(2 - 2 * S, 0))) * weights
-        if hidden is not None:
-            is_hidden = hidden[block, None] == codes
-            votes[is_hidden] = 0
-            squares[is_hidden] = np.inf
+        sums, totals = (
+            np.add.reduceat(S * weights, starts, axis=1),
+            np.add.reduceat(weights, starts),
+        )
+        if hidden.classes is not None:
+            is_hidden = hidden.classes[block, None] == codes
+            votes[is_hidden], squares[is_hidden] = 0, np.inf
+        if hidden.rows is not None:
+            queried, own = np.nonzero(hidden.rows[block, None] == rows)
+            totals = np.tile(totals, (len(S), 1))
+            totals[queried, codes[own]] -= weights[own]
+            sums[queried, codes[own]] -= S[queried, own] * weights[own]
+            votes[queried, own], squares[queried, own], S[queried, own] = 0, np.inf, -np.inf
         votes = np.add.reduceat(votes, starts, axis=1)
-        means = np.add.reduceat(S * weights, starts, axis=1) / np.add.reduceat(weights, starts)
+        means = sums / totals
         near, found = smallest(squares, min(RIDGE_ROWS, len(rows)))
         ridge = _ridge_weights(gallery, queries.features[block], rows[near], np.isinf(found))
         highest = _three_highest(S, starts, counts)

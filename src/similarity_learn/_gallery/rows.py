@@ -26,6 +26,8 @@ from similarity_learn._shared.arrays import (
     unit_rows,
 )
 from similarity_learn._shared.nearest import Costs, Matches, MatchParams, nearest
+from similarity_learn._shared.rows import Rows
+from similarity_learn._shared.sampling import content_ids
 
 KERNEL_SHARPNESS = 2.0  # the kernel is exp(2 cos - 2), which is the RBF kernel of unit rows
 ROUNDING = 1e-14  # a smaller squared distance is that of a row from its copy
@@ -90,19 +92,31 @@ class GalleryRows:
     weights: Array
     space: FeatureSpace
     width: float | None  # of IEM's potential; None compares embeddings by their cosine
+    n_fitted: int  # so many rows at the start are those of ``fit``
     # The numbers of the blank rows. They have no weight, and only keep the numbering of the others.
     blanks: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
-    def extended(self, new: Queries, codes: Array, weights: Array) -> GalleryRows:
-        """Return a gallery with more rows at its end."""
+    def extended(self, new: Queries, codes: Array) -> GalleryRows:
+        """Return a gallery with more rows at its end. A copy adds its weight to the earlier row."""
+        features = self.features.extended(new.features)
+        all_codes, weights = np.r_[self.codes, codes], np.r_[self.weights, ~new.is_blank]
+        related = np.flatnonzero(np.isin(all_codes, codes) & (weights > 0))
+        if len(related):
+            ids = content_ids(Rows(features.take(related)))
+            weights[related] = merged_weights(ids, all_codes[related], weights[related])
         return replace(
             self,
             embeddings=self.embeddings.extended(new.embeddings),
-            features=self.features.extended(new.features),
-            codes=np.r_[self.codes, codes],
-            weights=np.r_[self.weights, weights],
+            features=features,
+            codes=all_codes,
+            weights=weights,
             blanks=np.r_[self.blanks, len(self.codes) + np.flatnonzero(new.is_blank)],
         )
+
+    def are_new(self, new: Queries, codes: Array) -> Array:
+        """Mask the rows that are no copy of a row of their class, or of an earlier new one."""
+        related = self.take(np.flatnonzero(np.isin(self.codes, codes)))
+        return np.asarray(related.extended(new, codes).weights[len(related.codes) :] > 0)
 
     def take(self, which: Array) -> GalleryRows:
         """Return a gallery of some rows, whose numbers must ascend."""
@@ -112,6 +126,7 @@ class GalleryRows:
             features=GrowingRows.of(self.features.take(which)),
             codes=self.codes[which],
             weights=self.weights[which],
+            n_fitted=int(np.count_nonzero(which < self.n_fitted)),
             blanks=np.flatnonzero(np.isin(which, self.blanks)),
         )
 
@@ -120,6 +135,26 @@ class GalleryRows:
         """The numbers of the rows that have a weight, sorted by class."""
         counted = np.flatnonzero(self.weights)
         return counted[np.argsort(self.codes[counted], kind="stable")]
+
+    @cached_property
+    def class_sizes(self) -> Array:
+        """The total weight of each class."""
+        return np.bincount(self.codes, self.weights)
+
+    @cached_property
+    def class_counts(self) -> Array:
+        """How many different rows each class has."""
+        return np.bincount(self.codes[self.by_class])
+
+    @property
+    def enrolled(self) -> Array:
+        """The numbers of the rows that came after ``fit``, without blanks and copies."""
+        return self.n_fitted + np.flatnonzero(self.weights[self.n_fitted :])
+
+    def as_queries(self, which: Array) -> Queries:
+        """Return some rows that are not blank, whose numbers must ascend."""
+        is_blank = np.zeros(len(which), bool)
+        return Queries(self.embeddings.take(which), self.features.take(which), is_blank)
 
     def squared_distances(self, embeddings: Matrix) -> Array:
         """Return those from some embeddings to each row, (n_queries, n): 2 - 2ρ for a cosine."""

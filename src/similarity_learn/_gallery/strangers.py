@@ -1,12 +1,13 @@
 """The threshold that lets in a given share of strangers, and a confidence interval for that share.
 
 A stranger is a row of no class in the gallery. Real ones are not at hand in ``fit``, so rows of
-held-out classes act as *impostors*. The threshold is a quantile of their match scores.
+held-out classes act as *impostors*. The threshold is a quantile of their match scores, until
+``calibrate`` brings real strangers.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
@@ -22,6 +23,8 @@ MIN_ACCEPTED = 10  # impostors above the threshold, where the data has enough
 # embeddings.
 CUE_WEIGHTS = np.array([[1, 0, 0], [1, -0.5, 0], [0, 0, 1]])
 MAX_GROWTH = 1.5  # of the gallery, after which an impostor's score is out of date
+# If none of n real strangers gets in, their rate is below 3 / n, with 95% confidence.
+RULE_OF_THREE = 3
 
 
 def match_cues(logits: Array, evidence: Array) -> Array:
@@ -32,47 +35,32 @@ def match_cues(logits: Array, evidence: Array) -> Array:
     return np.column_stack([logits[best], second, evidence[best][:, EVIDENCE.index("ridge")]])
 
 
-@dataclass(frozen=True)
-class ImpostorScores:
+class ImpostorScores(NamedTuple):
     """The match scores of rows whose class neither the learner nor the gallery had."""
 
     scores: Array
-    gallery_sizes: Array  # how many rows each was compared with
+    growth: Array  # by what factor the gallery has grown since each was scored
     classes: Array  # a number that the impostors of one class share
-    matches: Array  # for an enrolled row, the code of its best class; otherwise -1
 
-    def take(self, which: Array | slice) -> ImpostorScores:
-        """Select some."""
-        return ImpostorScores(*(getattr(self, field.name)[which] for field in fields(self)))
+    def up_to_date(self, rate: float) -> ImpostorScores:
+        """Drop the earlier ones that are out of date, as far as the later ones suffice."""
+        is_kept = self.growth <= MAX_GROWTH
+        is_kept[-int(MIN_ACCEPTED / 2 / rate) :] = True
+        return ImpostorScores(*(each[is_kept] for each in self))
 
-    def followed_by(self, later: ImpostorScores) -> ImpostorScores:
-        """Pool these with later ones."""
-        names = [field.name for field in fields(self)]
-        return ImpostorScores(*(np.r_[getattr(self, name), getattr(later, name)] for name in names))
-
-    def latest(self, most: int, rate: float, gallery_size: int) -> ImpostorScores:
-        """Keep at most the ``most`` latest. Drop those out of date, if the others suffice."""
-        n_current = int(np.count_nonzero(self._growth(gallery_size) <= MAX_GROWTH))
-        least = int(MIN_ACCEPTED / 2 / rate)
-        return self.take(slice(-min(max(n_current, least), most), None))
-
-    def _growth(self, gallery_size: int) -> Array:
-        """Return by what factor the gallery has grown since each impostor was scored."""
-        return np.asarray(np.maximum(gallery_size / self.gallery_sizes, 1))
-
-    def threshold(self, rate: float, gallery_size: int) -> float:
-        """Return the lowest score that at most ``rate`` of the impostors pass, at this size.
+    def threshold(self, rate: float) -> float:
+        """Return the lowest score that at most ``rate`` of the impostors pass.
 
         As in conformal prediction, the stranger to come counts as one more above the threshold.
         """
         order = np.argsort(-self.scores, kind="stable")
         n_above = 1 + np.arange(len(order))
-        mean_growth = np.cumsum(self._growth(gallery_size)[order]) / n_above
+        mean_growth = np.cumsum(self.growth[order]) / n_above
         rates = _after_growth(n_above / (len(order) + 1), mean_growth)
         n_allowed = int(np.searchsorted(rates > rate, True))
         return float(self.scores[order[max(n_allowed - 1, 0)]])
 
-    def interval(self, threshold: float, gallery_size: int) -> tuple[float, float]:
+    def interval(self, threshold: float) -> tuple[float, float]:
         """Return the Clopper-Pearson interval for the share of strangers that a threshold lets in.
 
         The rows of one class tend to pass or fail together, so they count as fewer independent
@@ -86,8 +74,27 @@ class ImpostorScores:
         tail = (1 - CONFIDENCE) / 2
         low = betaincinv(n * share, n * (1 - share) + 1, tail) if share > 0 else 0.0
         high = betaincinv(n * share + 1, n * (1 - share), 1 - tail) if share < 1 else 1.0
-        growth = self._growth(gallery_size)[passes if share > 0 else slice(None)].mean()
+        growth = self.growth[passes if share > 0 else slice(None)].mean()
         return float(_after_growth(low, growth)), float(_after_growth(high, growth))
+
+
+def threshold_in_use(
+    impostors: ImpostorScores, strangers: ImpostorScores, rate: float
+) -> tuple[float, tuple[float, float]]:
+    """Return the threshold, and the interval of its rate. There may be no real ``strangers``.
+
+    Those that are too few to show the rate lower the impostors' threshold only part of the way.
+    """
+    threshold = impostors.threshold(rate)
+    if len(strangers.scores) == 0:
+        return threshold, impostors.interval(threshold)
+    # Copies of one row share their score, and are no independent evidence.
+    _, first, copies = np.unique(strangers.scores.round(4), return_index=True, return_inverse=True)
+    strangers = strangers._replace(classes=copies)
+    doubt = max(1 - rate * np.sum(1 / strangers.growth[first]) / RULE_OF_THREE, 0)
+    real = strangers.threshold(rate)
+    threshold = float(real + doubt * max(threshold - real, 0))
+    return threshold, strangers.interval(threshold)
 
 
 def _after_growth(rate: Array | float, growth: Array | float) -> Array:

@@ -3,7 +3,7 @@
 There are two kinds of folds. Those that hold out *rows* show how to weigh the evidence, and how
 often a known row is right. Those that hold out whole *classes* supply impostors, which are rows
 that play the part of strangers. ``evidence.py`` defines the six numbers that describe a class for a
-query, and ``strangers.py`` the three *match cues* that say how well its best class fits.
+query, and ``measuring.py`` turns the result into the gallery's figures.
 """
 
 from collections.abc import Iterator
@@ -14,16 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from similarity_learn._gallery.evidence import EVIDENCE, evidence_for
-from similarity_learn._gallery.fitted import Measurement
 from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._gallery.measuring import MIN_HELD_OUT, NO_TRIALS, HeldOut, TrialSet
 from similarity_learn._gallery.rows import FeatureSpace, GalleryRows, Queries, merged_weights
 from similarity_learn._gallery.strangers import (
-    CUE_WEIGHTS,
-    ImpostorScores,
-    match_cues,
     n_impostors_for,
     require_rows_for,
 )
+from similarity_learn._gallery.trials import Trials
 from similarity_learn._learners.checks.supervision import make_dataset
 from similarity_learn._learners.solve.data.marginals import Marginals
 from similarity_learn._learners.solve.data.outliers import find_outliers
@@ -39,7 +37,6 @@ from similarity_learn._shared.wrapping.features import Features
 from similarity_learn._shared.wrapping.held_out import class_splits, held_out_folds
 from similarity_learn._shared.wrapping.similarity import Similarity, is_prefit
 
-MIN_HELD_OUT = len(EVIDENCE)  # at least one row for each of the weights that are fitted
 MAX_QUERIES = 2000  # of one fold, beyond which a sample serves
 MAX_EVIDENCE = 6_000_000  # pairs of a held-out row and a class that one fold keeps in memory
 NEAREST_ROW_ALONE = np.eye(len(EVIDENCE))[0]  # the weights where nothing can be measured
@@ -107,6 +104,7 @@ class TrainingSet:
             weights=weights,
             space=space,
             width=similarity.width,
+            n_fitted=len(rows),
             blanks=np.flatnonzero(self.features.is_blank[rows]),
         )
 
@@ -123,70 +121,53 @@ class TrainingSet:
         np.minimum.at(strata, groups, self.classes)  # a group may hold several classes
         return make_splits(groups, n_folds, self.seed, strata[groups])
 
-    def measure(
+    def hold_out(
         self, row_splits: list[Split], enough: float, rate: float | None, n_folds: int
-    ) -> Measurement:
-        """Measure on ``enough`` held-out rows and, for a rate, on ``n_folds`` folds of classes."""
-        evidence_weights, known_cues, known_weights, accuracy = self._known_rows(row_splits, enough)
+    ) -> HeldOut:
+        """Try ``enough`` held-out rows and, for a rate, ``n_folds`` folds of classes."""
+        evidence_weights, known = self._known_rows(row_splits, enough)
+        impostors = NO_TRIALS.strangers
+        if rate is not None:
+            impostors = self._impostors(evidence_weights, rate, n_folds)
+        n_rows = np.count_nonzero(merged_weights(self.ids, self.codes, self.weights))
+        return HeldOut(TrialSet(known, impostors), evidence_weights, len(known), int(n_rows))
 
-        def measured(cue_weights: Array, impostors: ImpostorScores | None) -> Measurement:
-            known_scores = known_cues @ cue_weights
-            return Measurement(
-                evidence_weights, cue_weights, accuracy, known_scores, known_weights, impostors
-            )
-
-        if rate is None:
-            return measured(CUE_WEIGHTS[0], None)
-        cues, gallery_sizes, classes = self._impostors(evidence_weights, rate, n_folds)
-        no_matches = np.full(len(cues), -1)
-        options, costs = [], []
-        for cue_weights in CUE_WEIGHTS:
-            impostors = ImpostorScores(cues @ cue_weights, gallery_sizes, classes, no_matches)
-            options.append(measured(cue_weights, impostors))
-            threshold = impostors.threshold(rate, len(np.unique(self.ids)))
-            costs.append(known_weights @ (options[-1].known_scores <= threshold))
-        return options[np.argmin(costs)]  # the score that turns the fewest known rows away
-
-    def _known_rows(
-        self, splits: list[Split], enough: float
-    ) -> tuple[Array, Array, Array, float | None]:
-        """Fit the evidence's weights on held-out rows whose class is in their fold's gallery.
-
-        Return those weights, the rows' match cues, the rows' weights, and their accuracy.
-        """
+    def _known_rows(self, splits: list[Split], enough: float) -> tuple[Array, Trials]:
+        """Fit the evidence's weights on held-out rows whose class is in their fold's gallery."""
         splits = [
             (train, held_out[np.isin(self.codes[held_out], self.codes[train])])
             for train, held_out in self._without_blanks(splits)
         ]
-        folds = []
+        folds, gallery_codes = [], []
         for fold in self._folds(splits, enough):
             truth = np.searchsorted(fold.gallery_codes, self.codes[fold.rows])
             folds.append((np.concatenate(list(fold.evidence)), truth, fold.weights))
+            gallery_codes.append(fold.gallery_codes)
         if sum(len(truth) for _, truth, _ in folds) < MIN_HELD_OUT:
-            return NEAREST_ROW_ALONE, np.empty((0, 3)), np.empty(0), None
+            return NEAREST_ROW_ALONE, NO_TRIALS.known
         row_weights = np.concatenate([weights for _, _, weights in folds])
         w = fit_weights([(E, truth, weights / row_weights.mean()) for E, truth, weights in folds])
-        cues = np.concatenate([match_cues(E @ w, E) for E, _, _ in folds])
-        is_right = np.concatenate([(E @ w).argmax(axis=1) == truth for E, truth, _ in folds])
-        return w, cues, row_weights, float(np.average(is_right, weights=row_weights))
+        parts = [
+            Trials.of(E, E @ w, truth, len(self.y)).renumbered(codes)
+            for (E, truth, _), codes in zip(folds, gallery_codes, strict=True)
+        ]
+        return w, replace(Trials.joined(parts, are_known=True), weights=row_weights)
 
-    def _impostors(
-        self, evidence_weights: Array, rate: float, n_folds: int
-    ) -> tuple[Array, Array, Array]:
-        """Hold out whole classes. Return their rows' match cues, gallery sizes and classes."""
+    def _impostors(self, evidence_weights: Array, rate: float, n_folds: int) -> Trials:
+        """Hold out whole classes, and return the trials of their rows."""
         enough = n_impostors_for(rate)
         splits = self._without_blanks(class_splits(self.classes, n_folds, self.seed))
-        cues, gallery_sizes, classes = [], [], []
+        parts, classes = [], []
         for fold in self._folds(splits, enough, min_queries=enough):
-            cues += [match_cues(E @ evidence_weights, E) for E in fold.evidence]
             # A fold's gallery is smaller, which lets fewer impostors in. A learner refitted on
             # fewer classes lets about that many more in, so then the whole gallery is counted.
             is_counted = np.isin(self.codes, fold.gallery_codes)
             is_counted |= not is_prefit(self.similarity.model)
-            gallery_sizes += [len(np.unique(self.ids[is_counted]))] * len(fold.rows)
+            size = len(np.unique(self.ids[is_counted]))
+            parts += [Trials.of(E, E @ evidence_weights, None, size) for E in fold.evidence]
             classes += self.classes[fold.rows].tolist()
         require_rows_for(rate, len(classes))
-        return np.concatenate(cues), np.array(gallery_sizes), np.array(classes)
+        return replace(Trials.joined(parts, are_known=False), groups=np.array(classes))
 
     def _without_blanks(self, splits: list[Split]) -> list[Split]:
         is_kept = ~self.features.is_blank

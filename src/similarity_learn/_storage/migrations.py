@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from similarity_learn._gallery.evidence import EVIDENCE
+from similarity_learn._gallery.trials import ABSENT, N_CANDIDATES, N_STRANGER_CANDIDATES, UNNAMED
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._storage.values import Fields, Record
@@ -64,15 +66,45 @@ def _gather(fields: Fields, name: str, **old_names: str) -> Record:
 
 
 def _gallery_from_format_3(fields: Fields) -> None:
-    fields["measurement"] = _gather(
+    """The stored figures hold until the gallery changes. All its rows count as those of fit."""
+    weights, cue_weights = fields["_weights"], fields["_scoring"]
+    accuracy = fields["held_out_accuracy_"]
+    rows = fields["_enrolled"].fields
+    rows["n_fitted"] = len(rows["codes"])
+    n_rows = int(np.count_nonzero(rows["weights"]))
+
+    known = _trials_of_scores(fields.pop("_known_scores"), weights, cue_weights, N_CANDIDATES)
+    known.fields["weights"] = shares = fields.pop("_known_weights")
+    # Which rows were wrong is not on record, so they are spread evenly.
+    is_wrong = np.diff(np.round(np.cumsum(np.r_[0, shares > 0]) * (1 - (accuracy or 0)))) > 0
+    known.fields["evidence"][is_wrong, :2] = known.fields["evidence"][is_wrong, 1::-1]
+
+    parts = [each.fields for each in (fields.pop("_stand_ins"), fields.pop("_newcomers")) if each]
+    joined = {
+        name: np.concatenate([np.empty(0, np.intp)] + [part[name] for part in parts])
+        for name in ("scores", "gallery_sizes", "classes")
+    }
+    impostors = _trials_of_scores(joined["scores"], weights, cue_weights, N_STRANGER_CANDIDATES)
+    impostors.fields.update(gallery_sizes=joined["gallery_sizes"], groups=joined["classes"])
+    held_out = {
+        "trials": Record("TrialSet", {"known": known, "strangers": impostors}),
+        "evidence_weights": weights,
+        "n_known": len(shares),
+        "n_rows": n_rows,
+        "fixed_cue_weights": cue_weights,
+    }
+    fields["held_out"] = Record("HeldOut", held_out)
+    fields["has_probabilities"] = accuracy is not None
+    fields["measured"] = _gather(
         fields,
-        "Measurement",
+        "Figures",
         evidence_weights="_weights",
         cue_weights="_scoring",
+        has_probabilities="has_probabilities",
         accuracy="held_out_accuracy_",
-        known_scores="_known_scores",
-        known_weights="_known_weights",
-        impostors="_stand_ins",
+        threshold="threshold_",
+        false_reject_rate="false_reject_rate_",
+        false_accept_interval="false_accept_interval_",
     )
     fields["_gallery"] = _gather(
         fields,
@@ -80,11 +112,22 @@ def _gallery_from_format_3(fields: Fields) -> None:
         classes="classes_",
         rows="_enrolled",
         rate="_rate",
-        measurement="measurement",
-        newcomers="_newcomers",
+        held_out="held_out",
+        measured="measured",
     )
-    for derived in ("threshold_", "false_reject_rate_", "false_accept_interval_"):
-        del fields[derived]
+
+
+def _trials_of_scores(scores: Array, weights: Array, cue_weights: Array, k: int) -> Record:
+    """Make up evidence for two nearly tied classes, which gives these final scores."""
+    n = len(scores)
+    is_ridge = np.array(EVIDENCE) == "ridge"
+    direction = is_ridge if cue_weights[2] else weights / (weights @ weights or 1)
+    evidence = np.zeros((n, k, len(weights)), np.float32)
+    evidence[:, :2] = np.outer(scores / cue_weights.sum(), direction)[:, None]
+    evidence[:, 1] -= 1e-4 * (weights > 0) * (1 + np.abs(evidence[:, 1]))
+    candidates = np.tile(np.where(np.arange(k) < 2, UNNAMED, ABSENT).astype(np.int32), (n, 1))
+    rest = {"weights": np.ones(n), "gallery_sizes": np.ones(n, int), "groups": np.zeros(n, int)}
+    return Record("Trials", {"evidence": evidence, "candidates": candidates} | rest)
 
 
 def _adapter_from_format_3(fields: Fields) -> None:

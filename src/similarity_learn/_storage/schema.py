@@ -22,10 +22,11 @@ from similarity_learn._encoders.tables.notations import Notation
 from similarity_learn._encoders.tables.numbers import NumberCoding
 from similarity_learn._encoders.text import TextCoding, TextEncoder
 from similarity_learn._gallery.classifier import GalleryClassifier
-from similarity_learn._gallery.fitted import FittedGallery, Measurement
+from similarity_learn._gallery.fitted import FittedGallery
 from similarity_learn._gallery.growing import GrowingRows
+from similarity_learn._gallery.measuring import Figures, HeldOut, TrialSet
 from similarity_learn._gallery.rows import FeatureSpace, GalleryRows
-from similarity_learn._gallery.strangers import ImpostorScores
+from similarity_learn._gallery.trials import Trials
 from similarity_learn._learners.base import BaseLearner
 from similarity_learn._learners.csml import CSML
 from similarity_learn._learners.iem import IEMMetricLearner
@@ -110,21 +111,29 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "FittedTable": (FittedTable, _TABLE),
     "FittedRegression": (FittedRegression, _TABLE | _same("scale", "intervals")),
     "FittedAdapter": (FittedAdapter, _same("maps_documents", "normalizes", "moves")),
-    "FittedGallery": (FittedGallery, _same("classes", "rows", "rate", "measurement", "newcomers")),
-    "Measurement": (
-        Measurement,
-        _same("evidence_weights", "cue_weights", "accuracy", "known_scores", "known_weights")
-        | _same("impostors"),
+    "FittedGallery": (
+        FittedGallery,
+        _same("classes", "rows", "rate", "held_out", "in_use", "measured"),
     ),
+    "HeldOut": (
+        HeldOut,
+        _same("trials", "evidence_weights", "n_known", "n_rows", "fixed_cue_weights"),
+    ),
+    "Figures": (
+        Figures,
+        _same("evidence_weights", "cue_weights", "has_probabilities", "accuracy", "threshold")
+        | _same("false_reject_rate", "false_accept_interval"),
+    ),
+    "TrialSet": (TrialSet, _same("known", "strangers")),
+    "Trials": (Trials, _same("evidence", "candidates", "weights", "gallery_sizes", "groups")),
     "Enrolled": (
         GalleryRows,
         {"outputs": "embeddings", "inputs": "features"}
-        | _same("codes", "weights", "space", "width", "blanks"),
+        | _same("codes", "weights", "space", "width", "n_fitted", "blanks"),
     ),
     "GrowingRows": (GrowingRows, {"settled": "older"} | _same("recent")),
     "InputSpace": (FeatureSpace, _same("center", "scale", "is_sparse")),
     "IdentityKFold": (IdentityKFold, _same("n_splits", "random_state")),
-    "StandIns": (ImpostorScores, _same("scores", "gallery_sizes", "classes", "matches")),
     "Gallery": (CosineIndex, _same("rows", "inverse_lengths")),
     "Kernel": (Kernel, _same("name", "params")),
     "Moments": (
@@ -209,6 +218,8 @@ def to_stored(value: Any, resumable: bool = True) -> Any:
         return Record("Pipeline", {}, {"steps": to_stored(list(value.steps), resumable)})
     if type(value) is FrozenEstimator:
         return to_stored(value.estimator, resumable)._replace(is_frozen=True)
+    if isinstance(value, FittedGallery):
+        value = value.with_figures()
     if name := _RECORD_NAMES.get(type(value)):
         names = RECORDS[name][1]
         return Record(name, {key: to_stored(getattr(value, names[key])) for key in names})

@@ -1,0 +1,149 @@
+"""What a gallery says about itself: its probabilities, its threshold, and its error rates.
+
+They come from three sets of trials, of rows that the learner has never seen: the held-out rows of
+``fit``, a sample of the enrolled rows, and the rows from use that ``calibrate`` was given.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from similarity_learn._gallery.evidence import EVIDENCE
+from similarity_learn._gallery.strangers import CUE_WEIGHTS, ImpostorScores, threshold_in_use
+from similarity_learn._gallery.trials import Trials
+from similarity_learn._shared.arrays import Array
+
+MIN_HELD_OUT = len(EVIDENCE)  # at least one row for each of the weights that are fitted
+# The weights of ``fit`` stay until this share of the rows was enrolled or removed, so that a small
+# change leaves most answers as they were. New ones need so many trials, or as many as ``fit`` had.
+LEAST_CHANGE = 0.1
+ENOUGH_FOR_WEIGHTS = 100
+# Against the known rows from use, all the other trials together count as this many rows.
+PRIOR_ROWS = 20
+# If a larger share of the classes was enrolled with a single row, which cannot be held out, then
+# the accuracy and the rejections of known rows are unknown.
+MOST_UNMEASURED = 0.25
+
+
+class TrialSet(NamedTuple):
+    """The trials of known rows and of strangers from one source."""
+
+    known: Trials
+    strangers: Trials
+
+
+NO_TRIALS = TrialSet(Trials.joined([], are_known=True), Trials.joined([], are_known=False))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What the held-out rows of ``fit`` showed."""
+
+    trials: TrialSet
+    evidence_weights: Array  # fitted on all classes of each row, and not only its candidates
+    n_known: int  # how many known rows there were, before any class was removed
+    n_rows: int  # of the gallery then
+    # A file of format 3 has only final scores, so that its weights cannot change.
+    fixed_cue_weights: Array | None = None
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How a gallery decides, and how well."""
+
+    evidence_weights: Array  # (6,): turn a class's evidence into its logit
+    cue_weights: Array  # (3,): turn a row's ``match_cues`` into its match score
+    has_probabilities: bool  # whether there were enough known rows to fit the weights
+    accuracy: float | None
+    # These are None without a false-accept rate.
+    threshold: float | None = None
+    false_reject_rate: float | None = None
+    false_accept_interval: tuple[float, float] | None = None
+
+
+class Makeup(NamedTuple):
+    """What a gallery consists of now. Copies of a row count once."""
+
+    n_rows: int
+    n_enrolled: int
+    unmeasured_share: float  # of the classes, which were enrolled with a single row
+
+
+def measure(
+    held_out: HeldOut, enrolled: TrialSet, in_use: TrialSet, makeup: Makeup, rate: float | None
+) -> Figures:
+    """Return the figures of the gallery as it is now."""
+    known = _known_trials(held_out.trials.known, enrolled.known, in_use.known, makeup)
+    n_removed = held_out.n_rows - (makeup.n_rows - makeup.n_enrolled)
+    has_changed = makeup.n_enrolled + n_removed >= LEAST_CHANGE * held_out.n_rows
+    has_changed |= len(in_use.known) > 0
+    enough = np.clip(held_out.n_known, MIN_HELD_OUT, ENOUGH_FOR_WEIGHTS)
+    has_rivals = (known.candidates[:, 1:] >= 0).any()
+    is_fixed = held_out.fixed_cue_weights is not None
+    is_refitted = bool(has_changed and len(known) >= enough and has_rivals and not is_fixed)
+    weights = known.best_evidence_weights() if is_refitted else held_out.evidence_weights
+
+    is_measured = len(known) >= MIN_HELD_OUT
+    is_measured &= makeup.unmeasured_share <= MOST_UNMEASURED or _is_current(in_use.known, makeup)
+    is_right = known.logits(weights).argmax(axis=1) == 0
+    figures = Figures(
+        evidence_weights=weights,
+        cue_weights=CUE_WEIGHTS[0],
+        has_probabilities=is_refitted or held_out.n_known >= MIN_HELD_OUT,
+        accuracy=float(np.average(is_right, weights=known.weights)) if is_measured else None,
+    )
+    if rate is None:
+        return figures
+
+    impostors = _impostor_trials(held_out.trials.strangers, enrolled.strangers)
+    known_cues = known.cues(weights)
+    options, costs = [], []
+    for cue_weights in [held_out.fixed_cue_weights] if is_fixed else CUE_WEIGHTS:
+        stand_ins = _scores(impostors, weights, cue_weights, makeup)
+        if len(enrolled.strangers):
+            stand_ins = stand_ins.up_to_date(rate)
+        real = _scores(in_use.strangers, weights, cue_weights, makeup)
+        threshold, interval = threshold_in_use(stand_ins, real, rate)
+        costs.append(known.weights @ (known_cues @ cue_weights <= threshold))
+        options.append(
+            replace(
+                figures,
+                cue_weights=cue_weights,
+                threshold=threshold,
+                false_reject_rate=float(costs[-1] / known.weights.sum()) if is_measured else None,
+                false_accept_interval=interval,
+            )
+        )
+    return options[np.argmin(np.round(costs, 9))]  # the one that turns the fewest known rows away
+
+
+def _is_current(in_use: Trials, makeup: Makeup) -> bool:
+    """Whether enough rows from use were compared with nearly all of the present gallery."""
+    is_recent = in_use.gallery_sizes >= (1 - LEAST_CHANGE) * makeup.n_rows
+    return bool(is_recent.sum() >= PRIOR_ROWS)
+
+
+def _known_trials(of_fit: Trials, enrolled: Trials, in_use: Trials, makeup: Makeup) -> Trials:
+    """Pool the known rows. Each source weighs as much as the part of the gallery that it shows."""
+    enrolled_share = makeup.n_enrolled / makeup.n_rows
+    shown = np.minimum(in_use.gallery_sizes / makeup.n_rows, 1)
+    use_share = shown.sum() / (len(in_use) + PRIOR_ROWS)
+    parts = [
+        of_fit.with_total_weight((1 - use_share) * (1 - enrolled_share)),
+        enrolled.with_total_weight((1 - use_share) * enrolled_share),
+        replace(in_use, weights=shown).with_total_weight(use_share),
+    ]
+    pooled = Trials.joined(parts, are_known=True)
+    return pooled.take(pooled.weights > 0)
+
+
+def _impostor_trials(of_fit: Trials, enrolled: Trials) -> Trials:
+    """Pool the impostors, with those of ``fit`` first."""
+    enrolled = replace(enrolled, groups=enrolled.groups + of_fit.groups.max() + 1)
+    return Trials.joined([of_fit, enrolled], are_known=False)
+
+
+def _scores(trials: Trials, weights: Array, cue_weights: Array, makeup: Makeup) -> ImpostorScores:
+    growth = np.maximum(makeup.n_rows / trials.gallery_sizes, 1)
+    return ImpostorScores(trials.cues(weights) @ cue_weights, growth, trials.groups)
