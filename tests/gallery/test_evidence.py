@@ -48,13 +48,13 @@ def test_the_weights_of_a_known_softmax_are_recovered():
 def test_the_threshold_is_a_quantile_of_the_best_of_more_chances(rate, growth):
     """The best of g uniform scores lies above t with probability 1 - t^g."""
     scores = (1 + np.arange(9999)) / 10_000
-    impostors = ImpostorScores(scores, np.full(9999, 50), np.arange(9999), None)
-    threshold = impostors.threshold(rate, 50 * growth)
+    impostors = ImpostorScores(scores, np.full(9999, growth), np.arange(9999))
+    threshold = impostors.threshold(rate)
     assert rate - 5e-4 <= 1 - threshold**growth <= rate + 1e-12
 
 
 def test_classes_that_pass_together_make_the_rate_less_sure():
     scores, sizes = np.arange(400.0), np.ones(400)
-    together = ImpostorScores(scores, sizes, np.arange(400) // 20, None).interval(380, 1)
-    apart = ImpostorScores(scores, sizes, np.arange(400) % 20, None).interval(380, 1)
+    together = ImpostorScores(scores, sizes, np.arange(400) // 20).interval(380)
+    apart = ImpostorScores(scores, sizes, np.arange(400) % 20).interval(380)
     assert together[0] < apart[0] < 0.05 < apart[1] < 0.08 < 0.2 < together[1]

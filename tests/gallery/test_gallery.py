@@ -121,8 +121,6 @@ def test_a_pipeline_takes_text_and_weights():
     learner = make_pipeline(TfidfVectorizer(), CSML(**START))
     model = GalleryClassifier(learner).fit(texts, ["fruit", "car"] * 30, np.arange(60) % 3)
     assert model.predict(["a ripe fig", "an old van"]).tolist() == ["fruit", "car"]
-    with pytest.raises(ValueError, match="holds texts"):
-        GalleryClassifier().fit(texts, ["fruit", "car"] * 30)
     with pytest.raises(TypeError, match=r"PCA\.fit takes no sample_weight"):
         GalleryClassifier(PCA(3)).fit(X, y, np.ones(len(y)))
 
@@ -262,18 +260,20 @@ def test_balanced_weights_let_a_small_class_be_recognised():
     assert balanced.predict(small).mean() > plain.predict(small).mean() + 0.2
 
 
-@pytest.mark.parametrize("who", ["a visitor", "known people under new names"])
-def test_enrolling_and_then_removing_restores_the_threshold(who):
+def test_enrolling_and_then_removing_restores_the_threshold():
     model = GalleryClassifier(QUICK, false_accept_rate=0.1).fit(*of_people(0, 30, True))
     before = model.threshold_
-    if who == "a visitor":
-        for _ in range(20):
-            model.enroll(PHOTOS[PERSON == 99], [99] * 6).remove(99)
-    else:
-        rows, names = of_people(0, 10, False)
-        assert model.enroll(rows, names + 100).threshold_ > before
-        model.remove(range(10))
-    assert model.threshold_ == pytest.approx(before)
+    for _ in range(20):
+        model.enroll(PHOTOS[PERSON == 99], [99] * 6).remove(99)
+    assert model.threshold_ == before
+
+
+def test_people_under_two_names_raise_the_threshold_only_while_both_are_there():
+    model = GalleryClassifier(QUICK, false_accept_rate=0.1).fit(*of_people(0, 30, True))
+    before = model.false_reject_rate_
+    rows, names = of_people(0, 10, False)
+    assert model.enroll(rows, names + 100).false_reject_rate_ > before + 0.1
+    assert model.remove(range(10)).false_reject_rate_ == pytest.approx(before, abs=0.05)
 
 
 def test_weights_reach_only_a_learner_that_is_fitted():

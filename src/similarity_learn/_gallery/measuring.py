@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from similarity_learn._gallery.evidence import EVIDENCE
-from similarity_learn._gallery.strangers import CUE_WEIGHTS, ImpostorScores, threshold_in_use
-from similarity_learn._gallery.trials import Trials
+from similarity_learn._gallery.strangers import (
+    CUE_WEIGHTS,
+    MAX_GROWTH,
+    ImpostorScores,
+    threshold_in_use,
+)
+from similarity_learn._gallery.trials import ABSENT, Trials
 from similarity_learn._shared.arrays import Array
 
 MIN_HELD_OUT = len(EVIDENCE)  # at least one row for each of the weights that are fitted
@@ -75,31 +80,30 @@ def measure(
 ) -> Figures:
     """Return the figures of the gallery as it is now."""
     known = _known_trials(held_out.trials.known, enrolled.known, in_use.known, makeup)
-    n_removed = held_out.n_rows - (makeup.n_rows - makeup.n_enrolled)
-    has_changed = makeup.n_enrolled + n_removed >= LEAST_CHANGE * held_out.n_rows
-    has_changed |= len(in_use.known) > 0
-    enough = np.clip(held_out.n_known, MIN_HELD_OUT, ENOUGH_FOR_WEIGHTS)
-    has_rivals = (known.candidates[:, 1:] >= 0).any()
-    is_fixed = held_out.fixed_cue_weights is not None
-    is_refitted = bool(has_changed and len(known) >= enough and has_rivals and not is_fixed)
-    weights = known.best_evidence_weights() if is_refitted else held_out.evidence_weights
+    fixed = held_out.fixed_cue_weights
+    # The ridge regression's outputs rise when a gallery shrinks, by more than trials can tell.
+    largest = in_use.strangers.gallery_sizes.max(initial=held_out.n_rows)
+    has_ridge = largest <= MAX_GROWTH * makeup.n_rows or fixed is not None
+    is_used = has_ridge | (np.array(EVIDENCE) != "ridge")
+    refitted = _refitted_weights(held_out, known, makeup, len(in_use.known) > 0, is_used)
+    weights = held_out.evidence_weights * is_used if refitted is None else refitted
 
     is_measured = len(known) >= MIN_HELD_OUT
     is_measured &= makeup.unmeasured_share <= MOST_UNMEASURED or _is_current(in_use.known, makeup)
-    is_right = known.logits(weights).argmax(axis=1) == 0
+    is_right, known_cues = known.outcomes(weights)
     figures = Figures(
         evidence_weights=weights,
         cue_weights=CUE_WEIGHTS[0],
-        has_probabilities=is_refitted or held_out.n_known >= MIN_HELD_OUT,
+        has_probabilities=refitted is not None or held_out.n_known >= MIN_HELD_OUT,
         accuracy=float(np.average(is_right, weights=known.weights)) if is_measured else None,
     )
     if rate is None:
         return figures
 
     impostors = _impostor_trials(held_out.trials.strangers, enrolled.strangers)
-    known_cues = known.cues(weights)
     options, costs = [], []
-    for cue_weights in [held_out.fixed_cue_weights] if is_fixed else CUE_WEIGHTS:
+    cue_options = CUE_WEIGHTS if has_ridge else CUE_WEIGHTS[:-1]
+    for cue_weights in cue_options if fixed is None else [fixed]:
         stand_ins = _scores(impostors, weights, cue_weights, makeup)
         if len(enrolled.strangers):
             stand_ins = stand_ins.up_to_date(rate)
@@ -116,6 +120,22 @@ def measure(
             )
         )
     return options[np.argmin(np.round(costs, 9))]  # the one that turns the fewest known rows away
+
+
+def _refitted_weights(
+    held_out: HeldOut, known: Trials, makeup: Makeup, is_calibrated: bool, is_used: Array
+) -> Array | None:
+    """Fit the evidence's weights again, or return None if those of ``fit`` should stay."""
+    n_removed = held_out.n_rows - (makeup.n_rows - makeup.n_enrolled)
+    has_changed = makeup.n_enrolled + n_removed >= LEAST_CHANGE * held_out.n_rows
+    if held_out.fixed_cue_weights is not None or not (has_changed or is_calibrated):
+        return None
+    known = known.take((known.candidates[:, 1:] != ABSENT).any(axis=1))  # those with a rival
+    is_up_to_date = known.gallery_sizes * MAX_GROWTH >= makeup.n_rows
+    if is_up_to_date.sum() >= ENOUGH_FOR_WEIGHTS:
+        known = known.take(is_up_to_date)
+    enough = np.clip(held_out.n_known, MIN_HELD_OUT, ENOUGH_FOR_WEIGHTS)
+    return known.best_evidence_weights(is_used) if len(known) >= enough else None
 
 
 def _is_current(in_use: Trials, makeup: Makeup) -> bool:
@@ -146,4 +166,5 @@ def _impostor_trials(of_fit: Trials, enrolled: Trials) -> Trials:
 
 def _scores(trials: Trials, weights: Array, cue_weights: Array, makeup: Makeup) -> ImpostorScores:
     growth = np.maximum(makeup.n_rows / trials.gallery_sizes, 1)
-    return ImpostorScores(trials.cues(weights) @ cue_weights, growth, trials.groups)
+    _, cues = trials.outcomes(weights)
+    return ImpostorScores(cues @ cue_weights, growth, trials.groups)

@@ -86,6 +86,11 @@ class TrainingSet:
         """Each row's class, numbered by content so that the classes' names change no fold."""
         return number_by_content(self.codes, self.ids, self.weights)
 
+    @cached_property
+    def n_distinct(self) -> int:
+        """The number of rows, without blanks and copies."""
+        return int(np.count_nonzero(merged_weights(self.ids, self.codes, self.weights)))
+
     def gallery(self) -> GalleryRows:
         """Return the gallery of all rows."""
         return self._gallery(self.similarity, self.features, np.arange(len(self.y)))
@@ -129,8 +134,7 @@ class TrainingSet:
         impostors = NO_TRIALS.strangers
         if rate is not None:
             impostors = self._impostors(evidence_weights, rate, n_folds)
-        n_rows = np.count_nonzero(merged_weights(self.ids, self.codes, self.weights))
-        return HeldOut(TrialSet(known, impostors), evidence_weights, len(known), int(n_rows))
+        return HeldOut(TrialSet(known, impostors), evidence_weights, len(known), self.n_distinct)
 
     def _known_rows(self, splits: list[Split], enough: float) -> tuple[Array, Trials]:
         """Fit the evidence's weights on held-out rows whose class is in their fold's gallery."""
@@ -148,7 +152,7 @@ class TrainingSet:
         row_weights = np.concatenate([weights for _, _, weights in folds])
         w = fit_weights([(E, truth, weights / row_weights.mean()) for E, truth, weights in folds])
         parts = [
-            Trials.of(E, E @ w, truth, len(self.y)).renumbered(codes)
+            Trials.of(E, E @ w, truth, self.n_distinct).renumbered(codes)
             for (E, truth, _), codes in zip(folds, gallery_codes, strict=True)
         ]
         return w, replace(Trials.joined(parts, are_known=True), weights=row_weights)

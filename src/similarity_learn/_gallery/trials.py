@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from scipy.special import entr, softmax
 
 from similarity_learn._gallery.evidence import EVIDENCE
 from similarity_learn._gallery.strangers import match_cues
@@ -16,7 +17,7 @@ from similarity_learn._shared.arrays import Array, reciprocal
 from similarity_learn._shared.nearest import smallest
 from similarity_learn._shared.softmax import fit_weights
 
-N_CANDIDATES = 16  # classes that a known row keeps; the others have almost no probability
+N_CANDIDATES = 16  # classes that a known row keeps
 N_STRANGER_CANDIDATES = 3  # a stranger's score needs only its best two, under any likely weights
 ABSENT = -1  # in place of a class that was removed, or that a small gallery did not have
 UNNAMED = -2  # in place of a class that a file of format 3 did not record
@@ -28,6 +29,10 @@ class Trials:
 
     evidence: Array  # (n, k, 6)
     candidates: Array  # (n, k): the codes of those classes. A known row's own class is the first.
+    # All other classes count as one, with the logit rest · w + entropy. That is their log-sum-exp,
+    # to first order around the weights that chose the candidates.
+    rest: Array  # (n, 6)
+    rest_entropy: Array  # -inf if there are no others
     weights: Array
     gallery_sizes: Array  # how many rows it was compared with
     groups: Array  # a number that rows share if they tend to pass or fail together
@@ -44,14 +49,19 @@ class Trials:
         candidates = np.full((n, k), ABSENT, np.int32)
         candidates[:, : best.shape[1]] = np.where(found < np.inf, best, ABSENT)
         kept = evidence[np.arange(n)[:, None], candidates].astype(np.float32)
-        return cls(kept, candidates, np.ones(n), np.full(n, gallery_size), np.zeros(n, np.intp))
+        rest, entropy = np.zeros((n, len(EVIDENCE))), np.full(n, -np.inf)
+        if truth is not None and n_classes > k:
+            np.put_along_axis(costs, best, np.inf, axis=1)
+            shares = softmax(-costs, axis=1)
+            rest, entropy = np.einsum("ij,ijk->ik", shares, evidence), entr(shares).sum(axis=1)
+        sizes, groups = np.full(n, gallery_size), np.zeros(n, np.intp)
+        return cls(kept, candidates, rest.astype(np.float32), entropy, np.ones(n), sizes, groups)
 
     @classmethod
     def joined(cls, parts: list[Trials], are_known: bool) -> Trials:
         """Put the trials of several parts, or of none, one after the other."""
-        k = N_CANDIDATES if are_known else N_STRANGER_CANDIDATES
-        evidence, candidates = np.empty((0, k, len(EVIDENCE)), np.float32), np.empty((0, k), "i4")
-        parts = [cls(evidence, candidates, np.empty(0), *np.empty((2, 0), np.intp)), *parts]
+        truth = np.zeros(1, np.intp) if are_known else None
+        parts = parts or [cls.of(np.zeros((1, 1, 6)), np.zeros((1, 1)), truth, 1).take(slice(0))]
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -70,30 +80,40 @@ class Trials:
         """Give known rows' classes new codes. A class of code ABSENT is erased, with its rows."""
         candidates = np.r_[new_codes, UNNAMED, ABSENT].astype(np.int32)[self.candidates]
         is_erased = (candidates == ABSENT) & (self.candidates != ABSENT)
-        if not is_erased.any():
+        if (new_codes != ABSENT).all():
             return replace(self, candidates=candidates)
         evidence = self.evidence * ~is_erased[:, :, None]
         votes = evidence[:, :, EVIDENCE.index("vote")]  # the other classes share the whole vote
         votes *= reciprocal((votes * (candidates != ABSENT)).sum(axis=1, keepdims=True))
-        trials = replace(self, evidence=evidence, candidates=candidates)
+        with np.errstate(divide="ignore"):
+            entropy = self.rest_entropy + np.log(np.mean(new_codes != ABSENT))
+        trials = replace(self, evidence=evidence, candidates=candidates, rest_entropy=entropy)
         return trials.take(~is_erased[:, 0])
 
-    def logits(self, evidence_weights: Array) -> Array:
-        """Return each candidate's logit, (n, k)."""
-        return np.where(self.candidates == ABSENT, -np.inf, self.evidence @ evidence_weights)
+    def _with_rest(self) -> tuple[Array, Array]:
+        """Return the evidence (n, k + 1, 6), with the other classes last, and its offsets."""
+        evidence = np.concatenate([self.evidence, self.rest[:, None]], axis=1, dtype=np.float64)
+        return evidence, np.c_[np.where(self.candidates == ABSENT, -np.inf, 0), self.rest_entropy]
 
-    def cues(self, evidence_weights: Array) -> Array:
-        """Return each row's ``match_cues``, (n, 3)."""
-        return match_cues(self.logits(evidence_weights), self.evidence)
+    def outcomes(self, evidence_weights: Array) -> tuple[Array, Array]:
+        """Return whether each row's own class wins, and its ``match_cues``. A tie is shared."""
+        evidence, offsets = self._with_rest()
+        logits = np.where(np.isfinite(offsets), evidence @ evidence_weights, -np.inf)
+        is_best = logits == logits.max(axis=1, keepdims=True)
+        return is_best[:, 0] / is_best.sum(axis=1), match_cues(logits, evidence)
 
-    def best_evidence_weights(self) -> Array:
-        """Return the weights under which known rows' own classes are the most likely."""
-        is_present = self.candidates != ABSENT
+    def best_evidence_weights(self, is_used: Array) -> Array:
+        """Return the weights, of the evidence in use, that make the own classes most likely."""
+        evidence, offsets = self._with_rest()
+        evidence *= is_used
+        is_present = np.isfinite(offsets)
         counts = is_present.sum(axis=1)
         weights = self.weights * self.weights.sum() / (self.weights @ self.weights)
-        folds = []
-        for count in np.unique(counts):
-            rows = np.flatnonzero(counts == count)
-            evidence = self.evidence[rows][is_present[rows]].reshape(len(rows), count, -1)
-            folds.append((evidence.astype(np.float64), np.zeros(len(rows), int), weights[rows]))
-        return fit_weights(folds)
+        folds, fold_offsets = [], []
+        for count in np.unique(counts):  # rows with equally many classes form one fold
+            is_taken = is_present & (counts == count)[:, None]
+            of_rows = weights[counts == count]
+            shape = len(of_rows), count
+            folds.append((evidence[is_taken].reshape(*shape, -1), np.zeros(shape[0], int), of_rows))
+            fold_offsets.append(offsets[is_taken].reshape(shape))
+        return fit_weights(folds, fold_offsets)

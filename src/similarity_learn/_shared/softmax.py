@@ -16,10 +16,13 @@ PENALTY = 0.1
 LEAST_SPREAD = 1e-6  # a smaller standard deviation between the classes is rounding error
 
 
-def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
+def fit_weights(
+    folds: list[tuple[Array, Array, Array]], offsets: list[Array] | None = None
+) -> Array:
     """Return w (k,). Each fold gives its evidence E, its rows' true classes and their weights.
 
     No weight is negative, so a higher similarity or a larger class never lowers a probability.
+    ``offsets`` are added to each fold's logits.
     """
     n_rows = sum(counts.sum() for _, _, counts in folds)
     variances = sum(counts @ E.var(axis=1) for E, _, counts in folds) / n_rows
@@ -31,8 +34,9 @@ def fit_weights(folds: list[tuple[Array, Array, Array]]) -> Array:
     def objective(x: Array) -> tuple[float, Array]:
         loss = PENALTY * x @ x / 2
         gradient = PENALTY * x
-        for evidence, truth, counts in folds:
-            log_P = log_softmax(evidence @ (x * factors).astype(evidence.dtype), axis=1)
+        for fold, (evidence, truth, counts) in enumerate(folds):
+            logits = evidence @ (x * factors).astype(evidence.dtype)
+            log_P = log_softmax(logits + offsets[fold] if offsets else logits, axis=1)
             at_truth = np.arange(len(truth)), truth
             loss -= counts @ ((1 - smoothing) * log_P[at_truth] + smoothing * log_P.mean(axis=1))
             errors = np.exp(log_P) - smoothing / log_P.shape[1]

@@ -126,8 +126,16 @@ def _trials_of_scores(scores: Array, weights: Array, cue_weights: Array, k: int)
     evidence[:, :2] = np.outer(scores / cue_weights.sum(), direction)[:, None]
     evidence[:, 1] -= 1e-4 * (weights > 0) * (1 + np.abs(evidence[:, 1]))
     candidates = np.tile(np.where(np.arange(k) < 2, UNNAMED, ABSENT).astype(np.int32), (n, 1))
-    rest = {"weights": np.ones(n), "gallery_sizes": np.ones(n, int), "groups": np.zeros(n, int)}
-    return Record("Trials", {"evidence": evidence, "candidates": candidates} | rest)
+    fields = {
+        "evidence": evidence,
+        "candidates": candidates,
+        "rest": np.zeros((n, len(weights)), np.float32),
+        "rest_entropy": np.full(n, -np.inf),
+        "weights": np.ones(n),
+        "gallery_sizes": np.ones(n, int),
+        "groups": np.zeros(n, int),
+    }
+    return Record("Trials", fields)
 
 
 def _adapter_from_format_3(fields: Fields) -> None:

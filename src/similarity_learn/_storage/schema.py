@@ -125,7 +125,11 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | _same("false_reject_rate", "false_accept_interval"),
     ),
     "TrialSet": (TrialSet, _same("known", "strangers")),
-    "Trials": (Trials, _same("evidence", "candidates", "weights", "gallery_sizes", "groups")),
+    "Trials": (
+        Trials,
+        _same("evidence", "candidates", "rest", "rest_entropy", "weights", "gallery_sizes")
+        | _same("groups"),
+    ),
     "Enrolled": (
         GalleryRows,
         {"outputs": "embeddings", "inputs": "features"}
