@@ -12,7 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import pair_confusion_matrix
 from support import assert_close, largest_allocation
 
-from similarity_learn._clustering.linkage import Points, average_linkage, components
+from similarity_learn._clustering.linkage import Points, average_linkage
+from similarity_learn._shared.arrays import components
 from similarity_learn._clustering.tradeoff import tradeoff_of
 
 

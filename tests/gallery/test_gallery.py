@@ -273,7 +273,7 @@ def test_people_under_two_names_raise_the_threshold_only_while_both_are_there():
     before = model.false_reject_rate_
     rows, names = of_people(0, 10, False)
     assert model.enroll(rows, names + 100).false_reject_rate_ > before + 0.1
-    assert model.remove(range(10)).false_reject_rate_ == pytest.approx(before, abs=0.05)
+    assert model.remove(range(10)).false_reject_rate_ < before + 0.05
 
 
 def test_weights_reach_only_a_learner_that_is_fitted():

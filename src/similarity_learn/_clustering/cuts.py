@@ -41,14 +41,16 @@ class Cut:
     max_density: float
     min_rows: int  # a smaller collection gets no correction, and is cut at ``plain_threshold``
     plain_threshold: float
+    precision: float | None  # that was asked for
+    n_rows: float  # of a held-out collection
 
-    def applied(self, points: Points, threshold: float) -> tuple[Points, float]:
-        """Return a collection with its densities subtracted, and the height at which to cut it."""
+    def applied(self, points: Points, threshold: float) -> tuple[Points, float, float | None]:
+        """Return a collection with its densities subtracted, and its ``height`` and ``drop``."""
         if len(points) < self.min_rows:
-            return points, self.plain_threshold
+            return points, self.plain_threshold, None
         densities = np.minimum(points.local_densities(self.n_neighbors), self.max_density)
-        shift = self.slope * (float(densities.mean()) - self.mean_density)
-        return _corrected(points, densities), threshold - shift
+        rise = float(densities.mean()) - self.mean_density
+        return _corrected(points, densities), threshold - self.slope * rise, max(rise, 0)
 
 
 def choose_cut(collections: Collections, precision: float | None) -> tuple[Cut, Tradeoff]:
@@ -72,6 +74,8 @@ def choose_cut(collections: Collections, precision: float | None) -> tuple[Cut, 
         max_density=float(max(cap, np.quantile(densities, UNCAPPED_SHARE))),
         min_rows=max(ROWS_PER_NEIGHBOR * k, min(n_rows, FEW_ROWS)),
         plain_threshold=float(plain.cuts[plain.best(precision)]),
+        precision=precision,
+        n_rows=n_rows,
     )
     return cut, tradeoff
 

@@ -1,88 +1,123 @@
 """Clustering one collection under the user's constraints, and reading the result."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from similarity_learn._clustering.cuts import Cut
-from similarity_learn._clustering.linkage import Merges, Points, average_linkage, components
-from similarity_learn._shared.arrays import Array, number_by_first_row
+from similarity_learn._clustering.collection import Collection
+from similarity_learn._clustering.linkage import Merges, average_linkage
+from similarity_learn._shared.arrays import Array, components
 from similarity_learn._shared.nearest import MatchParams, exclude_own_group
+from similarity_learn._shared.verdicts import Verdicts
+
+
+class Leaves(NamedTuple):
+    """The distinct rows in an order in which each merge joins two adjacent ranges."""
+
+    rows: Array
+    starts: Array  # for each merge, where its first side starts
+    middles: Array  # where its second side starts
+    ends: Array
 
 
 @dataclass(frozen=True)
 class Dendrogram:
-    """The merges of a collection above its cut.
+    """The merges of a collection above a cut. Row numbers are those of its sorted rows."""
 
-    The rows are sorted by their content, so that their order in X changes nothing.
-    """
-
-    order: Array  # each sorted row's number in X
-    points: Points
-    start: Array  # each sorted row's cluster before any merge
+    collection: Collection
+    start: Array  # each row's cluster before any merge
     merges: Merges
     cut: float
 
     @classmethod
-    def of(
-        cls,
-        points: Points,
-        ids: Array,
-        is_blank: Array,
-        cut: Cut,
-        threshold: float,
-        together: Array,
-        apart: Array,
-    ) -> Self:
-        """Run the linkage. ``ids`` numbers the rows by content; the constraints are row numbers."""
-        # Blanks are not copies of each other. They get ids of their own, and so are sorted last.
-        ids = np.where(is_blank, ids.max() + np.cumsum(is_blank), ids)
-        ids = np.unique(ids, return_inverse=True)[1]
-        order = np.argsort(ids, kind="stable")
-        ids, positions = ids[order], np.argsort(order)
-        together, apart = positions[together], positions[apart]
-        start = _first_clusters(ids, together, apart)
+    def of(cls, collection: Collection, cut: float, constraints: Verdicts) -> Self:
+        """Run the linkage."""
+        together, apart = constraints.pairs[constraints.same], constraints.pairs[~constraints.same]
+        start = _first_clusters(collection.ids, together, apart)
         is_contradicted = start[apart[:, 0]] == start[apart[:, 1]]
         if is_contradicted.any():
             raise ValueError(
-                f"cannot_link parts the rows {order[apart[is_contradicted.argmax()]].tolist()}, "
-                "which are one row or are connected by must_link. Drop one of those pairs."
+                f"The rows {collection.order[apart[is_contradicted][0]].tolist()} must be apart, "
+                "but are one row, or are connected by must_link or by verdicts. Drop one of those "
+                "pairs."
             )
-        n_compared = int(np.count_nonzero(~is_blank))
+        n_compared = len(collection.points)
         if n_compared == 0:
-            return cls(order, points, start, Merges(together[:0], np.empty(0)), threshold)
-        ids = ids[:n_compared]
-        firsts = np.unique(ids, return_index=True)[1]  # copies must not raise a row's density
-        points, height = cut.applied(points.take(order[firsts]), threshold)
-        points = points if len(firsts) == len(ids) else points.take(ids)
+            return cls(collection, start, Merges(together[:0], np.empty(0)), cut)
         # A blank takes part only through the first row that it must be together with, if any.
         apart = np.unique(start, return_index=True)[1][start[apart]]
         apart = apart[(apart < n_compared).all(axis=1)]
-        merges = average_linkage(points, height, start[:n_compared], apart)
-        return cls(order, points, start, merges, height)
+        merges = average_linkage(collection.points, cut, start[:n_compared], apart)
+        return cls(collection, start, merges, cut)
 
-    def _clusters(self, n_merges: int) -> Array:
-        """Return each sorted row's cluster after the first merges."""
+    def above(self, cut: float) -> Self:
+        """Keep only the merges above a higher cut."""
+        is_kept = self.merges.heights > cut
+        return replace(self, merges=Merges(*(each[is_kept] for each in self.merges)), cut=cut)
+
+    def clusters(self, n_merges: int | None = None) -> Array:
+        """Return each row's cluster after the first merges, or after all."""
         merged = components(self.start[self.merges.pairs[:n_merges]], self.start.max() + 1)
         return np.asarray(merged[self.start])
 
-    def labels(self) -> Array:
-        """Return each row's cluster, in the order of X."""
-        return number_by_first_row(self._clusters(len(self.merges.pairs))[np.argsort(self.order)])
+    @cached_property
+    def leaves(self) -> Leaves:
+        """Lay the distinct rows out."""
+        distinct = self.collection.distinct
+        own_sizes = np.bincount(self.start[distinct], minlength=self.start.max() + 1)
+        sizes = own_sizes.tolist()
+        sides = self.start[self.merges.pairs].tolist()
+        steps = []
+        for first, second in sides:  # the merged cluster keeps the name of its first side
+            steps.append((sizes[first], sizes[second]))
+            sizes[first], sizes[second] = sizes[first] + sizes[second], 0
+        places = np.cumsum(sizes) - sizes
+        for (first, second), (first_size, _) in zip(sides[::-1], steps[::-1], strict=True):
+            places[second] = places[first] + first_size
+        starts = places[self.start[self.merges.pairs[:, 0]]]
+        middles, ends = starts + np.cumsum(np.array(steps, int).reshape(-1, 2), axis=1).T
+        rows = distinct[np.argsort(places[self.start[distinct]], kind="stable")]
+        return Leaves(rows, starts, middles, ends)
+
+    @cached_property
+    def n_pairs(self) -> Array:
+        """How many pairs of distinct rows each merge adds."""
+        _, starts, middles, ends = self.leaves
+        return np.asarray((middles - starts) * (ends - middles))
+
+    def n_pairs_above(self, cuts: Array) -> Array:
+        """Count the pairs of distinct rows that share a cluster at each cut."""
+        sizes = np.bincount(self.start[self.collection.distinct])
+        totals = np.cumsum(np.r_[sizes @ (sizes - 1) // 2, self.n_pairs])
+        return np.asarray(totals[np.searchsorted(-self.merges.heights, -cuts)])
+
+    def steps_of(self, pairs: Array) -> Array:
+        """Return the merge that joins each pair: -1 for copies, and the number of merges for none."""
+        ids, n_merges = self.collection.ids, len(self.merges.pairs)
+        place_of = np.empty(ids[-1] + 1, np.intp)
+        place_of[ids[self.leaves.rows]] = np.arange(len(self.leaves.rows))
+        step_before = np.full(len(self.leaves.rows), n_merges)  # what joins a leaf to the last one
+        step_before[self.leaves.middles] = np.arange(n_merges)
+        ranges = np.sort(place_of[ids[pairs]]) + 1
+        return np.array([step_before[low:high].max(initial=-1) for low, high in ranges], np.intp)
 
     def last_merges(self, count: int) -> tuple[Array, Array]:
-        """Return a pair of rows for each of the last merges, and its height above the cut."""
+        """Return a pair of rows of X for each of the last merges, and its height above the cut."""
         steps = np.arange(len(self.merges.pairs))[::-1][:count]
-        pairs = np.array([self._closest_pair(step) for step in steps], np.intp).reshape(-1, 2)
-        return np.sort(self.order[pairs], axis=1), self.merges.heights[steps] - self.cut
+        pairs = np.zeros((len(steps), 2), np.intp)
+        for place, step in enumerate(steps.tolist()):
+            pairs[place] = self._closest_pair(step)
+        return np.sort(self.collection.order[pairs], axis=1), self.merges.heights[steps] - self.cut
 
     def _closest_pair(self, step: int) -> Array:
         """Return the most similar two rows from the two sides of a merge."""
-        clusters = self._clusters(step)[: len(self.points)]
+        points = self.collection.points
+        clusters = self.clusters(step)[: len(points)]
         rows = np.flatnonzero(np.isin(clusters, clusters[self.merges.pairs[step]]))
         search = MatchParams(1, exclude_own_group(clusters[rows], clusters[rows]))
-        similarities, others = self.points.take(rows).nearest(np.arange(len(rows)), search)
+        similarities, others = points.take(rows).nearest(np.arange(len(rows)), search)
         best = similarities.argmax()
         return np.asarray(rows[[best, others[best, 0]]])
 

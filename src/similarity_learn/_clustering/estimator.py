@@ -6,16 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics.cluster import pair_confusion_matrix
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from similarity_learn._clustering.bound import bound_of, require_precision
+from similarity_learn._clustering.collection import Collection
 from similarity_learn._clustering.cuts import Cut, choose_cut
 from similarity_learn._clustering.dendrogram import Dendrogram
+from similarity_learn._clustering.judged import NOTHING_JUDGED, Judged
+from similarity_learn._clustering.review import Review
+from similarity_learn._clustering.tradeoff import Tradeoff
 from similarity_learn._clustering.training import (
     held_out_collections,
     known_identities,
     points_of,
 )
 from similarity_learn._learners.csml import CSML
-from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.arrays import Array, number_by_first_row
 from similarity_learn._shared.checks import params as check
 from similarity_learn._shared.checks.inputs import count_rows, take_rows
 from similarity_learn._shared.checks.labels import encode_labels
@@ -24,6 +30,7 @@ from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.reporting import progress_bars
 from similarity_learn._shared.sklearn_bases import BaseEstimator
 from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
+from similarity_learn._shared.verdicts import NO_VERDICTS, Verdicts, check_verdicts
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
 from similarity_learn._shared.wrapping.encoding import encoded_once
 from similarity_learn._shared.wrapping.similarity import LearnerLike, Similarity
@@ -41,8 +48,9 @@ class IdentityClustering(BaseEstimator):
         As for ``GalleryClassifier``. None learns a ``CSML(unseen_classes=True)``, behind an
         encoder if ``fit`` gets images or texts.
     precision : float, default=None
-        The share of the pairs within a cluster that should be right, on the held-out identities.
-        A higher one costs recall. None takes the best F1.
+        The share of the pairs within a cluster that should be right. A higher one costs recall.
+        None takes the best F1. ``cluster`` refuses a collection on which it clearly cannot be
+        kept, until ``calibrate`` has settled the cut.
     random_state : int, RandomState or None, default=0
         Seeds the folds and the default learner.
     verbose : bool, default=False
@@ -52,6 +60,9 @@ class IdentityClustering(BaseEstimator):
     ----------
     learner_ : transformer or "passthrough"
         Fitted on all rows of ``fit``.
+    precision_ : float or None
+        The precision to expect of ``cluster`` on the collection of the last ``calibrate``. None
+        until there are about ten verdicts on it.
     held_out_precision_ : float
         The share of the pairs within a cluster that have one identity.
     held_out_recall_ : float
@@ -61,7 +72,7 @@ class IdentityClustering(BaseEstimator):
         The held-out ``"precision"`` and ``"recall"`` at each ``"threshold"``.
     threshold_ : float
         Clusters merge while their mean similarity, less their local density, is above this.
-        ``cluster`` adjusts it to the density of the new collection.
+        ``cluster`` adjusts it to each collection, and verdicts replace it.
     n_neighbors_ : int
         A row's local density is its mean similarity to so many nearest rows. 0 ignores it.
     n_features_in_ : int
@@ -86,7 +97,9 @@ class IdentityClustering(BaseEstimator):
     tradeoff_: dict[str, Array]
     threshold_: float
     n_neighbors_: int
+    precision_: float | None
     _cut: Cut
+    _judged: Judged
 
     def __init__(
         self,
@@ -142,6 +155,7 @@ class IdentityClustering(BaseEstimator):
             draft._cut, tradeoff = choose_cut(collections, precision)
             best = tradeoff.best(precision)
             draft.threshold_ = float(tradeoff.cuts[best])
+            draft.precision_, draft._judged = None, NOTHING_JUDGED
             draft.n_neighbors_ = draft._cut.n_neighbors
             draft.held_out_precision_ = float(tradeoff.precision[best])
             draft.held_out_recall_ = float(tradeoff.recall[best])
@@ -161,6 +175,8 @@ class IdentityClustering(BaseEstimator):
     ) -> Array:
         """Return a label for each row. A row that is like no other has a label of its own.
 
+        The verdicts of ``calibrate`` are obeyed, wherever X has both of their rows.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
@@ -174,7 +190,70 @@ class IdentityClustering(BaseEstimator):
             From 0, in the order of each cluster's first row. The clusters themselves do not depend
             on the rows' order.
         """
-        return snapshot_of(self)._dendrogram(X, must_link, cannot_link).labels()
+        model = snapshot_of(self)
+        with progress_bars(self.verbose):
+            collection = model._collection(X)
+            links = _check_links(must_link, cannot_link, collection)
+            dendrogram, _ = model._dendrogram(collection, links, may_refuse=True)
+        return number_by_first_row(dendrogram.clusters()[collection.positions])
+
+    def review(self, X: MatrixLike, n_pairs: int = 25) -> Array:
+        """Choose the pairs whose verdicts say most about where to cut this collection.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        n_pairs : int, default=25
+
+        Returns
+        -------
+        ndarray of shape (n_pairs, 2)
+            Row numbers of pairs that ``calibrate`` has not had yet. Fewer, if no others are left.
+        """
+        count = check.integer("n_pairs", n_pairs)
+        model = snapshot_of(self)
+        with progress_bars(self.verbose):
+            collection = model._collection(X)
+            judged, is_relevant = model._judged.within(collection)
+            review = model._review(collection, judged, is_relevant)
+        pairs = review.questions(count, judged, check.seed(self.random_state))
+        return np.sort(collection.order[pairs], axis=1)
+
+    def calibrate(self, X: MatrixLike, pairs: ArrayLike, same: Labels) -> Self:
+        """Settle the cut for one collection from your verdicts on its pairs, and set ``precision_``.
+
+        Verdicts add up over calls. They belong to their rows, in whatever order those come.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The whole collection.
+        pairs : array-like of shape (n_pairs, 2)
+            Row numbers. ``precision_`` is reliable for those from ``review``.
+        same : array-like of shape (n_pairs,)
+            True or 1 for one identity; False, 0 or -1 for two.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        with draft_of(self) as draft:
+            collection = draft._collection(X)
+            given = NO_VERDICTS.followed_by(check_verdicts(pairs, same, len(collection.order)))
+            earlier, _ = draft._judged.within(collection)
+            in_rows_of_x = earlier._replace(pairs=collection.order[earlier.pairs])
+            in_rows_of_x.followed_by(given)  # which refuses a contradiction
+            added = Verdicts(collection.positions[given.pairs], given.same)
+            if (is_blank := added.pairs >= len(collection.points)).any():
+                raise ValueError(
+                    f"Row {given.pairs[is_blank][0]} is blank, so that it could not be found "
+                    "again. Give its pairs to cluster, as must_link or cannot_link."
+                )
+            draft._judged = draft._judged.followed_by(added, collection)
+            dendrogram, review = draft._dendrogram(collection, NO_VERDICTS, may_refuse=False)
+            draft.precision_ = review.expected_precision(dendrogram) if review else None
+        return self
 
     def score(self, X: MatrixLike, y: Labels) -> float:
         """Cluster X, and return the F1 score over all pairs of its rows.
@@ -207,7 +286,7 @@ class IdentityClustering(BaseEstimator):
     ) -> tuple[Array, Array]:
         """List the merges of ``cluster`` that came nearest to the threshold, for review.
 
-        Pass the verdicts back as ``must_link`` and ``cannot_link``.
+        Pass the verdicts back as ``must_link`` and ``cannot_link``. To move the cut, use ``review``.
 
         Parameters
         ----------
@@ -224,22 +303,43 @@ class IdentityClustering(BaseEstimator):
             How far each merge was above the threshold, ascending.
         """
         count = check.integer("n_merges", n_merges)
-        return snapshot_of(self)._dendrogram(X, must_link, cannot_link).last_merges(count)
+        model = snapshot_of(self)
+        with progress_bars(self.verbose):
+            collection = model._collection(X)
+            links = _check_links(must_link, cannot_link, collection)
+            return model._dendrogram(collection, links, may_refuse=False)[0].last_merges(count)
+
+    def _collection(self, X: MatrixLike) -> Collection:
+        """Check and embed the rows."""
+        similarity = Similarity(self.learner_)
+        features = similarity.features(check_input(X, self.learner_, self))
+        points = points_of(similarity, features)
+        return Collection.of(points, features.ids(), features.is_blank, self._cut, self.threshold_)
+
+    @property
+    def _tradeoff(self) -> Tradeoff:
+        return Tradeoff(*(self.tradeoff_[key] for key in ("threshold", "precision", "recall")))
+
+    def _review(self, collection: Collection, judged: Verdicts, is_relevant: Array) -> Review:
+        relevant = Verdicts(judged.pairs[is_relevant], judged.same[is_relevant])
+        return Review.of(collection, self._tradeoff, relevant, self._cut.precision)
 
     def _dendrogram(
-        self, X: MatrixLike, must_link: ArrayLike | None, cannot_link: ArrayLike | None
-    ) -> Dendrogram:
-        """Check a collection and its constraints, and run the linkage."""
-        similarity = Similarity(self.learner_)
-        with progress_bars(self.verbose):
-            features = similarity.features(check_input(X, self.learner_, self))
-            ids = features.ids()
-            together = _check_links(must_link, "must_link", len(ids))
-            apart = _check_links(cannot_link, "cannot_link", len(ids))
-            points = points_of(similarity, features)
-            return Dendrogram.of(
-                points, ids, features.is_blank, self._cut, self.threshold_, together, apart
-            )
+        self, collection: Collection, links: Verdicts, may_refuse: bool
+    ) -> tuple[Dendrogram, Review | None]:
+        """Run the linkage. Also return the review, if that has settled the cut."""
+        judged, is_relevant = self._judged.within(collection)
+        constraints = Verdicts(*map(np.concatenate, zip(judged, links, strict=True)))
+        if (
+            is_relevant.any()
+            and (review := self._review(collection, judged, is_relevant)).is_settled
+        ):
+            return Dendrogram.of(collection, review.height, constraints), review
+        dendrogram = Dendrogram.of(collection, collection.height, constraints)
+        bound = bound_of(dendrogram, self._tradeoff)
+        if may_refuse:
+            require_precision(bound, self._cut, len(collection.distinct))
+        return dendrogram.above(bound.best_height), None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -248,7 +348,16 @@ class IdentityClustering(BaseEstimator):
         return tags
 
 
-def _check_links(pairs: ArrayLike | None, name: str, n_rows: int) -> Array:
+def _check_links(
+    must_link: ArrayLike | None, cannot_link: ArrayLike | None, collection: Collection
+) -> Verdicts:
+    """Return the constraints as verdicts on the collection's sorted rows."""
+    together = _check_pairs(must_link, "must_link", len(collection.order))
+    pairs = np.r_[together, _check_pairs(cannot_link, "cannot_link", len(collection.order))]
+    return Verdicts(collection.positions[pairs], np.arange(len(pairs)) < len(together))
+
+
+def _check_pairs(pairs: ArrayLike | None, name: str, n_rows: int) -> Array:
     """Check constraints, of which there may be none."""
     if pairs is None or np.size(pairs) == 0:
         return np.empty((0, 2), np.intp)

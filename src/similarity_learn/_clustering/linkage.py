@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import row_norms
 
 from similarity_learn._shared.arrays import Array, Matrix, indicator, inner, scale_rows
@@ -73,12 +72,6 @@ class Points:
 def as_points(outputs: Matrix, is_euclidean: bool) -> Points:
     """Compare unit rows by their cosine, and other rows by minus half their squared distance."""
     return Points(outputs, is_euclidean * row_norms(outputs, squared=True).astype(np.float64) / 2)
-
-
-def components(pairs: Array, n_rows: int) -> Array:
-    """Number the sets of rows that pairs connect, by their first rows."""
-    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n_rows, n_rows))
-    return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
 
 
 def average_linkage(

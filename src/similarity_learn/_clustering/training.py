@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from similarity_learn._clustering.cuts import Collections
-from similarity_learn._clustering.linkage import Points, as_points, components
-from similarity_learn._shared.arrays import Array
+from similarity_learn._clustering.linkage import Points, as_points
+from similarity_learn._shared.arrays import Array, components
 from similarity_learn._shared.checks.inputs import take_rows
 from similarity_learn._shared.checks.labels import encode_labels
 from similarity_learn._shared.checks.pairs import check_pair_indices, check_pair_labels

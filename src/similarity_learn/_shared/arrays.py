@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from similarity_learn._shared.memory import blocks
@@ -159,6 +160,12 @@ def number_by_first_row(labels: Array) -> Array:
     """Renumber the codes 0, 1, … in order of first appearance. Every code must occur."""
     firsts = np.unique(labels, return_index=True)[1]
     return np.asarray(np.argsort(np.argsort(firsts))[labels])
+
+
+def components(pairs: Array, n_rows: int) -> Array:
+    """Number the sets of rows that pairs connect, by their first rows."""
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n_rows, n_rows))
+    return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
 
 
 def sum_by_class(voters: Array, weights: Array, n_classes: int) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from similarity_learn._clustering.judged import NOTHING_JUDGED
 from similarity_learn._gallery.evidence import EVIDENCE
 from similarity_learn._gallery.trials import ABSENT, N_CANDIDATES, N_STRANGER_CANDIDATES, UNNAMED
 from similarity_learn._shared.arrays import Array
@@ -44,6 +45,9 @@ def _from_format_3(model: Record) -> Record:
     fields.pop("_miss_rate", None)  # it served only the classifier's predict_proba
     if "learner_" in fields:
         fields["learner_"] = _without_summaries(fields["learner_"])
+    if "_cut" in fields:  # of a clustering, which did not record the size of its collections
+        fields["_cut"].fields.update(precision=(model.params or {})["precision"], n_rows=np.inf)
+        fields.update(precision_=None, _judged=NOTHING_JUDGED)
     if is_fitted and model.name in _STEPS_FROM_FORMAT_3:
         _STEPS_FROM_FORMAT_3[model.name](fields)
     return model._replace(fields=fields)

@@ -14,6 +14,7 @@ from sklearn.preprocessing import Normalizer
 
 from similarity_learn._clustering.cuts import Cut
 from similarity_learn._clustering.estimator import IdentityClustering
+from similarity_learn._clustering.judged import Judged
 from similarity_learn._encoders.images.encoder import ImageCoding, ImageEncoder
 from similarity_learn._encoders.tables.coding import TableCoding
 from similarity_learn._encoders.tables.encoder import TableEncoder
@@ -79,10 +80,11 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Metric": (Metric, _same("scale", "is_code")),
     "Cut": (
         Cut,
-        _same("n_neighbors", "plain_threshold")
+        _same("n_neighbors", "plain_threshold", "precision", "n_rows")
         | {"crowding": "mean_density", "drift": "slope", "most_crowding": "max_density"}
         | {"least_rows": "min_rows"},
     ),
+    "Judged": (Judged, _same("sketches", "ranks", "same", "n_rows")),
     "Cuts": (Cuts, _same("axes", "thresholds")),
     "Intervals": (Intervals, _same("errors", "n_draws", "ratios", "covered", "least_radii")),
     "LeastRadii": (LeastRadii, _same("first_gap", "new_level", "later_date", "lead_days")),
@@ -204,7 +206,7 @@ MODELS: dict[str, tuple[type, Names]] = {
         IdentityClustering,
         _COLUMNS
         | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_cut")
-        | _same("held_out_precision_", "held_out_recall_"),
+        | _same("held_out_precision_", "held_out_recall_", "precision_", "_judged"),
     ),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),

@@ -1,0 +1,143 @@
+"""Settling a collection's cut from verdicts, and choosing the pairs to ask about.
+
+The merges of the linkage are sorted from the surest to the most doubtful. The chance that a pair
+across a merge is right is a logistic curve over the log of the number of pairs merged so far. Its
+running mean is the precision at each cut.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from similarity_learn._clustering.bound import bound_of
+from similarity_learn._clustering.collection import Collection
+from similarity_learn._clustering.dendrogram import Dendrogram
+from similarity_learn._clustering.tradeoff import Tradeoff
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.precision import MIN_VERDICTS, Curve, precision_of
+from similarity_learn._shared.verdicts import NO_VERDICTS, Verdicts, pair_keys, weighted_order
+
+# Before any verdict, the odds of a pair are even at the cut with the best F1, and fall as this
+# power of the number of pairs.
+PRIOR_DECAY = 2.0
+# The linkage runs down to the held-out cut that has this precision, or to its end on so few rows.
+FLOOR_PRECISION = 0.2
+FEW_ROWS = 5000
+MERGE_PRIOR = 2.0  # against the verdicts on one merge, the curve counts as so many
+REACH = 2.0  # questions come from the merges up to this many times the pairs of the cut
+DRAWS_PER_QUESTION = 8  # as a drawn pair may have been judged already
+
+
+@dataclass(frozen=True)
+class Review:
+    """A collection's linkage without constraints, and the verdicts on its merges."""
+
+    dendrogram: Dendrogram
+    n_start: float  # the number of pairs at the cut that has the best F1 without verdicts
+    steps: Array  # for each verdict on a merge, that merge
+    same: Array
+    precision: float | None  # that was asked for
+
+    @classmethod
+    def of(
+        cls, collection: Collection, tradeoff: Tradeoff, verdicts: Verdicts, precision: float | None
+    ) -> Self:
+        """Run the linkage to well below any useful cut."""
+        floor = -np.inf
+        if len(collection.distinct) > FEW_ROWS:
+            lowest = tradeoff.cuts[tradeoff.precision >= FLOOR_PRECISION].min()
+            floor = min(lowest - (collection.drop or 0), collection.height)
+        dendrogram = Dendrogram.of(collection, floor, NO_VERDICTS)
+        start = bound_of(dendrogram, tradeoff).best_height
+        steps = dendrogram.steps_of(verdicts.pairs)
+        is_merged = (steps >= 0) & (steps < len(dendrogram.n_pairs))
+        n_start = max(float(dendrogram.n_pairs_above(np.array(start))), 1)
+        return cls(dendrogram, n_start, steps[is_merged], verdicts.same[is_merged], precision)
+
+    @cached_property
+    def _totals(self) -> Array:
+        """The number of pairs that are merged after each step."""
+        return np.cumsum(self.dendrogram.n_pairs)
+
+    @cached_property
+    def _curve(self) -> Array:
+        """For each merge, the curve's probability."""
+        middles = self._totals - self.dendrogram.n_pairs / 2
+        logits = -PRIOR_DECAY * np.log(middles / self.n_start)
+        return Curve.fit(logits[self.steps], self.same)(logits)
+
+    @cached_property
+    def _shares(self) -> Array:
+        """For each merge, the expected share of right pairs, given also its own verdicts."""
+        n_pairs = self.dendrogram.n_pairs
+        n_judged = np.bincount(self.steps, minlength=len(n_pairs))
+        n_same = np.bincount(self.steps, self.same, len(n_pairs))
+        of_others = (MERGE_PRIOR * self._curve + n_same) / (MERGE_PRIOR + n_judged)
+        return np.asarray((n_same + of_others * (n_pairs - n_judged)) / n_pairs).clip(0, 1)
+
+    @cached_property
+    def n_merges(self) -> int:
+        """How many merges to make: the most that keep the precision, or else for the best F1."""
+        # A merge that has a wrong pair will be forbidden.
+        n_pairs = self.dendrogram.n_pairs.copy()
+        n_pairs[self.steps[~self.same]] = 0
+        n_right, n_merged = (
+            np.cumsum(np.r_[0, each]) for each in (n_pairs * self._shares, n_pairs)
+        )
+        if self.precision is not None:
+            return int(np.flatnonzero(n_right >= self.precision * n_merged)[-1])
+        is_near = self._totals <= 2 * REACH * self._totals[self._curve > 0.5].max(initial=1)
+        n_true = (self.dendrogram.n_pairs * self._shares)[is_near].sum()
+        return int(np.argmax(n_right / np.maximum(n_merged + n_true, 1)))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether enough verdicts lie near the cut, or cover all merges there."""
+        n_at_cut = self._totals[: self.n_merges].max(initial=0)
+        is_near = self._totals <= 2 * REACH * max(n_at_cut, self.n_start)
+        enough = min(MIN_VERDICTS, self.dendrogram.n_pairs[is_near].sum())
+        return bool(is_near[self.steps].sum() >= max(enough, 1))
+
+    @property
+    def height(self) -> float:
+        """The cut, halfway between the last merge that is made and the next."""
+        heights = self.dendrogram.merges.heights
+        bounds = np.r_[np.inf, heights, max(self.dendrogram.cut, heights[-1] - 1)]
+        return float(bounds[self.n_merges : self.n_merges + 2].mean())
+
+    def expected_precision(self, result: Dendrogram) -> float | None:
+        """Return the expected precision of the final clusters, in which copies count once."""
+        distinct = result.collection.distinct
+        shares = np.r_[self._shares, self._shares[-1]]
+
+        def probabilities(pairs: Array) -> Array:
+            rows = distinct[pairs]
+            is_confirmed = result.start[rows[:, 0]] == result.start[rows[:, 1]]
+            return np.where(is_confirmed, 1, shares[self.dendrogram.steps_of(rows)])
+
+        return precision_of(result.clusters()[distinct], probabilities)
+
+    def questions(self, count: int, judged: Verdicts, seed: int) -> Array:
+        """Draw new pairs across merges on both sides of the cut, by their number and doubt."""
+        n_pairs = self.dendrogram.n_pairs
+        if len(n_pairs) == 0:
+            return judged.pairs[:0]
+        n_at_cut = self._totals[: self.n_merges].max(initial=0)
+        n_wanted = max(REACH * n_at_cut, DRAWS_PER_QUESTION * count / 4 + len(judged.pairs))
+        n_steps = int(np.searchsorted(self._totals, n_wanted)) + 1
+        rng = np.random.RandomState((seed + len(judged.pairs)) % 2**32)
+        # Number all pairs across those merges. A huge last merge is cut short.
+        n_listed = int(min(self._totals[:n_steps][-1], n_wanted))
+        n_drawn = DRAWS_PER_QUESTION * count + len(judged.pairs)
+        numbers = np.unique(rng.uniform(size=n_drawn) * n_listed // 1).astype(np.int64)
+        numbers = np.arange(n_listed) if n_listed <= 2 * n_drawn else numbers
+        steps = np.searchsorted(self._totals, numbers, side="right")
+        rows, starts, middles, ends = self.dendrogram.leaves
+        first, second = np.divmod(self._totals[steps] - 1 - numbers, (ends - middles)[steps])
+        pairs = rows[np.c_[starts[steps] + first, middles[steps] + second]]
+        order = weighted_order(np.sqrt(self._curve * (1 - self._curve))[steps], rng)
+        ids = self.dendrogram.collection.ids  # a copy of a judged pair is nothing new
+        is_new = ~np.isin(pair_keys(ids[pairs[order]]), pair_keys(ids[judged.pairs]))
+        return np.asarray(pairs[order][is_new][:count])

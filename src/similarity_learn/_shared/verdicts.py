@@ -1,0 +1,70 @@
+"""A user's verdicts on pairs of rows: checking them, adding them up, and drawing the next pairs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from similarity_learn._shared.arrays import Array, components
+from similarity_learn._shared.checks.pairs import check_indices, check_pair_labels
+from similarity_learn._shared.types import Labels
+
+
+class Verdicts(NamedTuple):
+    """Pairs of row numbers, and whether each is of one identity."""
+
+    pairs: Array  # (n, 2)
+    same: Array
+
+    def followed_by(self, later: Verdicts) -> Verdicts:
+        """Add later verdicts. Each pair is listed once, with its lower row first."""
+        pairs, same = np.sort(np.r_[self.pairs, later.pairs]), np.r_[self.same, later.same]
+        require_consistent(pairs[same], pairs[~same])
+        first = np.unique(pair_keys(pairs), return_index=True)[1]
+        first = first[pairs[first, 0] != pairs[first, 1]]
+        return Verdicts(pairs[first], same[first])
+
+    def cover(self, pairs: Array) -> Array:
+        """Mask the pairs that were judged."""
+        return np.isin(pair_keys(pairs), pair_keys(self.pairs))
+
+
+NO_VERDICTS = Verdicts(np.empty((0, 2), np.intp), np.empty(0, bool))
+
+
+def check_row_pairs(pairs: ArrayLike, n_rows: int) -> Array:
+    """Return checked pairs of row numbers, (n, 2)."""
+    example = "Pass at least one pair, such as [[0, 1]]."
+    cure = "pass positions in the whole table, and not labels of its index."
+    return check_indices(pairs, "pair", 2, n_rows, example, cure)
+
+
+def check_verdicts(pairs: ArrayLike, same: Labels, n_rows: int) -> Verdicts:
+    """Check the arguments of ``calibrate``."""
+    checked = check_row_pairs(pairs, n_rows)
+    return Verdicts(checked, check_pair_labels(same, len(checked)))
+
+
+def require_consistent(together: Array, apart: Array) -> None:
+    """Refuse a pair of different rows that the other verdicts connect."""
+    identities = components(together, max(together.max(initial=0), apart.max(initial=0)) + 1)
+    is_contradicted = identities[apart[:, 0]] == identities[apart[:, 1]]
+    if is_contradicted.any():
+        raise ValueError(
+            f"The verdicts contradict each other: the rows {apart[is_contradicted][0].tolist()} "
+            "are called different, but are one row or are connected by pairs that are called the "
+            "same. Correct the new verdicts. To take back an earlier one, fit again."
+        )
+
+
+def pair_keys(pairs: Array) -> Array:
+    """Return one number for each pair, whichever of its rows comes first."""
+    pairs = pairs.astype(np.int64)
+    return np.asarray(pairs.min(axis=1) << 32 | pairs.max(axis=1))
+
+
+def weighted_order(weights: Array, rng: np.random.RandomState) -> Array:
+    """Draw all items without replacement, in proportion to their weights (Efraimidis, Spirakis)."""
+    return np.argsort(rng.exponential(size=len(weights)) / np.maximum(weights, 1e-12))
