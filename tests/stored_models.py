@@ -84,6 +84,12 @@ MODELS = {
     ),
     "sparse_gallery": lambda: sl.GalleryClassifier("passthrough").fit(sparse.csr_array(X), NAMES),
     "clustering": lambda: sl.IdentityClustering(sl.CSML(**START)).fit(X, 2 * y + np.arange(24) % 2),
+    "calibrated_gallery": lambda: MODELS["gallery"]().calibrate(
+        FRAME * 1.1, np.r_[NAMES[:20], ["?"] * 4]
+    ),
+    "calibrated_clustering": lambda: MODELS["clustering"]().calibrate(
+        LONG[0], [[0, 1], [2, 3]], [True, False]
+    ),
     "encoder": lambda: make_pipeline(sl.TableEncoder(), sl.CSML(**START)).fit(TABLE, NAMES),
     "images": lambda: make_pipeline(sl.ImageEncoder(size=16), sl.CSML(2, **START)).fit(IMAGES, y),
     "texts": lambda: sl.GalleryClassifier(

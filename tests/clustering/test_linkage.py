@@ -13,8 +13,8 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 from support import assert_close, largest_allocation
 
 from similarity_learn._clustering.linkage import Points, average_linkage
-from similarity_learn._shared.arrays import components
 from similarity_learn._clustering.tradeoff import tradeoff_of
+from similarity_learn._shared.arrays import components
 
 
 def drawn(seed, count=60):

@@ -110,7 +110,7 @@ def test_many_rows_are_solved_in_parts(model, monkeypatch):
     monkeypatch.setattr(kernel_model, "MAX_SCALE_ROWS", 150)
     monkeypatch.setattr(predictor, "MAX_CHECKED_ROWS", 200)
     cut = SimilarCasesRegressor().fit(TABLE, PRICE)
-    assert len(cut._fitted.predictor.machines[0].landmarks) == 4
+    assert len(cut._fitted.predictor.machines[0].members) == 4
     assert cut.score(NEW, NEW_PRICE) > model.score(NEW, NEW_PRICE) - 0.02
     assert SimilarCasesClassifier().fit(TABLE, PRICE > 7).score(NEW, NEW_PRICE > 7) > 0.92
 

@@ -94,7 +94,7 @@ class Dendrogram:
         return np.asarray(totals[np.searchsorted(-self.merges.heights, -cuts)])
 
     def steps_of(self, pairs: Array) -> Array:
-        """Return the merge that joins each pair: -1 for copies, and the number of merges for none."""
+        """Return the merge that joins each pair: -1 for copies, or one past the last if none."""
         ids, n_merges = self.collection.ids, len(self.merges.pairs)
         place_of = np.empty(ids[-1] + 1, np.intp)
         place_of[ids[self.leaves.rows]] = np.arange(len(self.leaves.rows))

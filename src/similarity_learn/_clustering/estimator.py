@@ -220,7 +220,7 @@ class IdentityClustering(BaseEstimator):
         return np.sort(collection.order[pairs], axis=1)
 
     def calibrate(self, X: MatrixLike, pairs: ArrayLike, same: Labels) -> Self:
-        """Settle the cut for one collection from your verdicts on its pairs, and set ``precision_``.
+        """Settle one collection's cut from your verdicts on its pairs, and set ``precision_``.
 
         Verdicts add up over calls. They belong to their rows, in whatever order those come.
 
@@ -286,7 +286,7 @@ class IdentityClustering(BaseEstimator):
     ) -> tuple[Array, Array]:
         """List the merges of ``cluster`` that came nearest to the threshold, for review.
 
-        Pass the verdicts back as ``must_link`` and ``cannot_link``. To move the cut, use ``review``.
+        Pass the verdicts back as ``must_link`` and ``cannot_link``. ``review`` moves the cut.
 
         Parameters
         ----------
@@ -330,11 +330,10 @@ class IdentityClustering(BaseEstimator):
         """Run the linkage. Also return the review, if that has settled the cut."""
         judged, is_relevant = self._judged.within(collection)
         constraints = Verdicts(*map(np.concatenate, zip(judged, links, strict=True)))
-        if (
-            is_relevant.any()
-            and (review := self._review(collection, judged, is_relevant)).is_settled
-        ):
-            return Dendrogram.of(collection, review.height, constraints), review
+        if is_relevant.any():
+            review = self._review(collection, judged, is_relevant)
+            if review.is_settled:
+                return review.settled(constraints), review
         dendrogram = Dendrogram.of(collection, collection.height, constraints)
         bound = bound_of(dendrogram, self._tradeoff)
         if may_refuse:

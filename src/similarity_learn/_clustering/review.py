@@ -5,6 +5,7 @@ across a merge is right is a logistic curve over the log of the number of pairs 
 running mean is the precision at each cut.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -25,7 +26,9 @@ PRIOR_DECAY = 2.0
 # The linkage runs down to the held-out cut that has this precision, or to its end on so few rows.
 FLOOR_PRECISION = 0.2
 FEW_ROWS = 5000
-MERGE_PRIOR = 2.0  # against the verdicts on one merge, the curve counts as so many
+# Against the verdicts on one merge, the curve counts as one. Most are all right or all wrong.
+MERGE_PRIOR = 1.0
+LEAST_CHANCE = 0.1  # a less likely merge is not made, although the precision would allow it
 REACH = 2.0  # questions come from the merges up to this many times the pairs of the cut
 DRAWS_PER_QUESTION = 8  # as a drawn pair may have been judged already
 
@@ -87,7 +90,8 @@ class Review:
             np.cumsum(np.r_[0, each]) for each in (n_pairs * self._shares, n_pairs)
         )
         if self.precision is not None:
-            return int(np.flatnonzero(n_right >= self.precision * n_merged)[-1])
+            most = np.flatnonzero(n_right >= self.precision * n_merged)[-1]
+            return int(min(most, np.count_nonzero(self._curve > LEAST_CHANCE)))
         is_near = self._totals <= 2 * REACH * self._totals[self._curve > 0.5].max(initial=1)
         n_true = (self.dendrogram.n_pairs * self._shares)[is_near].sum()
         return int(np.argmax(n_right / np.maximum(n_merged + n_true, 1)))
@@ -101,13 +105,28 @@ class Review:
         return bool(is_near[self.steps].sum() >= max(enough, 1))
 
     @property
-    def height(self) -> float:
+    def _height(self) -> float:
         """The cut, halfway between the last merge that is made and the next."""
         heights = self.dendrogram.merges.heights
         bounds = np.r_[np.inf, heights, max(self.dendrogram.cut, heights[-1] - 1)]
         return float(bounds[self.n_merges : self.n_merges + 2].mean())
 
-    def expected_precision(self, result: Dendrogram) -> float | None:
+    def settled(self, constraints: Verdicts) -> Dendrogram:
+        """Run the linkage under constraints, down to the cut that the verdicts give."""
+        result = Dendrogram.of(self.dendrogram.collection, self._height, constraints)
+        heights = result.merges.heights
+
+        def falls_short(n_merges: int) -> bool:
+            expected = self.expected_precision(result, n_merges)
+            return expected is not None and expected < (self.precision or 0)
+
+        # In place of a forbidden merge come others, which may be wrong too.
+        if not falls_short(len(heights)):
+            return result
+        too_many = bisect_left(range(len(heights)), True, key=falls_short)
+        return result.above(heights[max(too_many - 1, 0)])
+
+    def expected_precision(self, result: Dendrogram, n_merges: int | None = None) -> float | None:
         """Return the expected precision of the final clusters, in which copies count once."""
         distinct = result.collection.distinct
         shares = np.r_[self._shares, self._shares[-1]]
@@ -117,10 +136,13 @@ class Review:
             is_confirmed = result.start[rows[:, 0]] == result.start[rows[:, 1]]
             return np.where(is_confirmed, 1, shares[self.dendrogram.steps_of(rows)])
 
-        return precision_of(result.clusters()[distinct], probabilities)
+        return precision_of(result.clusters(n_merges)[distinct], probabilities)
 
     def questions(self, count: int, judged: Verdicts, seed: int) -> Array:
-        """Draw new pairs across merges on both sides of the cut, by their number and doubt."""
+        """Draw new pairs across merges on both sides of the cut, by their number and doubt.
+
+        Above the cut, all pairs count as fully doubtful. They are what the precision is stated of.
+        """
         n_pairs = self.dendrogram.n_pairs
         if len(n_pairs) == 0:
             return judged.pairs[:0]
@@ -137,7 +159,8 @@ class Review:
         rows, starts, middles, ends = self.dendrogram.leaves
         first, second = np.divmod(self._totals[steps] - 1 - numbers, (ends - middles)[steps])
         pairs = rows[np.c_[starts[steps] + first, middles[steps] + second]]
-        order = weighted_order(np.sqrt(self._curve * (1 - self._curve))[steps], rng)
+        doubts = 4 * self._curve[steps] * (1 - self._curve[steps])
+        order = weighted_order(np.where(steps < self.n_merges, 1, doubts), rng)
         ids = self.dendrogram.collection.ids  # a copy of a judged pair is nothing new
         is_new = ~np.isin(pair_keys(ids[pairs[order]]), pair_keys(ids[judged.pairs]))
         return np.asarray(pairs[order][is_new][:count])

@@ -189,7 +189,9 @@ def _machine_from_format_3(machine: Record) -> Record:
     kernels = [kernel.fields for kernel in fields.pop("kernels")]
     fields["metric"] = _metric(kernels[0]["feature_scale"])
     fields["smoothness"] = kernels[0]["kernel"].fields["params"]["smoothness"]
-    fields["landmarks"] = tuple(kernel["landmarks"] for kernel in kernels)
+    fields["landmarks"] = np.concatenate([kernel["landmarks"] for kernel in kernels])
+    ends = np.cumsum([len(kernel["landmarks"]) for kernel in kernels])
+    fields["members"] = tuple(np.split(np.arange(ends[-1]), ends[:-1]))
     if fields["ramps"] is not None:
         del fields["ramps"].fields["columns"]
         fields["ramps"].fields["codes"] = np.empty(0, np.intp)

@@ -97,7 +97,7 @@ RECORDS: dict[str, tuple[type, Names]] = {
     "Notation": (Notation, _same("name", "has_junk", "unit")),
     "Machine": (
         KernelModel,
-        _same("ramps", "metric", "smoothness", "cuts", "landmarks", "alphas", "offsets"),
+        _same("ramps", "metric", "smoothness", "cuts", "landmarks", "members", "alphas", "offsets"),
     ),
     "Moves": (Moves, _same("numbers", "vectors", "checksum")),
     "NumberCoding": (

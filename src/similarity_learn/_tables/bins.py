@@ -64,7 +64,7 @@ class Ramps:
 
     def __call__(self, X: Array) -> Array:
         """Return the ramps of rows, and their codes."""
-        ramps = np.c_[X, X @ self.orders][:, self.features]
+        ramps = np.c_[X, X @ self.orders].take(self.features, axis=1)
         ramps -= self.low
         ramps /= self.high - self.low
         np.clip(ramps, 0, 1, out=ramps)

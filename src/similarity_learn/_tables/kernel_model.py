@@ -50,7 +50,8 @@ class KernelModel:
     metric: Metric
     smoothness: float
     cuts: Cuts
-    landmarks: tuple[Array, ...]  # the records of each part
+    landmarks: Array  # the records
+    members: tuple[Array, ...]  # for each part, the numbers of its landmarks
     alphas: tuple[Array, ...]
     offsets: Array  # (n_parts, n_outputs)
 
@@ -61,7 +62,7 @@ class KernelModel:
         outputs = self.offsets[parts]
         for part in np.unique(parts):
             rows = np.flatnonzero(parts == part)
-            landmarks = self.landmarks[part]
+            landmarks = self.landmarks[self.members[part]]
             for block in blocks(len(rows), 8 * len(landmarks), at_least=256):
                 K = kernel_of(self.metric.squares(X[rows[block]], landmarks), self.smoothness)
                 outputs[rows[block]] += K @ self.alphas[part]
@@ -162,10 +163,10 @@ def _solve_parts(
     cuts, parts = halve(metric.coordinates(records.X))
     center = _likelihood(records, is_probit).offset
     sites = Sites(*np.empty((3, *records.Y.shape)))
-    landmarks, alphas, offsets = [], [], []
+    members, alphas, offsets = [], [], []
     for own, overlap in track(parts, "parts"):
-        part = records.take(np.r_[own, overlap])
-        landmarks.append(part.X)
+        members.append(np.r_[own, overlap])
+        part = records.take(members[-1])
         K = kernel_of(metric.squares(part.X, part.X), settings.smoothness)
         add_group_effect(K, part.groups, settings.group_variance)
         likelihood = converged if len(parts) == 1 else None
@@ -181,7 +182,7 @@ def _solve_parts(
         sites.means[own] = for_all_outputs(means, len(center))[: len(own)] + offsets[-1]
         sites.targets[own] = for_all_outputs(targets, len(center))[: len(own)] + offsets[-1]
         sites.precisions[own] = for_all_outputs(precisions, len(center), sign=1)[: len(own)]
-    solution = tuple(landmarks), tuple(alphas), np.array(offsets)
+    solution = np.ascontiguousarray(records.X), tuple(members), tuple(alphas), np.array(offsets)
     return KernelModel(None, metric, settings.smoothness, cuts, *solution), sites
 
 
