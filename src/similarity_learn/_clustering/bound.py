@@ -14,6 +14,8 @@ from similarity_learn._clustering.dendrogram import Dendrogram
 from similarity_learn._clustering.tradeoff import Tradeoff
 
 LEAST_RECALL = 0.2  # a lower one is too noisy to divide by
+# A cluster with this share of all pairs is no accident, but one large identity. It counts as right.
+LARGE_SHARE = 0.1
 # The cut is raised only if its bound on F1 is below this share of a higher cut's.
 CLEAR_GAIN = 0.9
 # A precision is refused if its bound is below this share of it. On collections like those of fit,
@@ -38,13 +40,20 @@ def bound_of(dendrogram: Dendrogram, tradeoff: Tradeoff) -> Bound:
     lowered = tradeoff.cuts - collection.drop
     cuts = np.r_[lowered[lowered > collection.height], collection.height]
     recall = np.interp(-cuts, -lowered, tradeoff.recall)
+    dendrogram = dendrogram.above(collection.height)
     n_pairs = dendrogram.n_pairs_above(cuts)
-    is_usable = recall >= min(LEAST_RECALL, recall[-1] / 2)
     if recall[-1] == 0 or n_pairs[-1] == 0:
         return Bound(collection.height, 1)
-    most_pairs = n_pairs + 1 + 2 * np.sqrt(n_pairs)  # two standard deviations of a count
-    n_true = (most_pairs[is_usable] / recall[is_usable]).min()
-    n_right = np.minimum(n_true * recall, n_pairs)
+    clusters = dendrogram.clusters()[dendrogram.merges.pairs[:, 0]]
+    is_large = np.bincount(clusters, dendrogram.n_pairs)[clusters] > LARGE_SHARE * n_pairs[-1]
+    n_doubted = dendrogram.n_pairs_above(cuts, ~is_large)
+    n_trusted = n_pairs - n_doubted
+
+    is_usable = recall >= min(LEAST_RECALL, recall[-1] / 2)
+    most_pairs = n_doubted + 1 + 2 * np.sqrt(n_doubted)  # two standard deviations of a count
+    most_true = (most_pairs[is_usable] / recall[is_usable]).min()
+    n_true = n_trusted[-1] + most_true
+    n_right = n_trusted + np.minimum(most_true * recall, n_doubted)
     f1 = 2 * n_right / (n_true + n_pairs)
     best = f1.argmax() if f1[-1] < CLEAR_GAIN * f1.max() else -1
     return Bound(float(cuts[best]), float(n_right[-1] / n_pairs[-1]))

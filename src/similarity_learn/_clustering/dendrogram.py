@@ -87,10 +87,10 @@ class Dendrogram:
         _, starts, middles, ends = self.leaves
         return np.asarray((middles - starts) * (ends - middles))
 
-    def n_pairs_above(self, cuts: Array) -> Array:
-        """Count the pairs of distinct rows that share a cluster at each cut."""
+    def n_pairs_above(self, cuts: Array, is_counted: Array | bool = True) -> Array:
+        """Count the pairs of distinct rows that share a cluster at each cut, over some merges."""
         sizes = np.bincount(self.start[self.collection.distinct])
-        totals = np.cumsum(np.r_[sizes @ (sizes - 1) // 2, self.n_pairs])
+        totals = np.cumsum(np.r_[sizes @ (sizes - 1) // 2, self.n_pairs * is_counted])
         return np.asarray(totals[np.searchsorted(-self.merges.heights, -cuts)])
 
     def steps_of(self, pairs: Array) -> Array:
@@ -101,7 +101,11 @@ class Dendrogram:
         step_before = np.full(len(self.leaves.rows), n_merges)  # what joins a leaf to the last one
         step_before[self.leaves.middles] = np.arange(n_merges)
         ranges = np.sort(place_of[ids[pairs]]) + 1
-        return np.array([step_before[low:high].max(initial=-1) for low, high in ranges], np.intp)
+        # The maximum over each range. In this order, what lies between two ranges is short.
+        order = np.argsort(ranges[:, 0])
+        steps = np.empty(len(pairs), np.intp)
+        steps[order] = np.maximum.reduceat(np.r_[step_before, 0], ranges[order].ravel())[::2]
+        return np.where(ranges[:, 0] == ranges[:, 1], -1, steps)
 
     def last_merges(self, count: int) -> tuple[Array, Array]:
         """Return a pair of rows of X for each of the last merges, and its height above the cut."""

@@ -5,7 +5,6 @@ across a merge is right is a logistic curve over the log of the number of pairs 
 running mean is the precision at each cut.
 """
 
-from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -29,6 +28,7 @@ FEW_ROWS = 5000
 # Against the verdicts on one merge, the curve counts as one. Most are all right or all wrong.
 MERGE_PRIOR = 1.0
 LEAST_CHANCE = 0.1  # a less likely merge is not made, although the precision would allow it
+STEP_BACK = 0.99  # the share of the merges that stays at each step
 REACH = 2.0  # questions come from the merges up to this many times the pairs of the cut
 DRAWS_PER_QUESTION = 8  # as a drawn pair may have been judged already
 
@@ -80,6 +80,10 @@ class Review:
         of_others = (MERGE_PRIOR * self._curve + n_same) / (MERGE_PRIOR + n_judged)
         return np.asarray((n_same + of_others * (n_pairs - n_judged)) / n_pairs).clip(0, 1)
 
+    @property
+    def _n_plausible(self) -> int:
+        return int(np.count_nonzero(self._curve > LEAST_CHANCE))
+
     @cached_property
     def n_merges(self) -> int:
         """How many merges to make: the most that keep the precision, or else for the best F1."""
@@ -91,7 +95,7 @@ class Review:
         )
         if self.precision is not None:
             most = np.flatnonzero(n_right >= self.precision * n_merged)[-1]
-            return int(min(most, np.count_nonzero(self._curve > LEAST_CHANCE)))
+            return min(int(most), self._n_plausible)
         is_near = self._totals <= 2 * REACH * self._totals[self._curve > 0.5].max(initial=1)
         n_true = (self.dendrogram.n_pairs * self._shares)[is_near].sum()
         return int(np.argmax(n_right / np.maximum(n_merged + n_true, 1)))
@@ -104,27 +108,23 @@ class Review:
         enough = min(MIN_VERDICTS, self.dendrogram.n_pairs[is_near].sum())
         return bool(is_near[self.steps].sum() >= max(enough, 1))
 
-    @property
-    def _height(self) -> float:
-        """The cut, halfway between the last merge that is made and the next."""
+    def _height(self, n_merges: int) -> float:
+        """Return the cut halfway between the last of some merges and the next."""
         heights = self.dendrogram.merges.heights
         bounds = np.r_[np.inf, heights, max(self.dendrogram.cut, heights[-1] - 1)]
-        return float(bounds[self.n_merges : self.n_merges + 2].mean())
+        return float(bounds[n_merges : n_merges + 2].mean())
 
     def settled(self, constraints: Verdicts) -> Dendrogram:
         """Run the linkage under constraints, down to the cut that the verdicts give."""
-        result = Dendrogram.of(self.dendrogram.collection, self._height, constraints)
-        heights = result.merges.heights
-
-        def falls_short(n_merges: int) -> bool:
-            expected = self.expected_precision(result, n_merges)
-            return expected is not None and expected < (self.precision or 0)
-
-        # In place of a forbidden merge come others, which may be wrong too.
-        if not falls_short(len(heights)):
-            return result
-        too_many = bisect_left(range(len(heights)), True, key=falls_short)
-        return result.above(heights[max(too_many - 1, 0)])
+        collection = self.dendrogram.collection
+        if self.precision is None:
+            return Dendrogram.of(collection, self._height(self.n_merges), constraints)
+        # Constraints change the merges. So go too far, and step back until the precision holds.
+        result = Dendrogram.of(collection, self._height(self._n_plausible), constraints)
+        n_merges = len(result.merges.heights)
+        while (self.expected_precision(result, n_merges) or 1) < self.precision:
+            n_merges = int(STEP_BACK * n_merges)
+        return result.above(np.r_[result.merges.heights, result.cut][n_merges])
 
     def expected_precision(self, result: Dendrogram, n_merges: int | None = None) -> float | None:
         """Return the expected precision of the final clusters, in which copies count once."""
