@@ -1,0 +1,1 @@
+"""Matching raw records: which rows of a table describe the same thing?"""

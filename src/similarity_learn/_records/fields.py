@@ -1,0 +1,142 @@
+"""A table's columns as the fields of records: plain text, and numbers where there are any."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from similarity_learn._encoders.tables.columns import Column, single_spaced
+from similarity_learn._encoders.tables.notations import READERS, is_placeholder
+from similarity_learn._encoders.text import folded
+from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.values import as_numbers
+
+JOINERS = re.compile(r"[-/.'’\u0300-\u036f\ud800-\udfff]")  # dropped, so "KX-1/b" equals "kx1b"
+SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3002]+")
+MAX_LENGTH = 2000  # characters of a value that are compared
+MIN_ID_ROWS = 20  # among fewer rows, any column may have no value twice
+
+
+def plain(text: str) -> str:
+    """Return a text in lower case, without accents and punctuation."""
+    letters = JOINERS.sub("", unicodedata.normalize("NFKD", folded(text[:MAX_LENGTH])))
+    return single_spaced(SEPARATORS.sub(" ", letters))
+
+
+@dataclass(frozen=True)
+class Field:
+    """How a column is read. A value that is no number or date of its kind stays text."""
+
+    name: str
+    kind: str  # "number", "date", "duration", "text", or "id" for a column that is ignored
+    notation: str | None = None  # of numbers or dates that were typed as text
+
+    @classmethod
+    def of(cls, column: Column) -> Field:
+        """Find the column's kind."""
+        try:
+            column = column.with_inferred_kind()
+        except ValueError:  # mixed notations are usual in records, and can be compared as text
+            return cls(column.name, "text")
+        kind = column.kind if column.kind in READERS else "text"
+        return cls(column.name, kind, column.notation.name)
+
+    def read(self, column: Column) -> tuple[Array, Array]:
+        """Return the values as plain text, "" if missing; and as numbers, NaN if they are none."""
+        n_rows = len(column.values)
+        if self.kind == "id":
+            return np.full(n_rows, "", object), np.full(n_rows, np.nan)
+        if column.kind in ("date", "duration"):
+            kind = column.kind
+            numbers, rows = np.unique(as_numbers(column.values), return_inverse=True)
+            spellings = [""] * len(numbers)
+        else:
+            kind = self.kind
+            levels, rows = column.levels("codes")
+            spellings = list(map(single_spaced, levels))
+            numbers = self._numbers(spellings, is_typed=column.kind == "text")
+        texts = [
+            plain(spelling if np.isnan(number) else _spelled(number, kind))
+            for spelling, number in zip(spellings, numbers.tolist(), strict=True)
+        ]
+        is_missing = is_placeholder(spellings) & np.isnan(numbers)
+        return np.where(is_missing, "", np.array(texts, object))[rows], numbers[rows]
+
+    def _numbers(self, spellings: list[str], is_typed: bool) -> Array:
+        if self.kind == "text":
+            return np.full(len(spellings), np.nan)
+        readings = READERS[self.kind](spellings).by_notation
+        values = readings[self.notation if self.notation and is_typed else next(iter(readings))]
+        # A float would lose the last digits of a long account number.
+        return np.where(np.abs(values) < 1e15, values, np.nan)
+
+
+def _spelled(number: float, kind: str) -> str:
+    """Spell a number or a date in one way, however it was typed."""
+    if kind == "date":
+        moment = np.datetime64(round(number * 86400), "s")
+        return str(np.datetime_as_string(moment, unit="auto")).replace("T", " ")
+    return f"{'minus' * (number < 0)}{abs(number):.15g}".replace(".", " ")
+
+
+@dataclass(frozen=True)
+class Records:
+    """Rows as the matcher compares them."""
+
+    texts: tuple[Array, ...]  # for each field, (n,)
+    numbers: Array  # (n, n_fields)
+    sources: Array  # (n,): codes from 0
+
+    @classmethod
+    def read(cls, table: list[Column], fields: tuple[Field, ...], sources: Array) -> Records:
+        """Read each column as its field."""
+        values = [field.read(column) for field, column in zip(fields, table, strict=True)]
+        texts, numbers = zip(*values, strict=True)
+        return cls(texts, np.column_stack(numbers), sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def take(self, which: Array) -> Records:
+        """Select records."""
+        texts = tuple(each[which] for each in self.texts)
+        return Records(texts, self.numbers[which], self.sources[which])
+
+    @cached_property
+    def whole(self) -> list[str]:
+        """Each record's fields as one text."""
+        return [" ".join(filter(None, values)) for values in zip(*self.texts, strict=True)]
+
+    @cached_property
+    def value_ids(self) -> Array:
+        """For each field, a number that equal values share, in their order; -1 if missing."""
+        ids = [np.unique(np.r_[[""], each], return_inverse=True)[1][1:] - 1 for each in self.texts]
+        return np.column_stack(ids)
+
+
+def fields_of(table: list[Column], sources: Array) -> tuple[Field, ...]:
+    """Find each column's kind. Columns of ids are ignored, unless there are no others."""
+    fields = tuple(map(Field.of, table))
+    records = Records.read(table, fields, sources)
+    rows = np.unique(np.c_[records.value_ids, sources], axis=0, return_index=True)[1]
+    records = records.take(rows)  # an exact copy may repeat an id
+    is_id = [len(rows) >= MIN_ID_ROWS and _is_id(records, j) for j in range(len(fields))]
+    if all(is_id):
+        return fields
+    pairs = zip(fields, is_id, strict=True)
+    return tuple(Field(field.name, "id") if is_ignored else field for field, is_ignored in pairs)
+
+
+def _is_id(records: Records, j: int) -> bool:
+    """Whether each source numbers its rows in a field, or all rows have a code of their own."""
+    numbers, texts = records.numbers[:, j], records.texts[j]
+    if not np.isnan(numbers).any():
+        parts = (np.sort(numbers[records.sources == each]) for each in np.unique(records.sources))
+        if all((np.diff(part) == 1).all() for part in parts):
+            return True
+    is_code = (" " not in text and any(map(str.isdigit, text)) for text in texts)
+    return len(set(texts)) == len(texts) and all(is_code)

@@ -1,0 +1,117 @@
+"""The model of a match that needs no labels.
+
+A fixed sum of features ranks the candidate pairs. Among the higher scores, those of different
+records thin out exponentially, and duplicates form a bump. A mixture of the two gives the first
+probabilities, and a logistic regression on its sure pairs then learns which fields count.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
+from scipy.stats import norm
+
+from similarity_learn._records.logistic import fit_logistic
+from similarity_learn._records.rivals import FEATURES
+from similarity_learn._shared.arrays import Array
+
+# These features each count once in the first score, and a conflict of codes counts against it.
+SUMMED = [
+    *((view, "similarity") for view in ("whole", "contained", "fields", "code")),
+    *((view, "over background") for view in ("whole", "contained", "fields")),
+    ("whole", "over one rival"),
+]
+# A table with fewer candidate pairs shows no distribution, and gets this threshold and slope.
+MIN_PAIRS = 200
+USUAL_THRESHOLD, USUAL_SLOPE = 3.5, 3.0
+TAIL_SHARE = 0.3  # of the scores, to which the mixture is fitted
+# Records that share one field, such as a postcode, form a bump too. So the bump of duplicates must
+# lie where one record typically has this share of the other's trigrams.
+LEAST_CONTAINED = 0.55
+LEAST_WIDTH = 0.05  # of the bump, as a share of the tail's range
+N_BINS = 200
+N_ROUNDS = 3
+SURE = 0.8  # a pair is sure above this share of the highest probability, or below 1 minus this
+MIN_SURE = 20  # fewer sure matches teach nothing
+PENALTY = 0.03  # for each sure match. It is strong, because the labels are the model's own.
+MAX_TRAINING_PAIRS = 50_000  # of each kind
+LEAST_SPREAD = 0.05  # so that a feature that hardly varies is not blown up
+
+
+class Linear(NamedTuple):
+    """A pair's logit is a weighted sum of its features."""
+
+    weights: Array
+    intercept: float
+
+    def __call__(self, features: Array) -> Array:
+        return np.asarray(features @ self.weights.astype(features.dtype), float) + self.intercept
+
+
+def learn_without_labels(features: Array) -> Linear:
+    """Learn from the features of all candidate pairs."""
+    weights = np.zeros(features.shape[1])
+    weights[[FEATURES.index(feature) for feature in SUMMED]] = 1
+    weights[len(FEATURES)] = -1
+    scores = Linear(weights, 0)(features)
+    if len(scores) < MIN_PAIRS:
+        return Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * USUAL_THRESHOLD)
+    probabilities = _mixture(scores, features[:, FEATURES.index(("contained", "similarity"))])
+    threshold = scores[probabilities > 0.5].min(initial=max(scores.max() + 1, USUAL_THRESHOLD))
+    model = Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * threshold + 1e-3)
+    for _ in range(N_ROUNDS):
+        matches = np.flatnonzero(probabilities > max(SURE * probabilities.max(), 0.5))
+        others = np.flatnonzero(probabilities < 1 - SURE)
+        if min(len(matches), len(others)) < MIN_SURE:
+            break
+        model = _trained_on(features, matches, others)
+        probabilities = expit(model(features))
+    return model
+
+
+def _mixture(scores: Array, contained: Array) -> Array:
+    """Return each pair's probability of lying in the bump."""
+    start = np.quantile(scores, 1 - TAIL_SHARE)
+    span = scores.max() - start
+    lowest = np.quantile(scores, np.mean(contained < LEAST_CONTAINED))
+    if span < 1e-3 or lowest >= scores.max():
+        return np.zeros(len(scores))
+    x, least = (scores - start) / span, max((lowest - start) / span, 0)
+    counts, edges = np.histogram(x[x > 0], N_BINS, (0, 1))
+    centers = (edges[:-1] + edges[1:]) / 2
+
+    def log_densities(parameters: Array, x: Array) -> tuple[Array, Array]:
+        log_scale, log_odds, mean, log_width = parameters
+        tail = log_expit(-log_odds) - log_scale - x / np.exp(log_scale)
+        return tail, log_expit(log_odds) + norm.logpdf(x, mean, np.exp(log_width))
+
+    def loss(parameters: Array) -> float:
+        return float(-counts @ np.logaddexp(*log_densities(parameters, centers)) / counts.sum())
+
+    bounds = [(-9, 1), (-15, 3), (least, 1), (np.log(LEAST_WIDTH), 0)]
+    log_scale = np.log(np.median(x[x > 0]))
+    starts = [[log_scale, -2, least + share * (1 - least), -1.8] for share in (0.3, 0.8)]
+    best = min((minimize(loss, each, bounds=bounds) for each in starts), key=lambda fit: fit.fun).x
+    # Beyond the bump's centre, a higher score must not lower the probability.
+    tail, bump = log_densities(best, x.clip(0, best[2]))
+    return np.asarray(expit(bump - tail) * (x > 0))
+
+
+def _trained_on(features: Array, matches: Array, others: Array) -> Linear:
+    """Fit a logistic regression to sure pairs."""
+    steps = [1 + len(each) // MAX_TRAINING_PAIRS for each in (matches, others)]
+    samples = [matches[:: steps[0]], others[:: steps[1]]]
+    sizes = list(map(len, samples))
+    X, weights = features[np.concatenate(samples)].astype(float), np.repeat(steps, sizes)
+    mean, factors = standardization(features)
+    design = np.c_[np.ones(len(X)), (X - mean) * factors]
+    spreads = np.r_[100, np.full(X.shape[1], (PENALTY * len(matches)) ** -0.5)]
+    w = fit_logistic(design, np.repeat([1, 0], sizes), weights, np.zeros(len(X)), spreads).mean
+    return Linear(w[1:] * factors, float(w[0] - w[1:] * factors @ mean))
+
+
+def standardization(features: Array) -> tuple[Array, Array]:
+    """Return the features' means, and one over their spreads."""
+    sample = features[:: 1 + len(features) // MAX_TRAINING_PAIRS].astype(float)
+    return sample.mean(axis=0), 1 / np.maximum(sample.std(axis=0), LEAST_SPREAD)
