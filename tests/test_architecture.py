@@ -9,7 +9,7 @@ import pytest
 import similarity_learn
 
 ROOT = Path(similarity_learn.__file__).parent
-JOBS = ["_gallery", "_clustering", "_pairs", "_tables", "retrieval"]
+JOBS = ["_gallery", "_clustering", "_pairs", "_tables", "_records", "retrieval"]
 # A part may import itself and the parts of earlier levels. Parts of one level ignore each other.
 LEVELS = [
     ["_shared"],

@@ -15,6 +15,8 @@ from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassif
 from similarity_learn._pairs.drawing import draw_pairs
 from similarity_learn._pairs.splitting import IdentityKFold
 from similarity_learn._pairs.verifier import PairVerifier
+from similarity_learn._records.comparison import PairComparison
+from similarity_learn._records.matcher import RecordMatcher
 from similarity_learn._storage import load, save
 from similarity_learn._tables.estimators import SimilarCasesClassifier, SimilarCasesRegressor
 from similarity_learn._tables.explanation import Explanation
@@ -34,7 +36,9 @@ __all__ = [
     "ImageEncoder",
     "KernelCSML",
     "OneDimensionWarning",
+    "PairComparison",
     "PairVerifier",
+    "RecordMatcher",
     "RetrievalAdapter",
     "SimilarCasesClassifier",
     "SimilarCasesRegressor",

@@ -101,7 +101,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def take(self, which: Array) -> Records:
+    def take(self, which: Array | slice) -> Records:
         """Select records."""
         texts = tuple(each[which] for each in self.texts)
         return Records(texts, self.numbers[which], self.sources[which])

@@ -16,7 +16,6 @@ class Posterior(NamedTuple):
 
     mean: Array
     covariance: Array
-    log_evidence: float
 
 
 def fit_logistic(X: Array, y: Array, weights: Array, offsets: Array, spreads: Array) -> Posterior:
@@ -38,5 +37,4 @@ def fit_logistic(X: Array, y: Array, weights: Array, offsets: Array, spreads: Ar
         w += step
         if np.abs(step).max() <= TOLERANCE:
             break
-    volume = np.log(precisions).sum() - np.linalg.slogdet(hessian)[1]
-    return Posterior(w, np.linalg.inv(hessian), log_posterior(w) + volume / 2)
+    return Posterior(w, np.linalg.inv(hessian))

@@ -44,6 +44,11 @@ class Table:
         """Mask the records that say too little to be matched."""
         return _is_vague(self.prepared)
 
+    @cached_property
+    def content_ids(self) -> Array:
+        """A number that the records with equal values share, whatever their source."""
+        return np.unique(self.records.value_ids, axis=0, return_inverse=True)[1].ravel()
+
     @property
     def has_sources(self) -> bool:
         return bool(self.records.sources.any())
@@ -98,6 +103,13 @@ class Table:
         return features_of(
             similarities, rivals.against(first, second), rivals.against(second, first)
         )
+
+    def agreement(self, left: Records, right: Records) -> Array:
+        """Return each field's similarity between paired records, or NaN if one lacks it."""
+        comparer, _ = self._comparing
+        pairs = np.repeat(np.arange(len(left))[:, None], 2, axis=1)
+        fields = compare(comparer.prepare(left), comparer.prepare(right), pairs).fields
+        return np.where(fields[:, :, 0], fields[:, :, 1].clip(0, 1), np.nan)
 
     def rivals_outside(self, identities: Array) -> Rivals:
         """Return the records' rivals among the other identities."""

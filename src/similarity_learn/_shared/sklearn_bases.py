@@ -8,6 +8,7 @@ from sklearn import base
 from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
     RegressorMixin,
     TransformerMixin,
 )
@@ -16,6 +17,7 @@ __all__ = [
     "BaseEstimator",
     "ClassNamePrefixFeaturesOutMixin",
     "ClassifierMixin",
+    "ClusterMixin",
     "RegressorMixin",
     "TransformerMixin",
 ]

@@ -40,3 +40,6 @@ class RegressorMixin:
     def score(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float: ...
+
+class ClusterMixin:
+    def fit_predict(self, X: MatrixLike, y: object = None, **fit_params: object) -> Array: ...

@@ -42,8 +42,14 @@ from similarity_learn._neighbors.classifier import GeneralizedCorrelationClassif
 from similarity_learn._neighbors.votes import Voters
 from similarity_learn._pairs.splitting import IdentityKFold
 from similarity_learn._pairs.verifier import PairVerifier
+from similarity_learn._records.fields import Field, Records
+from similarity_learn._records.fitted import Matching
+from similarity_learn._records.matcher import RecordMatcher
+from similarity_learn._records.start import Linear
+from similarity_learn._records.table import Table
 from similarity_learn._shared.nearest import CosineIndex
 from similarity_learn._shared.reporting import warn
+from similarity_learn._shared.verdicts import Verdicts
 from similarity_learn._storage.migrations import MIGRATIONS
 from similarity_learn._storage.values import Fields, Record
 from similarity_learn._tables.bins import Ramps
@@ -85,6 +91,16 @@ RECORDS: dict[str, tuple[type, Names]] = {
         | {"least_rows": "min_rows"},
     ),
     "Judged": (Judged, _same("sketches", "ranks", "same", "n_rows")),
+    "Matching": (
+        Matching,
+        _same("table", "record_of", "is_exclusive", "start", "model", "verdicts", "labels")
+        | _same("precision"),
+    ),
+    "RecordTable": (Table, _same("fields", "records")),
+    "Field": (Field, _same("name", "kind", "notation")),
+    "Records": (Records, _same("texts", "numbers", "sources")),
+    "Linear": (Linear, _same("weights", "intercept")),
+    "Verdicts": (Verdicts, _same("pairs", "same")),
     "Cuts": (Cuts, _same("axes", "thresholds")),
     "Intervals": (Intervals, _same("errors", "n_draws", "ratios", "covered", "least_radii")),
     "LeastRadii": (LeastRadii, _same("first_gap", "new_level", "later_date", "lead_days")),
@@ -208,6 +224,7 @@ MODELS: dict[str, tuple[type, Names]] = {
         | _same("learner_", "n_neighbors_", "threshold_", "tradeoff_", "_cut")
         | _same("held_out_precision_", "held_out_recall_", "precision_", "_judged"),
     ),
+    "RecordMatcher": (RecordMatcher, _COLUMNS | _same("_matching", "_values", "_other_names")),
     "Normalizer": (Normalizer, _COLUMNS),
     "Pipeline": (Pipeline, {}),
 }
