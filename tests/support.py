@@ -81,3 +81,34 @@ def texts(n_classes, each):
     own = [rng.choice(60, 5, replace=False) for _ in range(n_classes)]
     words = [np.r_[rng.permutation(own[label])[:4], rng.randint(60)] for label in y]
     return [" ".join(f"w{word}" for word in row) for row in words], y
+
+
+def customer_records(n_people, share_again=0.3, seed=0):
+    """Made-up people, some of whom were entered again with a slip and a gap; and who is who."""
+    rng = np.random.RandomState(seed)
+    syllables = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
+
+    def words(n_distinct, length):
+        return rng.choice(
+            ["".join(rng.choice(syllables, length)) for _ in range(n_distinct)], n_people
+        )
+
+    columns = {
+        "first": words(60, 2),
+        "last": words(n_people, 3),
+        "street": [f"{rng.randint(1, 99)} {name} road" for name in words(n_people, 4)],
+        "town": words(20, 3),
+        "born": rng.randint(19400000, 20050000, n_people).astype(str),
+    }
+    rows = pd.DataFrame(columns).to_numpy(object)
+    again = np.flatnonzero(rng.rand(n_people) < share_again)
+    rows = np.r_[rows, np.array([with_a_slip(rows[i], rng) for i in again]).reshape(-1, 5)]
+    return pd.DataFrame(rows, columns=list(columns)), np.r_[:n_people, again]
+
+
+def with_a_slip(values, rng):
+    values = np.array(values, object)
+    slip, gap = rng.choice(len(values), 2, replace=False)
+    place = rng.randint(len(values[slip]))
+    values[slip], values[gap] = values[slip][:place] + values[slip][place + 1 :], None
+    return values

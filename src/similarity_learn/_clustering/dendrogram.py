@@ -40,8 +40,8 @@ class Dendrogram:
         if is_contradicted.any():
             raise ValueError(
                 f"The rows {collection.order[apart[is_contradicted][0]].tolist()} must be apart, "
-                "but are one row, or are connected by must_link or by verdicts. Drop one of those "
-                "pairs."
+                "but are one row, or are connected by must_link or by verdicts. Those pairs "
+                "contradict each other. Drop one of them."
             )
         n_compared = len(collection.points)
         if n_compared == 0:

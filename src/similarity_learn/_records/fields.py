@@ -18,6 +18,7 @@ from similarity_learn._shared.values import as_numbers
 JOINERS = re.compile(r"[-/.'’\u0300-\u036f\ud800-\udfff]")  # dropped, so "KX-1/b" equals "kx1b"
 SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3002]+")
 MAX_LENGTH = 2000  # characters of a value that are compared
+DIGITS_SHARE = 0.9  # of a column's distinct values; then it holds numbers
 MIN_ID_ROWS = 20  # among fewer rows, any column may have no value twice
 
 
@@ -42,8 +43,16 @@ class Field:
             column = column.with_inferred_kind()
         except ValueError:  # mixed notations are usual in records, and can be compared as text
             return cls(column.name, "text")
-        kind = column.kind if column.kind in READERS else "text"
-        return cls(column.name, kind, column.notation.name)
+        if column.kind in READERS:
+            return cls(column.name, column.kind, column.notation.name)
+        # A postcode may come as "0812" from one file, and as 812 from another.
+        spellings = column.levels("codes")[0]
+        is_digits = [
+            text.strip().isdecimal() for text in spellings[~is_placeholder(spellings.tolist())]
+        ]
+        return cls(
+            column.name, "number" if sum(is_digits) > DIGITS_SHARE * len(is_digits) else "text"
+        )
 
     def read(self, column: Column) -> tuple[Array, Array]:
         """Return the values as plain text, "" if missing; and as numbers, NaN if they are none."""
@@ -124,19 +133,23 @@ def fields_of(table: list[Column], sources: Array) -> tuple[Field, ...]:
     records = Records.read(table, fields, sources)
     rows = np.unique(np.c_[records.value_ids, sources], axis=0, return_index=True)[1]
     records = records.take(rows)  # an exact copy may repeat an id
-    is_id = [len(rows) >= MIN_ID_ROWS and _is_id(records, j) for j in range(len(fields))]
+    is_id = [
+        len(rows) >= MIN_ID_ROWS and _is_id(records, j, field) for j, field in enumerate(fields)
+    ]
     if all(is_id):
         return fields
     pairs = zip(fields, is_id, strict=True)
     return tuple(Field(field.name, "id") if is_ignored else field for field, is_ignored in pairs)
 
 
-def _is_id(records: Records, j: int) -> bool:
-    """Whether each source numbers its rows in a field, or all rows have a code of their own."""
+def _is_id(records: Records, j: int, field: Field) -> bool:
+    """Whether each source numbers its rows in a field, or all rows have a code of their own.
+
+    Phone numbers and dates of birth are no ids, as their range is far wider than the table is long.
+    """
     numbers, texts = records.numbers[:, j], records.texts[j]
-    if not np.isnan(numbers).any():
-        parts = (np.sort(numbers[records.sources == each]) for each in np.unique(records.sources))
-        if all((np.diff(part) == 1).all() for part in parts):
-            return True
+    if field.kind == "number" and not np.isnan(numbers).any():
+        parts = (numbers[records.sources == source] for source in np.unique(records.sources))
+        return all(Column("", part, "number").is_id for part in parts)
     is_code = (" " not in text and any(map(str.isdigit, text)) for text in texts)
-    return len(set(texts)) == len(texts) and all(is_code)
+    return field.kind == "text" and len(set(texts)) == len(texts) and all(is_code)

@@ -13,8 +13,8 @@ from scipy.special import expit
 
 from similarity_learn._records.consensus import with_consensus
 from similarity_learn._records.fields import Field, Records
-from similarity_learn._records.grouping import group, pairs_within_components
-from similarity_learn._records.learning import Learning
+from similarity_learn._records.grouping import group, obeyable, pairs_within_components
+from similarity_learn._records.learning import SLIP_RATE, Learning
 from similarity_learn._records.rivals import Rivals
 from similarity_learn._records.start import Linear, learn_without_labels
 from similarity_learn._records.table import Table
@@ -89,9 +89,14 @@ class Matching:
         return self._logits(records, self.table.features_of(records))
 
     @cached_property
+    def _obeyed(self) -> Verdicts:
+        """The verdicts without their slips."""
+        return obeyable(self.verdicts, len(self.record_of))
+
+    @cached_property
     def _confirmed(self) -> Array:
         """For each row, a number that the rows share which verdicts call the same."""
-        return components(self.verdicts.pairs[self.verdicts.same], len(self.record_of))
+        return components(self._obeyed.pairs[self._obeyed.same], len(self.record_of))
 
     def probabilities(self, pairs: Array) -> Array:
         """Return those of pairs of rows. What the verdicts settle is 0 or 1."""
@@ -128,7 +133,7 @@ class Matching:
         places = np.argsort(rows)
         pairs = places[np.r_[copies, self._row_of[records]]]
         probabilities = np.r_[np.ones(len(copies)), probabilities]
-        verdicts = self.verdicts._replace(pairs=places[self.verdicts.pairs])
+        verdicts = self._obeyed._replace(pairs=places[self._obeyed.pairs])
         exclusive = np.where(self.is_exclusive[self._sources], self._sources, -1)[rows]
         labels = group(pairs, probabilities, verdicts, exclusive)[places]
         return replace(self, labels=number_by_first_row(labels))
@@ -146,7 +151,8 @@ class Matching:
 
     def calibrated(self, later: Verdicts) -> Matching:
         """Return the matching after more verdicts."""
-        matching = replace(self, verdicts=self.verdicts.followed_by(later))
+        n_slips = int(SLIP_RATE * len(later.same))  # a large set of labels always has a few
+        matching = replace(self, verdicts=self.verdicts.followed_by(later, n_slips))
         matching._require_exclusive_sources()
         learning = matching._learning()
         matching = replace(matching, model=learning.model())._grouped()

@@ -83,3 +83,12 @@ def group(pairs: Array, probabilities: Array, verdicts: Verdicts, exclusive: Arr
             groups.add(first, second, p, 1)
     groups.merge_all()
     return components(np.c_[np.arange(n_rows), groups.parent], n_rows)
+
+
+def obeyable(verdicts: Verdicts, n_rows: int) -> Verdicts:
+    """Drop the "same" verdicts that would connect two rows that are called different."""
+    together = verdicts.pairs[verdicts.same]
+    apart = Verdicts(*(each[~verdicts.same] for each in verdicts))
+    groups = group(together, np.ones(len(together)), apart, np.full(n_rows, -1))
+    is_kept = np.equal(*groups[verdicts.pairs.T]) == verdicts.same
+    return Verdicts(*(each[is_kept] for each in verdicts))

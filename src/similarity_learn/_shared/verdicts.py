@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from similarity_learn._shared.arrays import Array, components
 from similarity_learn._shared.checks.pairs import check_indices, check_pair_labels
+from similarity_learn._shared.reporting import warn
 from similarity_learn._shared.types import Labels
 
 
@@ -18,17 +19,27 @@ class Verdicts(NamedTuple):
     pairs: Array  # (n, 2)
     same: Array
 
-    def followed_by(self, later: Verdicts) -> Verdicts:
-        """Add later verdicts. Each pair is listed once, with its lower row first."""
+    def followed_by(self, later: Verdicts, n_slips: int = 0) -> Verdicts:
+        """Add later verdicts, each once. Refuse more than ``n_slips`` new contradictions."""
         pairs, same = np.sort(np.r_[self.pairs, later.pairs]), np.r_[self.same, later.same]
-        require_consistent(pairs[same], pairs[~same])
-        first = np.unique(pair_keys(pairs), return_index=True)[1]
-        first = first[pairs[first, 0] != pairs[first, 1]]
-        return Verdicts(pairs[first], same[first])
+        distinct = np.unique(np.c_[pairs, same], axis=0)
+        joined = Verdicts(distinct[:, :2], distinct[:, 2].astype(bool))
+        contradicted = joined._contradicted()
+        new = contradicted[~np.isin(pair_keys(contradicted), pair_keys(self._contradicted()))]
+        if len(new):
+            cause = (
+                f"The verdicts contradict each other: the rows {new[0].tolist()} are called "
+                "different, but are one row, or are connected by pairs that are called the same."
+            )
+            if len(new) > n_slips:
+                raise ValueError(f"{cause} Correct them. To take back an earlier one, fit again.")
+            warn(f"{cause} In all {len(new)} such cases, the rows stay apart.")
+        return joined
 
-    def cover(self, pairs: Array) -> Array:
-        """Mask the pairs that were judged."""
-        return np.isin(pair_keys(pairs), pair_keys(self.pairs))
+    def _contradicted(self) -> Array:
+        """Return the pairs that are called different, although other verdicts connect them."""
+        identities = components(self.pairs[self.same], self.pairs.max(initial=0) + 1)
+        return np.asarray(self.pairs[~self.same & np.equal(*identities[self.pairs.T])])
 
 
 NO_VERDICTS = Verdicts(np.empty((0, 2), np.intp), np.empty(0, bool))
@@ -45,18 +56,6 @@ def check_verdicts(pairs: ArrayLike, same: Labels, n_rows: int) -> Verdicts:
     """Check the arguments of ``calibrate``."""
     checked = check_row_pairs(pairs, n_rows)
     return Verdicts(checked, check_pair_labels(same, len(checked)))
-
-
-def require_consistent(together: Array, apart: Array) -> None:
-    """Refuse a pair of different rows that the other verdicts connect."""
-    identities = components(together, max(together.max(initial=0), apart.max(initial=0)) + 1)
-    is_contradicted = identities[apart[:, 0]] == identities[apart[:, 1]]
-    if is_contradicted.any():
-        raise ValueError(
-            f"The verdicts contradict each other: the rows {apart[is_contradicted][0].tolist()} "
-            "are called different, but are one row or are connected by pairs that are called the "
-            "same. Correct the new verdicts. To take back an earlier one, fit again."
-        )
 
 
 def pair_keys(pairs: Array) -> Array:
