@@ -52,7 +52,7 @@ class Matching:
         keys = np.c_[ids, copy_numbers]
         _, first, record_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         table = Table(fields, rows.take(first))
-        start = learn_without_labels(table.features)
+        start = learn_without_labels(table.features, len(first))
         return cls(
             table, record_of.ravel(), is_exclusive, start, start, NO_VERDICTS, ids
         )._grouped()

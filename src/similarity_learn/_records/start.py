@@ -27,8 +27,14 @@ MIN_PAIRS = 200
 USUAL_THRESHOLD, USUAL_SLOPE = 3.5, 3.0
 TAIL_SHARE = 0.3  # of the scores, to which the mixture is fitted
 # Records that share one field, such as a postcode, form a bump too. So the bump of duplicates must
-# lie where one record typically has this share of the other's trigrams.
-LEAST_CONTAINED = 0.55
+# lie where these features typically reach these values.
+LEAST_AT_BUMP = {("contained", "similarity"): 0.55, ("whole", "over background"): 0.15}
+# Families of similar records thicken the tail, which passes for a low bump. So a bump counts only
+# if its probability reaches CLEAR_PEAK, or if it holds MANY_LINKS for each record. Without one, only
+# records that are nearly equal, and like no others, are linked.
+CLEAR_PEAK = 0.8
+MANY_LINKS = 0.25
+STRICT_THRESHOLD = 5.0
 LEAST_WIDTH = 0.05  # of the bump, as a share of the tail's range
 N_BINS = 200
 N_ROUNDS = 3
@@ -49,17 +55,20 @@ class Linear(NamedTuple):
         return np.asarray(features @ self.weights.astype(features.dtype), float) + self.intercept
 
 
-def learn_without_labels(features: Array) -> Linear:
+def learn_without_labels(features: Array, n_records: int) -> Linear:
     """Learn from the features of all candidate pairs."""
     weights = np.zeros(features.shape[1])
     weights[[FEATURES.index(feature) for feature in SUMMED]] = 1
     weights[len(FEATURES)] = -1
     scores = Linear(weights, 0)(features)
     if len(scores) < MIN_PAIRS:
-        return Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * USUAL_THRESHOLD)
-    probabilities = _mixture(scores, features[:, FEATURES.index(("contained", "similarity"))])
-    threshold = scores[probabilities > 0.5].min(initial=max(scores.max() + 1, USUAL_THRESHOLD))
-    model = Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * threshold + 1e-3)
+        return _cut_at(USUAL_THRESHOLD, weights)
+    shares = [np.mean(features[:, FEATURES.index(key)] < x) for key, x in LEAST_AT_BUMP.items()]
+    probabilities = _mixture(scores, np.quantile(scores, max(shares)))
+    links = scores[probabilities > 0.5]
+    if probabilities.max() < CLEAR_PEAK and len(links) < MANY_LINKS * n_records:
+        return _cut_at(STRICT_THRESHOLD, weights)
+    model = _cut_at((links.min() + scores[probabilities <= 0.5].max()) / 2, weights)
     for _ in range(N_ROUNDS):
         matches = np.flatnonzero(probabilities > max(SURE * probabilities.max(), 0.5))
         others = np.flatnonzero(probabilities < 1 - SURE)
@@ -70,11 +79,14 @@ def learn_without_labels(features: Array) -> Linear:
     return model
 
 
-def _mixture(scores: Array, contained: Array) -> Array:
-    """Return each pair's probability of lying in the bump."""
+def _cut_at(threshold: float, weights: Array) -> Linear:
+    return Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * threshold)
+
+
+def _mixture(scores: Array, lowest: float) -> Array:
+    """Return each pair's probability of lying in the bump, whose centre is above ``lowest``."""
     start = np.quantile(scores, 1 - TAIL_SHARE)
     span = scores.max() - start
-    lowest = np.quantile(scores, np.mean(contained < LEAST_CONTAINED))
     if span < 1e-3 or lowest >= scores.max():
         return np.zeros(len(scores))
     x, least = (scores - start) / span, max((lowest - start) / span, 0)
