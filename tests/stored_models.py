@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer
-from support import blobs
+from support import blobs, customer_records
 
 import similarity_learn as sl
 from similarity_learn._storage.schema import FORMAT
@@ -33,6 +33,7 @@ UNTIDY = pd.DataFrame(
         "sold": pd.date_range("2020-01-01", periods=24, freq="5D").strftime("%d %b %Y"),
     }
 )
+RECORDS, WHO = customer_records(40)
 PAIRS, SAME = sl.draw_pairs(y, 60)
 IMAGES = np.einsum("ij,jkl->ikl", X, np.random.RandomState(0).rand(4, 6, 6))
 TEXTS = [f"{name} {number}" for name, number in zip(NAMES, X[:, 0].round(), strict=True)]
@@ -90,6 +91,11 @@ MODELS = {
     "calibrated_clustering": lambda: MODELS["clustering"]().calibrate(
         LONG[0], [[0, 1], [2, 3]], [True, False]
     ),
+    "matcher": lambda: (
+        sl.RecordMatcher(unique_sources=["crm"])
+        .fit(RECORDS, sources=np.where(np.arange(len(WHO)) < 40, "crm", "shop"))
+        .calibrate([[WHO[-1], len(WHO) - 1], [0, len(WHO) - 2]], [True, False])
+    ),
     "encoder": lambda: make_pipeline(sl.TableEncoder(), sl.CSML(**START)).fit(TABLE, NAMES),
     "images": lambda: make_pipeline(sl.ImageEncoder(size=16), sl.CSML(2, **START)).fit(IMAGES, y),
     "texts": lambda: sl.GalleryClassifier(
@@ -106,6 +112,10 @@ MODELS = {
 
 def outputs(model):
     """Everything that the model can do, as arrays. A model that streams goes on streaming."""
+    if isinstance(model, sl.RecordMatcher):
+        pairs = np.c_[WHO[40:], 40 : len(WHO)]
+        found = {"labels": model.labels_, "placed": model.predict(RECORDS.assign(town=None))}
+        return found | {"probabilities": model.pair_probability(np.r_[pairs, pairs // 2])}
     rows = FRAME if hasattr(model, "feature_names_in_") else X
     inner = getattr(model, "learner_", model)
     first = inner[0] if isinstance(inner, Pipeline) else None

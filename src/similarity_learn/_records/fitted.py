@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from similarity_learn._records.consensus import with_consensus
 from similarity_learn._records.fields import Field, Records
 from similarity_learn._records.grouping import group, obeyable, pairs_within_components
+from similarity_learn._records.large_identities import with_consensus
 from similarity_learn._records.learning import SLIP_RATE, Learning
 from similarity_learn._records.rivals import Rivals
 from similarity_learn._records.start import Linear, learn_without_labels
@@ -43,19 +43,12 @@ class Matching:
     @classmethod
     def fit(cls, rows: Records, fields: tuple[Field, ...], is_exclusive: Array) -> Matching:
         """Match the rows without labels."""
-        if not is_exclusive.any():
-            rows = with_consensus(rows)
-        keys = np.c_[rows.value_ids, rows.sources]
-        ids = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-        # Equal rows of a source without duplicates are different records.
-        copy_numbers = rank_within_class(ids, np.arange(len(ids))) * is_exclusive[rows.sources]
-        keys = np.c_[ids, copy_numbers]
-        _, first, record_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        table = Table(fields, rows.take(first))
-        start = learn_without_labels(table.features, len(first))
-        return cls(
-            table, record_of.ravel(), is_exclusive, start, start, NO_VERDICTS, ids
-        )._grouped()
+        table, record_of = _distinct_records(rows, fields, is_exclusive)
+        # The rows of a large identity all get the same values, and so count as copies.
+        if not is_exclusive.all() and (corrected := with_consensus(table)) is not None:
+            table, record_of = _distinct_records(corrected.take(record_of), fields, is_exclusive)
+        start = learn_without_labels(table.features, len(table.records))
+        return cls(table, record_of, is_exclusive, start, start, NO_VERDICTS, record_of)._grouped()
 
     @cached_property
     def _sorted_rows(self) -> Array:
@@ -219,3 +212,15 @@ class Matching:
         labels = np.full(len(new), -1)
         labels[keys[is_best, 0]] = keys[is_best, 1]
         return labels
+
+
+def _distinct_records(
+    rows: Records, fields: tuple[Field, ...], is_exclusive: Array
+) -> tuple[Table, Array]:
+    """Return the records, sorted by content, and each row's record."""
+    ids = np.unique(np.c_[rows.value_ids, rows.sources], axis=0, return_inverse=True)[1].ravel()
+    # Equal rows of a source without duplicates are different records.
+    copy_numbers = rank_within_class(ids, np.arange(len(ids))) * is_exclusive[rows.sources]
+    keys = ids * len(ids) + copy_numbers
+    _, first, record_of = np.unique(keys, return_index=True, return_inverse=True)
+    return Table(fields, rows.take(first)), record_of

@@ -30,8 +30,8 @@ TAIL_SHARE = 0.3  # of the scores, to which the mixture is fitted
 # lie where these features typically reach these values.
 LEAST_AT_BUMP = {("contained", "similarity"): 0.55, ("whole", "over background"): 0.15}
 # Families of similar records thicken the tail, which passes for a low bump. So a bump counts only
-# if its probability reaches CLEAR_PEAK, or if it holds MANY_LINKS for each record. Without one, only
-# records that are nearly equal, and like no others, are linked.
+# if its probability reaches CLEAR_PEAK, or if it holds MANY_LINKS for each record. Without one,
+# only records that are nearly equal, and like no others, are linked.
 CLEAR_PEAK = 0.8
 MANY_LINKS = 0.25
 STRICT_THRESHOLD = 5.0
