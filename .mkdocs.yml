@@ -22,6 +22,7 @@ nav:
       - Recognise: recognize.md
       - Verify: pairs.md
       - Group: group.md
+      - Match records: records.md
       - Search: search.md
       - Predict from similar cases: tables.md
   - Operation:

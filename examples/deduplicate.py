@@ -1,40 +1,35 @@
-"""Group a catalogue's listings by product, from other listings that were grouped already."""
+"""Find the duplicates in a catalogue with no labels, and then improve on them by a review."""
 
 import numpy as np
-from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.metrics import adjusted_rand_score
-from sklearn.pipeline import make_pipeline
 
-from similarity_learn import CSML, IdentityClustering
+from similarity_learn import RecordMatcher
 
-# Generated titles: a brand, a kind and a model number, among sellers' words that say nothing.
-BRANDS = ["arvo", "belka", "corin", "dunet", "elmar"]
+# Generated listings: a title among sellers' words that say nothing, a brand, and a price.
+BRANDS = ["Arvo", "Belka", "Corin", "Dunet", "Elmar"]
 KINDS = ["kettle", "toaster", "blender", "speaker", "monitor", "router"]
 PUFFS = ["brand new", "free shipping", "best price today", "refurbished", "limited offer", "boxed"]
 rng = np.random.default_rng(0)
 
-titles, product = [], []
-for number in range(300):
-    code = "".join(rng.choice(list("abcdefghkmprstxz"), 2)) + str(rng.integers(100, 1000))
-    words = [rng.choice(BRANDS), rng.choice(KINDS), code]
+listings, product = [], []
+for number in range(600):
+    brand, kind, price = rng.choice(BRANDS), rng.choice(KINDS), rng.lognormal(4, 0.8)
+    letters, digits = "".join(rng.choice(list("ABCDEFGHKMPRSTXZ"), 2)), rng.integers(100, 1000)
     for _ in range(rng.integers(1, 4)):
-        titles.append(" ".join(rng.permutation([*words, *rng.choice(PUFFS, 2, replace=False)])))
+        code = f"{letters}{rng.choice(['', '-', ' '])}{digits}"
+        title = " ".join(rng.permutation([kind, code, rng.choice(PUFFS)]))
+        shown_price = f"${price * rng.normal(1, 0.03):,.2f}"
+        listings.append([title, brand if rng.random() < 0.8 else None, shown_price])
         product.append(number)
-titles, product = np.array(titles), np.array(product)
-is_known = product < 180
-new, truth = titles[~is_known], product[~is_known]
+product = np.array(product)
 
-triples = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 3), n_features=1024)
-learners = {
-    "Letter triples alone": make_pipeline(triples),
-    "Learned": make_pipeline(triples, CSML(unseen_classes=True)),
-}
-for name, learner in learners.items():
-    model = IdentityClustering(learner).fit(titles[is_known], product[is_known])
-    score = adjusted_rand_score(truth, model.cluster(new))
-    print(f"{name}: adjusted Rand index {score:.2f} on new products")
-print(f"Held out: precision {model.held_out_precision_:.0%}, recall {model.held_out_recall_:.0%}")
+matcher = RecordMatcher().fit(listings)  # or a pandas or polars frame
+print(f"No labels: adjusted Rand index {adjusted_rand_score(product, matcher.labels_):.2f}")
 
-print("The least certain merges:")
-for first, second in model.uncertain_merges(new, 3)[0]:
-    print(f"  {new[first]}  |  {new[second]}")
+print(matcher.explain(matcher.review(2)))
+for _ in range(3):
+    pairs = matcher.review(20)
+    same = product[pairs[:, 0]] == product[pairs[:, 1]]  # in real use, you judge these
+    matcher.calibrate(pairs, same)
+print(f"60 verdicts: adjusted Rand index {adjusted_rand_score(product, matcher.labels_):.2f}")
+print(f"It expects a precision of {matcher.precision_:.0%}.")

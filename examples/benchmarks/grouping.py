@@ -1,7 +1,5 @@
 """IdentityClustering: its accuracy, how its cut holds on a larger collection, and its cost."""
 
-from dataclasses import replace
-
 import numpy as np
 from common import (
     header,
@@ -65,22 +63,28 @@ def accuracy(arguments):
         row(name, *np.mean(scores, axis=0))
 
 
-def drift(arguments):
+def larger(arguments):
+    """The collection has ten times the training rows. Four rounds of 25 verdicts follow."""
     header(
-        "Ten times the training rows", "The cut as fitted", "Adjusted", "The best cut", "It expects"
+        "Ten times the training rows",
+        "Held-out F1",
+        "F1",
+        "After verdicts",
+        "Precision",
+        "`precision_`",
     )
     for name, X, y in collections(("abt_buy", "generated"), arguments):
         scores = []
         for train in splits(y, 11):
-            model = IdentityClustering().fit(X[train], y[train])
+            model, rows, truth = IdentityClustering().fit(X[train], y[train]), X[~train], y[~train]
             expected = 200 / (1 / model.held_out_precision_ + 1 / model.held_out_recall_)
-            adjusted = pair_f1(y[~train], model.cluster(X[~train]))
-            model._cut = replace(model._cut, slope=0.0)
-            fitted, fixed = model.threshold_, []
-            for shift in (0, *np.linspace(-0.2, 0.1, 16)):
-                model.threshold_ = fitted + shift
-                fixed.append(pair_f1(y[~train], model.cluster(X[~train])))
-            scores.append([fixed[0], adjusted, max(*fixed, adjusted), expected])
+            before = pair_f1(truth, model.cluster(rows))
+            for _ in range(4):
+                pairs = model.review(rows, 25)
+                model.calibrate(rows, pairs, truth[pairs[:, 0]] == truth[pairs[:, 1]])
+            (_, extra), (_, right) = pair_confusion_matrix(truth, found := model.cluster(rows))
+            precisions = 100 * right / (right + extra), 100 * model.precision_
+            scores.append([expected, before, pair_f1(truth, found), *precisions])
         row(name, *np.mean(scores, axis=0))
 
 
@@ -99,4 +103,4 @@ def large(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (accuracy, drift, large)})
+    run(__doc__, {f.__name__: f for f in (accuracy, larger, large)})

@@ -1,9 +1,11 @@
 """GalleryClassifier: its probabilities, its rate of strangers, and what it costs."""
 
 import warnings
+from copy import copy
 
 import numpy as np
 from common import header, isolated, load, peak_megabytes, per_class_split, row, run, seconds
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
@@ -86,6 +88,40 @@ def fit(arguments):
         row(name, base, *(time / base for time in others))
 
 
+def stated_and_real(model, X, y):
+    """Return the rejections of known rows as stated and as found, and the strangers let in."""
+    is_known, is_rejected = np.isin(y, model.classes_), model.predict(X) == -1
+    return model.false_reject_rate_, is_rejected[is_known].mean(), 1 - is_rejected[~is_known].mean()
+
+
+def changes(arguments):
+    """Forty classes are known in the end, with eight rows each. Means over three splits."""
+    header("Asked for 5%", "Change", "`false_reject_rate_`, %", "Real", "Strangers accepted, %")
+    for name in ("banking77_minilm", "pie"):
+        X, labels, _ = load(name, arguments)
+        results = {"from 5 classes to 40": [], "from 40 to 10": [], "calibrated on 400 rows": []}
+        for seed in range(10, 13):
+            rng = np.random.default_rng(seed)
+            y = rng.permutation(labels.max() + 1)[labels]
+            train, rest = per_class_split(y, 8, seed)
+            train, (logged, test) = (
+                train[y[train] < 40],
+                np.split(rng.permutation(rest)[:3400], [400]),
+            )
+            first, later = train[y[train] < 5], train[y[train] >= 5]
+            unfitted = GalleryClassifier(false_accept_rate=0.05)
+            whole = clone(unfitted).fit(X[train], y[train])
+            models = (
+                unfitted.fit(X[first], y[first]).enroll(X[later], y[later]),
+                copy(whole).remove(range(10, 40)),
+                copy(whole).calibrate(X[logged], y[logged]),
+            )
+            for found, model in zip(results.values(), models, strict=True):
+                found.append(stated_and_real(model, X[test], y[test]))
+        for change, found in results.items():
+            row(name, change, *(100 * np.mean(found, axis=0)))
+
+
 def large_gallery(n_people, rate):
     rng = np.random.default_rng(0)
     y = np.repeat(np.arange(n_people + 1), 10)
@@ -93,7 +129,7 @@ def large_gallery(n_people, rate):
     X += rng.standard_normal((n_people + 1, 384), np.float32)[y]
     model = GalleryClassifier(false_accept_rate=rate)
     fitting = seconds(lambda: model.fit(X[:-10], y[:-10]))
-    enrolling = seconds(lambda: model.enroll(X[-10:], y[-10:]))
+    enrolling = seconds(lambda: model.enroll(X[-10:], y[-10:]).predict(X[:1]))
     query, product = seconds(lambda: model.predict(X[:1]), 9), seconds(lambda: X @ X[0], 9)
     return fitting, peak_megabytes(), 1000 * enrolling, 1000 * query, 1000 * product
 
@@ -104,7 +140,7 @@ def large(arguments):
         f"{10 * n_people:,} × 384",
         "Fit, s",
         "Peak, MB",
-        "Enrol one, ms",
+        "Enrol one and query, ms",
         "One query, ms",
         "The bare product, ms",
     )
@@ -113,4 +149,4 @@ def large(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, {f.__name__: f for f in (probabilities, strangers, fit, large)})
+    run(__doc__, {f.__name__: f for f in (probabilities, strangers, changes, fit, large)})

@@ -29,7 +29,7 @@ from similarity_learn._shared.checks.pairs import check_pair_indices
 from similarity_learn._shared.drafts import draft_of, snapshot_of
 from similarity_learn._shared.reporting import progress_bars
 from similarity_learn._shared.sklearn_bases import BaseEstimator
-from similarity_learn._shared.types import Labels, MatrixLike, RandomStateLike
+from similarity_learn._shared.types import InputLike, Labels, RandomStateLike
 from similarity_learn._shared.verdicts import NO_VERDICTS, Verdicts, check_verdicts
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
 from similarity_learn._shared.wrapping.encoding import encoded_once
@@ -116,7 +116,7 @@ class IdentityClustering(BaseEstimator):
 
     def fit(
         self,
-        X: MatrixLike,
+        X: InputLike,
         y: Labels | None = None,
         *,
         pairs: ArrayLike | None = None,
@@ -168,7 +168,7 @@ class IdentityClustering(BaseEstimator):
 
     def cluster(
         self,
-        X: MatrixLike,
+        X: InputLike,
         *,
         must_link: ArrayLike | None = None,
         cannot_link: ArrayLike | None = None,
@@ -197,7 +197,7 @@ class IdentityClustering(BaseEstimator):
             dendrogram, _ = model._dendrogram(collection, links, may_refuse=True)
         return number_by_first_row(dendrogram.clusters()[collection.positions])
 
-    def review(self, X: MatrixLike, n_pairs: int = 25) -> Array:
+    def review(self, X: InputLike, n_pairs: int = 25) -> Array:
         """Choose the pairs whose verdicts say most about where to cut this collection.
 
         Parameters
@@ -219,7 +219,7 @@ class IdentityClustering(BaseEstimator):
         pairs = review.questions(count, judged, check.seed(self.random_state))
         return np.sort(collection.order[pairs], axis=1)
 
-    def calibrate(self, X: MatrixLike, pairs: ArrayLike, same: Labels) -> Self:
+    def calibrate(self, X: InputLike, pairs: ArrayLike, same: Labels) -> Self:
         """Settle one collection's cut from your verdicts on its pairs, and set ``precision_``.
 
         Verdicts add up over calls. They belong to their rows, in whatever order those come.
@@ -255,7 +255,7 @@ class IdentityClustering(BaseEstimator):
             draft.precision_ = review.expected_precision(dendrogram) if review else None
         return self
 
-    def score(self, X: MatrixLike, y: Labels) -> float:
+    def score(self, X: InputLike, y: Labels) -> float:
         """Cluster X, and return the F1 score over all pairs of its rows.
 
         For model selection, split by identity, for example with ``GroupKFold`` and ``groups=y``.
@@ -278,7 +278,7 @@ class IdentityClustering(BaseEstimator):
 
     def uncertain_merges(
         self,
-        X: MatrixLike,
+        X: InputLike,
         n_merges: int = 10,
         *,
         must_link: ArrayLike | None = None,
@@ -309,7 +309,7 @@ class IdentityClustering(BaseEstimator):
             links = _check_links(must_link, cannot_link, collection)
             return model._dendrogram(collection, links, may_refuse=False)[0].last_merges(count)
 
-    def _collection(self, X: MatrixLike) -> Collection:
+    def _collection(self, X: InputLike) -> Collection:
         """Check and embed the rows."""
         similarity = Similarity(self.learner_)
         features = similarity.features(check_input(X, self.learner_, self))

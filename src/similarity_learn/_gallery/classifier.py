@@ -36,7 +36,7 @@ from similarity_learn._shared.memory import require_memory
 from similarity_learn._shared.nearest import collect
 from similarity_learn._shared.sklearn_bases import BaseEstimator, ClassifierMixin
 from similarity_learn._shared.splits import restrict_splits
-from similarity_learn._shared.types import CVLike, Labels, MatrixLike, RandomStateLike
+from similarity_learn._shared.types import CVLike, InputLike, Labels, RandomStateLike
 from similarity_learn._shared.values import is_missing
 from similarity_learn._shared.wrapping.checks import check_input, check_learner, takes_sparse
 from similarity_learn._shared.wrapping.encoding import encoded_once
@@ -137,7 +137,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(
         self,
-        X: MatrixLike,
+        X: InputLike,
         y: Labels,
         sample_weight: ArrayLike | None = None,
         *,
@@ -209,7 +209,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     # Changing the gallery
 
-    def enroll(self, X: MatrixLike, y: Labels) -> Self:
+    def enroll(self, X: InputLike, y: Labels) -> Self:
         """Add rows of known or new classes to the gallery, without refitting the learner.
 
         At its next use, the gallery measures its probabilities, its threshold and its error rates
@@ -265,7 +265,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             draft._gallery = draft._gallery.without(codes)
         return self
 
-    def calibrate(self, X: MatrixLike, y: Labels) -> Self:
+    def calibrate(self, X: InputLike, y: Labels) -> Self:
         """Measure the gallery on rows from use, and set its threshold and its figures from them.
 
         The evidence adds up over calls, and survives enrolment. The model keeps the rows' scores,
@@ -331,13 +331,13 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     # Answers
 
-    def _queries(self, X: MatrixLike) -> Queries:
+    def _queries(self, X: InputLike) -> Queries:
         """Check X, and prepare its rows for comparison with the gallery."""
         similarity = Similarity(self.learner_)
         features = similarity.features(check_input(X, self.learner_, self))
         return as_queries(similarity, features, self._gallery.rows.space)
 
-    def predict(self, X: MatrixLike) -> Array:
+    def predict(self, X: InputLike) -> Array:
         """Return the most probable class or, with a ``false_accept_rate``, the stranger's label.
 
         Parameters
@@ -355,7 +355,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
             answers = with_label(answers, model.stranger_label_)
         return np.asarray(answers[gallery.decisions(model._queries(X))])
 
-    def predict_proba(self, X: MatrixLike) -> Array:
+    def predict_proba(self, X: InputLike) -> Array:
         """Return each class's probability, given that the row is of one of them.
 
         Use ``predict`` or ``score_samples`` to learn whether it is of none.
@@ -380,7 +380,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         require_memory(shape[0] * shape[1], f"An output of {shape}", "Query in batches.")
         return model._gallery.probabilities(queries)
 
-    def score_samples(self, X: MatrixLike) -> Array:
+    def score_samples(self, X: InputLike) -> Array:
         """Return how well each row matches its best class. Strangers score low.
 
         Parameters
@@ -395,7 +395,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         model = snapshot_of(self)
         return model._gallery.best_matches(model._queries(X))[1]
 
-    def score(self, X: MatrixLike, y: Labels, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: InputLike, y: Labels, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy. Rejecting a row is right if its class is not in the gallery.
 
         Parameters
@@ -414,14 +414,14 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
 
     @overload
     def kneighbors(
-        self, X: MatrixLike, n_neighbors: int = 5, return_distance: Literal[True] = True
+        self, X: InputLike, n_neighbors: int = 5, return_distance: Literal[True] = True
     ) -> tuple[Array, Array]: ...
     @overload
     def kneighbors(
-        self, X: MatrixLike, n_neighbors: int = 5, *, return_distance: Literal[False]
+        self, X: InputLike, n_neighbors: int = 5, *, return_distance: Literal[False]
     ) -> Array: ...
     def kneighbors(
-        self, X: MatrixLike, n_neighbors: int = 5, return_distance: bool = True
+        self, X: InputLike, n_neighbors: int = 5, return_distance: bool = True
     ) -> tuple[Array, Array] | Array:
         """Find each row's most similar gallery rows.
 
