@@ -2,7 +2,10 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-import similarity_learn  # noqa: F401  (loads the thread pools that are limited below)
+from similarity_learn._clustering import training
+from similarity_learn._gallery import classifier
+from similarity_learn._learners.solve.search import folds
+from similarity_learn.retrieval import _search
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -13,3 +16,12 @@ def one_thread():
     """The matrices are tiny, and the test processes share the cores."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def one_fold(monkeypatch):
+    """For files that run thousands of fits. Each further fold would only repeat the same code."""
+    monkeypatch.setattr(folds, "ENOUGH_CASES", 1)
+    monkeypatch.setattr(classifier, "ENOUGH_ROWS", 10)
+    monkeypatch.setattr(training, "N_DRAWS", 1)
+    monkeypatch.setattr(_search, "ENOUGH_QUERIES", 1)

@@ -48,6 +48,7 @@ class Difference:
     params: dict = field(default_factory=dict)  # without which it cannot be fitted
     data: tuple | None = None  # the arguments of fit
     for_sklearn_checks: BaseEstimator | None = None  # a subclass that adapts their data
+    failing_checks: dict = field(default_factory=dict)
 
 
 EXCEPTIONS = {
@@ -60,6 +61,10 @@ EXCEPTIONS = {
     sl.IdentityClustering: Difference(
         "It holds out identities, so it needs four. scikit-learn's checks have two or three.",
         for_sklearn_checks=ClusteringWithIdentities(),
+    ),
+    sl.RecordMatcher: Difference(
+        "It groups copies of one record, and not points that are merely near each other.",
+        failing_checks={"check_clustering": "Gaussian blobs are no duplicates."},
     ),
     sl.PairVerifier: Difference(
         "Its samples are pairs, which scikit-learn's checks cannot draw.",

@@ -16,6 +16,8 @@ from similarity_learn import (
     draw_pairs,
 )
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 TEXTS, y = texts(n_classes=20, each=4)
 UNKNOWN = ["garden hose", "violin strings", "garden hose", ""]
 QUICK = {"reg": 1, "blend": {"identity": 1}}

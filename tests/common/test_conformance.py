@@ -22,6 +22,8 @@ from similarity_learn import (
     KernelCSML,
 )
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 X, y = blobs()
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 QUICK = [CSML(**START), KernelCSML(gamma=0.05, **START), IEMMetricLearner(gamma=0.05, **START)]

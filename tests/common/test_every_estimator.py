@@ -11,6 +11,7 @@ import pytest
 from estimators import (
     ESTIMATORS,
     answers,
+    difference_of,
     example,
     for_sklearn_checks,
     takes_rows,
@@ -27,9 +28,12 @@ ON_ROWS = [kind for kind in ESTIMATORS if takes_rows(kind)]
 TRANSFORMERS = [kind for kind in ON_ROWS if hasattr(kind, "transform")]
 each_estimator = pytest.mark.parametrize("kind", ESTIMATORS)
 # scikit-learn's checks fit on noise, and several ask for one dimension.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::similarity_learn.OneDimensionWarning", "ignore:On held-out identities no cut"
-)
+pytestmark = [
+    pytest.mark.usefixtures("one_fold"),
+    pytest.mark.filterwarnings(
+        "ignore::similarity_learn.OneDimensionWarning", "ignore:On held-out identities no cut"
+    ),
+]
 
 
 @functools.cache
@@ -37,7 +41,10 @@ def fitted(kind):
     return unfitted(kind).fit(*example(kind))
 
 
-@estimator_checks.parametrize_with_checks([for_sklearn_checks(kind) for kind in ON_ROWS])
+@estimator_checks.parametrize_with_checks(
+    [for_sklearn_checks(kind) for kind in ON_ROWS],
+    expected_failed_checks=lambda estimator: difference_of(type(estimator)).failing_checks,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -15,6 +15,8 @@ from support import assert_close, texts
 
 import similarity_learn as sl
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 DIGITS = load_digits()
 ORDER = np.argsort(DIGITS.target[:60], kind="stable")
 PHOTOS = [Image.fromarray((15 * image).astype(np.uint8)) for image in DIGITS.images[ORDER]]

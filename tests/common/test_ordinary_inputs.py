@@ -17,6 +17,8 @@ from support import assert_close, blobs, neighbor_error
 
 from similarity_learn import CSML, GeneralizedCorrelationClassifier, IEMMetricLearner, KernelCSML
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 X, y = blobs(spread=2.5)
 LEARNERS = {
     "csml": CSML(cv=2),

@@ -18,6 +18,8 @@ from similarity_learn import (
     save,
 )
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 X, y = blobs(sizes=(6,) * 8 + (1,))
 WIDE = blobs(sizes=(6,) * 8 + (1,), width=60)[0]
 PAIRS, SAME = draw_pairs(y, 100)

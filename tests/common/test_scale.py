@@ -21,6 +21,8 @@ from similarity_learn import (
 from similarity_learn._learners.solve.search import space
 from similarity_learn._shared import memory, optional
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 PAPER = {"n_components": 4, "solver": "orthogonal", "reg": 0.1}
 START = {"reg": 0.1, "blend": {"whitened": 1}}
 

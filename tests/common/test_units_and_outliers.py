@@ -10,6 +10,8 @@ from support import assert_close, blobs, held_out_error
 from similarity_learn import CSML, IEMMetricLearner, KernelCSML, OneDimensionWarning
 from similarity_learn._learners.solve.search import space
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 LEARNERS = [CSML(cv=2), KernelCSML(cv=2), IEMMetricLearner(cv=2)]
 DIGITS = tuple(part[:300] for part in load_digits(return_X_y=True))
 

@@ -50,7 +50,7 @@ def test_a_stream_keeps_signed_and_unsigned_ids_apart(copies):
 
 
 def test_a_batch_of_another_kind_of_label_changes_nothing():
-    model = CSML(**PAPER).partial_fit(X, np.datetime64("2020-01-01") + y)
+    model = CSML(**PAPER).partial_fit(X, np.datetime64("2020-01-01") + y.astype("m8[D]"))
     with pytest.raises(ValueError, match="mix numeric and date"):
         model.partial_fit(X, y)
     assert_close(model.M_, CSML(**PAPER).fit(X, y).M_)
@@ -58,7 +58,10 @@ def test_a_batch_of_another_kind_of_label_changes_nothing():
 
 def test_not_a_time_is_a_missing_label():
     with pytest.raises(ValueError, match="missing labels"):
-        CSML().fit(X, np.where(y, np.datetime64("2020-01-01") + y, np.datetime64("NaT", "D")))
+        CSML().fit(
+            X,
+            np.where(y, np.datetime64("2020-01-01") + y.astype("m8[D]"), np.datetime64("NaT", "D")),
+        )
 
 
 @pytest.mark.parametrize(("labels", "unknown"), [((y - 1).astype(str), -1), (y - 1, "-1")])

@@ -389,7 +389,7 @@ class BaseLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         cure = "Use components_, of which it is components_.T @ components_, or similarity()."
         require_memory(size**2, f"M_, a matrix of {size:,} x {size:,},", cure)
         components = model.components_
-        return components.T @ components
+        return np.asarray(components.T @ components)
 
     @property
     def M(self) -> Array:

@@ -59,6 +59,8 @@ class Field:
         n_rows = len(column.values)
         if self.kind == "id":
             return np.full(n_rows, "", object), np.full(n_rows, np.nan)
+        if column.kind == "number":
+            column.numbers("number", None, column.notation)  # which refuses infinity
         if column.kind in ("date", "duration"):
             kind = column.kind
             numbers, rows = np.unique(as_numbers(column.values), return_inverse=True)

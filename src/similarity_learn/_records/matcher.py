@@ -1,6 +1,6 @@
 """``RecordMatcher``: which rows of a raw table describe the same thing?"""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable, Sequence
 from typing import Self
 
 import numpy as np
@@ -71,7 +71,7 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        unique_sources: bool | Collection[Hashable] = False,
+        unique_sources: bool | Sequence[Hashable] = False,
         random_state: RandomStateLike = 0,
         verbose: bool = False,
     ) -> None:
@@ -226,7 +226,7 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
 
 
 def _check_sources(
-    sources: Labels | None, unique: bool | Collection[Hashable], n_rows: int
+    sources: Labels | None, unique: bool | Sequence[Hashable], n_rows: int
 ) -> tuple[Array, Array]:
     """Return each row's source as a code, and mask the sources that have no duplicates."""
     try:

@@ -61,7 +61,7 @@ def precision_of(
     )
     # Number all those pairs, and take them at even steps.
     ends = np.cumsum(n_later)
-    count = min(ends[-1], N_SAMPLED_PAIRS)
+    count = min(int(ends[-1]), N_SAMPLED_PAIRS)
     numbers = ((np.arange(count) + 0.5) * ends[-1] / max(count, 1)).astype(np.int64)
     first = np.searchsorted(ends, numbers, side="right")
     pairs = order[np.c_[first, first + ends[first] - numbers]]

@@ -26,7 +26,7 @@ def fit_weights(
     """
     n_rows = sum(counts.sum() for _, _, counts in folds)
     variances = sum(counts @ E.var(axis=1) for E, _, counts in folds) / n_rows
-    spreads = np.sqrt(variances, dtype=np.float64)
+    spreads = np.sqrt(np.asarray(variances, np.float64))
     factors = reciprocal(spreads) * (spreads > LEAST_SPREAD)
     # Label smoothing, as in Platt's scaling: n rows without an error do not prove certainty.
     smoothing = 1 / (n_rows + 2)

@@ -112,7 +112,7 @@ def columns_of(explanation: Explanation, row: int) -> Array:
     """Return the indices of the columns to show: important ones, and those where cases differ."""
     priority = explanation.importances + explanation.shares[row].mean(axis=0)
     shown = np.argsort(-priority, kind="stable")[:MAX_COLUMNS]
-    return shown[np.argsort(-explanation.importances[shown], kind="stable")]
+    return np.asarray(shown[np.argsort(-explanation.importances[shown], kind="stable")])
 
 
 def table_of(explanation: Explanation, row: int) -> list[list[str]]:

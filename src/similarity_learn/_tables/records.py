@@ -160,9 +160,9 @@ def _are_equal_by_chance(
 def _counts(weights: Array, is_chance: Array) -> Array:
     """Return weights in units of one row, so that repeating the whole table adds no evidence."""
     are_whole = (weights == np.round(weights)).all() and weights.max() < 2**53
-    unit = np.median(weights)
+    unit = float(np.median(weights))
     if are_whole:
-        unit = 1 if len(weights) < FEW_COUNTS else np.gcd.reduce(weights.astype(np.int64))
+        unit = 1 if len(weights) < FEW_COUNTS else int(np.gcd.reduce(weights.astype(np.int64)))
     unit_of_copies = np.median(weights[~is_chance]) if not is_chance.all() else unit
     return np.asarray(weights / np.where(is_chance, unit, unit_of_copies))
 

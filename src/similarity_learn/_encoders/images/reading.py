@@ -84,7 +84,7 @@ def resized_blocks(
         if isinstance(images, np.ndarray) and images[0].size <= 2**16:
             yield resize(images[block], size)
         else:
-            yield np.concatenate([resize(pixels_of(images[i], i), size) for i in block])
+            yield np.concatenate([resize(pixels_of(images[i], i), size) for i in block.tolist()])
 
 
 def resize(images: Array, size: tuple[int, int]) -> Array:
@@ -122,7 +122,7 @@ def _on_background(weighted: Array, peaks: Array) -> Array:
     white = WHITE_LEVELS[level][:, None, None, None]
     on_white = ink + (1 - alpha) * white
     is_visible = np.ptp(on_white, axis=(1, 2, 3), keepdims=True) > white / 255
-    return np.where(is_visible, on_white, ink)
+    return np.asarray(np.where(is_visible, on_white, ink))
 
 
 @lru_cache(maxsize=32)

@@ -97,7 +97,7 @@ class Column:
             # An exact match comes first, as "a" and "A" may be different levels.
             places |= {level: place for place, level in enumerate(order)}
             found = [places.get(s, places.get(level_key(s), np.nan)) for s in spellings]
-            return np.array(found, float)[codes]
+            return np.asarray(np.array(found, float)[codes])
         given = kind_of(self.values, f"Column {self.name!r}")
         if given == "text":
             spellings, codes = self.levels("codes")
@@ -123,7 +123,7 @@ class Column:
 
 def _as_text(value: object) -> str:
     """Return a level as text. A whole number is spelled alike as an int and as a float."""
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 

@@ -94,7 +94,7 @@ def _require_one_unit(name: str, units: set[str]) -> None:
 
 def _require_one_notation(name: str, texts: list[str], readings: Readings, values: Array) -> None:
     """Refuse a column in which many texts fit only another notation than the chosen one."""
-    is_lost = np.isnan(values) & ~np.isnan(list(readings.by_notation.values())).all(axis=0)
+    is_lost = np.isnan(values) & readings.fits_any
     if is_lost.mean() > MIXED_SHARE:
         raise ValueError(
             f"Column {name!r} mixes two notations, as in {texts[is_lost.argmax()]!r}. Convert it."
@@ -131,7 +131,7 @@ def parse(name: str, texts: Array, kind: str, notation: Notation) -> Array:
     values[is_present] = _choose(name, kind, present, readings, notation.name)[1]
     unread = texts[is_present & np.isnan(values)]
     if notation.has_junk:  # words are missing values, but another notation is still an error
-        is_number = ~np.isnan(list(readings.by_notation.values())).all(axis=0)
+        is_number = readings.fits_any
         unread = texts[is_present][is_number & np.isnan(values[is_present])]
         unread = unread if len(unread) > MIXED_SHARE * len(present) else unread[:0]
     if len(unread):

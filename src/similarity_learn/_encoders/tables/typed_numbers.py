@@ -31,6 +31,11 @@ class Readings(NamedTuple):
     by_notation: dict[str, Array]
     units: set[str]  # the currencies and the units that occur
 
+    @property
+    def fits_any(self) -> Array:
+        """Mask the texts that some notation can read."""
+        return np.asarray(~np.isnan(np.stack([*self.by_notation.values()])).all(axis=0))
+
 
 def read_numbers(texts: Sequence[str]) -> Readings:
     """Read each text with a decimal point, and with a decimal comma."""

@@ -34,4 +34,4 @@ def feature_scale(marginals: Marginals, standardize: Standardize) -> Array | Non
         return np.ones(len(total))
     if standardize != "unit":
         variances += FLOOR_SHARE * np.quantile(variances[varies], FLOOR_QUANTILE)
-    return np.where(varies, 1 / np.sqrt(np.where(varies, variances, 1)), 0.0)
+    return np.asarray(np.where(varies, 1 / np.sqrt(np.where(varies, variances, 1)), 0.0))

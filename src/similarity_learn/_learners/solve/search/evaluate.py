@@ -157,7 +157,7 @@ def _score_blends(problem: Problem, F_val: Array, scorer: Scorer, grid: list[Set
             *ridge_free,
         ]
         coefficients = [terms.coefficients(blend) for blend in blends.values()]
-        mixtures = (rescalings * coefficients).astype(dtype)
+        mixtures: Array = (rescalings * coefficients).astype(dtype)
         blend_scores = scorer.score(metrics, mixtures[:, : len(metrics)])
         scores |= dict(zip(blends, blend_scores.tolist(), strict=True))
     return scores

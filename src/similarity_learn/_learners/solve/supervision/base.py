@@ -106,4 +106,4 @@ class Supervision(ABC):
 def renumber_strata(strata: Array) -> Array:
     """Renumber the strata consecutively from 0, in their order. UNKNOWN is unchanged."""
     codes = np.unique(np.r_[UNKNOWN, strata], return_inverse=True)[1]
-    return codes[1:] - 1
+    return np.asarray(codes[1:] - 1)
