@@ -164,9 +164,10 @@ def test_with_one_neighbour_the_decision_is_a_difference_of_distances():
 def test_a_calibrated_pipeline_is_as_sure_as_it_is_right():
     rows, labels = blobs(sizes=(300,) * 3, width=30, spread=0.3)
     pipeline = make_pipeline(CSML(reg=0.01, blend={}), Classifier())
-    model = CalibratedClassifierCV(pipeline, ensemble=False).fit(rows[:200], labels[:200])
+    model = CalibratedClassifierCV(pipeline, method="isotonic", ensemble=False)
+    model.fit(rows[:200], labels[:200])
     sureness = model.predict_proba(rows[200:]).max(1).mean()
-    assert sureness == pytest.approx(model.score(rows[200:], labels[200:]), abs=0.12)
+    assert sureness == pytest.approx(model.score(rows[200:], labels[200:]), abs=0.08)
 
 
 def noisy_pair(count, seed):

@@ -246,7 +246,7 @@ class GeneralizedCorrelationClassifier(ClassifierMixin, BaseEstimator):
         neighbours, 2k times its share of the vote is added, so that votes count before distances.
 
         These are not probabilities. To get some, put the whole pipeline, with its learner, into
-        ``CalibratedClassifierCV``.
+        ``CalibratedClassifierCV(method="isotonic")``. Its default sigmoid is too modest here.
 
         Parameters
         ----------
