@@ -139,6 +139,7 @@ def test_sparse_letter_triples_of_names(how):
     [
         ({}, {"y": y % 3}, "at least 4"),
         ({}, {"y": np.arange(len(y))}, "at least 4"),
+        ({}, {"y": np.where(y < 60, y, -1)}, "grouped rows alone"),
         ({}, {}, "requires y"),
         ({}, {"y": y, "pairs": [[0, 1]]}, "only one"),
         ({"precision": 90}, {"y": y}, "at most 1"),

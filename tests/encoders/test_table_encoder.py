@@ -105,6 +105,9 @@ def test_a_new_level_has_no_indicator():
         (lambda t: t.assign(spend=np.inf), "'spend' contains infinity"),
         (lambda t: t.assign(plan=[[1, 2]] * len(t)), "'plan' holds lists"),
         (lambda t: pl.from_pandas(t).with_columns(plan=np.ones((len(t), 2))), "'plan' holds lists"),
+        (lambda t: t.to_dict("records"), "DataFrame"),
+        (lambda t: [t, t], "Concatenate"),
+        (lambda t: t.iloc[0], "one row"),
         (lambda t: pl.from_pandas(t).lazy(), "collect"),
     ],
 )

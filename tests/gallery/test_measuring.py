@@ -133,7 +133,14 @@ def test_few_strangers_lean_on_the_held_out_ones_and_say_so(model):
     assert rejected[0] < 0.7 * rejected[2] < rejected[1]
     assert few.false_accept_interval_[1] > 0.3 > 0.1 > many.false_accept_interval_[1]
     repeated = model.calibrate(np.tile(X[:5], (60, 1)), y)
-    assert repeated.false_reject_rate_ > 0.7 * rejected[2]
+    assert_close(figures(repeated.calibrate(X[:5], y[:5])), figures(few))
+
+
+def test_a_misspelt_class_is_no_stranger():
+    X, y = rows_of(range(3), 6, 1)
+    model = GalleryClassifier("passthrough").fit(X, np.array(["fee", "loan", "card"])[y])
+    with pytest.raises(ValueError, match=r"'Loan '.*'loan'"):
+        model.calibrate(X[:2] + 1, ["fee", "Loan "])
 
 
 @pytest.mark.parametrize("label", ["unknown", None, np.nan])

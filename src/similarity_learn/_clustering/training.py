@@ -31,7 +31,7 @@ def known_identities(
     if y is not None and (pairs is not None or pair_labels is not None):
         raise ValueError("Got both y and pairs. Pass only one; labels of pairs are pair_labels.")
     if y is not None:
-        rows, codes = np.arange(n_rows), encode_labels(y, n_rows)[1]
+        rows, codes = np.arange(n_rows), _identities_of_labels(n_rows, y)
     elif pairs is not None:
         rows, codes = _identities_of_pairs(n_rows, pairs, pair_labels)
     else:
@@ -41,6 +41,19 @@ def known_identities(
         )
     _require_identities(codes, n_rows)
     return rows, codes
+
+
+def _identities_of_labels(n_rows: int, y: Labels) -> Array:
+    """Encode the labels. Refuse a -1 that stands for all the rows which nobody has grouped."""
+    labels, codes = encode_labels(y, n_rows)
+    sizes = np.bincount(codes)
+    is_minus_one = labels.dtype.kind in "if" and labels[0] == -1 and len(labels) > 1
+    if is_minus_one and sizes[0] > 2 * sizes[1:].max():
+        raise ValueError(
+            f"{sizes[0]:,} rows have the label -1, and would count as one identity. Fit on the "
+            "grouped rows alone, and pass the others to cluster. If they are one, rename it."
+        )
+    return codes
 
 
 def _identities_of_pairs(

@@ -274,7 +274,7 @@ class GalleryClassifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Blanks and copies of gallery rows are left out.
+            Blanks and copies of gallery rows are left out, and a repeated row counts once.
         y : array-like of shape (n_samples,)
             The true labels. One that is not in the gallery, such as ``stranger_label_``, marks a
             stranger.
@@ -503,4 +503,12 @@ def _codes_in_use(y: Labels, n_rows: int, classes: Array, stranger_label: Hashab
     labels, codes = encode_labels(given, n_rows, None if is_class else unknown)
     if len(labels):
         require_same_kind([classes, labels])
-    return np.asarray(np.r_[indices_in(labels, classes), -1][codes])
+    found = indices_in(labels, classes)
+    spellings = {str(label).strip().casefold(): label for label in as_list(classes)}
+    for label in as_list(labels[found < 0]):
+        if (known := spellings.get(str(label).strip().casefold())) is not None:
+            raise ValueError(
+                f"The label {label!r} would mark a stranger, but the gallery has {known!r}. Spell "
+                "it as in classes_ or, for a real stranger, use stranger_label_."
+            )
+    return np.asarray(np.r_[found, -1][codes])

@@ -115,8 +115,8 @@ class FittedGallery:
         of_known = [self.in_use.known, *self._trials(new.take(known), codes[known])]
         of_strangers = [self.in_use.strangers, *self._trials(new.take(strangers), None)]
         in_use = TrialSet(
-            Trials.joined(of_known, are_known=True).take(slice(-MAX_KNOWN_IN_USE, None)),
-            Trials.joined(of_strangers, are_known=False),
+            Trials.joined(of_known, are_known=True).distinct().take(slice(-MAX_KNOWN_IN_USE, None)),
+            Trials.joined(of_strangers, are_known=False).distinct(),
         )
         return replace(self, in_use=in_use, measured=None)
 

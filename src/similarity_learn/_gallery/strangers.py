@@ -88,10 +88,7 @@ def threshold_in_use(
     threshold = impostors.threshold(rate)
     if len(strangers.scores) == 0:
         return threshold, impostors.interval(threshold)
-    # Copies of one row share their score, and are no independent evidence.
-    _, first, copies = np.unique(strangers.scores.round(4), return_index=True, return_inverse=True)
-    strangers = strangers._replace(classes=copies)
-    doubt = max(1 - rate * np.sum(1 / strangers.growth[first]) / RULE_OF_THREE, 0)
+    doubt = max(1 - rate * np.sum(1 / strangers.growth) / RULE_OF_THREE, 0)
     real = strangers.threshold(rate)
     threshold = float(real + doubt * max(threshold - real, 0))
     return threshold, strangers.interval(threshold)

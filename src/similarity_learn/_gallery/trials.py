@@ -72,6 +72,14 @@ class Trials:
         """Select some."""
         return Trials(*(getattr(self, field.name)[which] for field in fields(self)))
 
+    def distinct(self) -> Trials:
+        """Drop repeated trials, which are no new evidence, and count the others as independent."""
+        keys = np.c_[
+            self.evidence[:, :2].reshape(-1, 2 * len(EVIDENCE)).round(4), self.candidates[:, 0]
+        ]
+        first = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+        return replace(self.take(first), groups=np.arange(len(first)))
+
     def with_total_weight(self, total: float) -> Trials:
         """Scale the weights to a sum."""
         return replace(self, weights=self.weights * (total / (self.weights.sum() or 1)))

@@ -21,6 +21,7 @@ from similarity_learn._shared.values import as_arrow, declared_order, masked_as_
 def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Column]:
     """Return the columns of X. With ``reset``, record their names; otherwise compare them."""
     refuse_lazy(X)
+    _refuse_other_forms(X)
     names = column_names(X)
     if names is not None and (
         duplicates := [n for n, count in Counter(names).items() if count > 1]
@@ -37,6 +38,23 @@ def check_table(X: MatrixLike, estimator: BaseEstimator, reset: bool) -> list[Co
     check_width(len(table), estimator, reset)
     _check_other_names(names, estimator, reset)
     return table
+
+
+def _refuse_other_forms(X: object) -> None:
+    """Name the cure for what is nearly a table."""
+    first = X[0] if isinstance(X, list | tuple) and X else None
+    if isinstance(first, dict):
+        raise TypeError("X is a list of dicts. Make it a frame, for example pandas.DataFrame(X).")
+    if column_names(first) is not None:
+        raise TypeError(
+            "X is a list of frames. Concatenate them. To link them, tell RecordMatcher.fit where "
+            "each row came from, as sources."
+        )
+    if hasattr(X, "to_frame") and np.ndim(X) == 1:  # type: ignore[arg-type]
+        raise ValueError(
+            "X is a Series, but a frame is expected. Reshape your data: frame.iloc[[i]] is one "
+            "row, and frame[[name]] one column."
+        )
 
 
 def _check_names(

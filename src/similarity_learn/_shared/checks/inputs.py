@@ -106,7 +106,8 @@ def _refuse_raw_columns(X: MatrixLike, cause: Exception) -> None:
             what = descriptions.get(kind, "missing values (NaN)")
             raise ValueError(
                 f"Column {name!r} holds {what}, and this takes only numbers. Put a TableEncoder in "
-                "front, as in make_pipeline(TableEncoder(), CSML())."
+                "front, as in make_pipeline(TableEncoder(), CSML()). To recognise or group texts, "
+                "pass only their column, as X[name]."
             ) from cause
 
 
