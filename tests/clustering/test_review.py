@@ -99,6 +99,12 @@ def test_a_verdict_may_part_two_copies():
     assert copy.copy(BY_F1).calibrate(rows, [[0, 1]], [0]).cluster(rows).tolist() == [0, 1, 2]
 
 
+def test_copies_of_a_judged_row_stay_with_it():
+    rows, truth = np.tile(X[:300], (2, 1)), np.tile(TRUTH[:300], 2)
+    labels = reviewed(STRICT, rows, truth)[0].cluster(rows)
+    assert_array_equal(labels[:300], labels[300:])
+
+
 def test_review_asks_each_pair_of_a_tiny_collection_once():
     model, asked = reviewed(BY_F1, X[:5], TRUTH[:5], rounds=1)
     assert len(np.unique(asked, axis=0)) == 10

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,6 +69,18 @@ def test_the_figures_follow_a_gallery_that_shrinks(model):
     assert np.mean(model.predict(rows_of(range(60, 160), 10, 3)[0]) != -1) < 0.09
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_last_class_is_still_recognised(seed):
+    model = GalleryClassifier(QUICK, false_accept_rate=0.1).fit(*rows_of(range(20), 8, seed))
+    assert np.mean(model.remove(range(1, 20)).predict(rows_of([0], 100, 9)[0]) == 0) > 0.3
+
+
+def test_a_gallery_that_leaned_on_the_ridge_alone_can_shrink(model):
+    held_out = replace(model._gallery.held_out, evidence_weights=5 * np.eye(6)[4])
+    model._gallery = replace(model._gallery, held_out=held_out)
+    assert model.remove(range(5, 40)).predict_proba(CENTERS[:5]).diagonal().min() > 0.9
+
+
 def test_classes_of_one_row_leave_the_error_rates_unknown_until_calibrate(model):
     model.enroll(*rows_of(range(40, 100), 1, 2))
     assert model.held_out_accuracy_ is model.false_reject_rate_ is None
@@ -104,7 +117,7 @@ def test_the_best_few_classes_give_the_weights_of_all():
     truth = (evidence[:, :, :3].sum(axis=2) + RNG.gumbel(size=(500, 200))).argmax(axis=1)
     weights = fit_weights([(evidence, truth, np.ones(500))])
     trials = Trials.of(evidence, evidence @ weights, truth, 1)
-    assert_close(trials.best_evidence_weights(np.ones(6, bool)), weights, 0.02)
+    assert_close(trials.best_evidence_weights(), weights, 0.02)
 
 
 def test_easy_strangers_lower_the_threshold_also_after_enrolment(model):

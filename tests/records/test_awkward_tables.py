@@ -70,3 +70,36 @@ def test_one_huge_identity(n_others):
 def test_numbered_names_are_no_huge_identity():
     frame = pd.DataFrame({"name": [f"Customer no. {i}" for i in range(300)], "town": "Leeds"})
     assert len(set(labels_of(frame))) > 285
+
+
+@pytest.mark.parametrize("n_sources", [6, 7, 12])
+@pytest.mark.parametrize("are_sources_known", [False, True])
+def test_everybody_is_in_many_tables(n_sources, are_sources_known):
+    rng, who = np.random.RandomState(0), np.tile(np.arange(100), n_sources)
+    rows = [with_a_slip(values, rng) for values in FRAME.to_numpy()[who]]
+    sources = np.arange(len(who)) // 100 if are_sources_known else None
+    labels = RecordMatcher(unique_sources=are_sources_known).fit_predict(rows, sources=sources)
+    assert adjusted_rand_score(who, labels) > 0.85
+
+
+def test_a_model_number_is_no_id():
+    rng = np.random.RandomState(0)
+    codes = ["".join(rng.choice(list("ABCKMX"), 3)) + f"-{n}" for n in rng.choice(9999, 300, False)]
+    frame = pd.DataFrame({"sku": codes, "name": rng.choice(FRAME["last"][:60], 300)})
+    assert len(set(labels_of(frame))) > 290
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["Cable 1.5 m", "Cable 15 m"], ["C++", "C#"], pd.array([2**60, 2**60 + 1, None], "Int64")],
+)
+def test_a_small_difference_is_no_copy(values):
+    assert RecordMatcher().fit(pd.DataFrame({"x": values})).explain([[0, 1]]).agreement < 1
+
+
+def test_a_table_without_candidates_takes_verdicts():
+    model = RecordMatcher().fit([["Ada Okafor"], ["Ada Okafor"], ["Tomas Brandt"]])
+    assert repr(model.explain(model.review())) == ""
+    assert model.calibrate([[0, 2]], [False]).predict([["Ada Okafo"]]).tolist() == [0]
+    with pytest.raises(ValueError, match="held text"):
+        model.predict([[1.5]])

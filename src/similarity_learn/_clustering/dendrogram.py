@@ -41,7 +41,7 @@ class Dendrogram:
             raise ValueError(
                 f"The rows {collection.order[apart[is_contradicted][0]].tolist()} must be apart, "
                 "but are one row, or are connected by must_link or by verdicts. Those pairs "
-                "contradict each other. Drop one of them."
+                "contradict each other. Drop one of them, or fit again to drop the verdicts."
             )
         n_compared = len(collection.points)
         if n_compared == 0:
@@ -127,9 +127,11 @@ class Dendrogram:
 
 
 def _first_clusters(ids: Array, together: Array, apart: Array) -> Array:
-    """Join the rows that must be together, and copies of a row that no constraint names."""
-    # If some rows must stay apart, a copy of any constrained row could connect them.
-    constrained = np.r_[apart, together] if len(apart) else apart
-    is_copy = (ids[1:] == ids[:-1]) & ~np.isin(ids[1:], ids[constrained])
-    copies = np.flatnonzero(is_copy)[:, None] + np.arange(2)
-    return components(np.r_[together, copies], len(ids))
+    """Join the rows that must be together, and the copies of each row as far as that is allowed."""
+    rows = np.arange(len(ids))
+    joined = components(np.r_[together, np.c_[rows, np.searchsorted(ids, ids)]], len(ids))
+    # Where copies would connect two rows that must stay apart, a constrained row stands alone.
+    contradicted = joined[apart[np.equal(*joined[apart.T]), 0]]
+    is_alone = np.isin(joined, contradicted) & np.isin(rows, np.r_[together, apart])
+    anchors = np.lexsort((~is_alone, ids))[np.searchsorted(ids, ids)]
+    return components(np.r_[together, np.c_[rows, anchors][~is_alone]], len(ids))

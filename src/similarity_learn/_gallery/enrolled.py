@@ -24,7 +24,8 @@ def makeup_of(rows: GalleryRows) -> Makeup:
     """Count the gallery's rows, and those that were enrolled."""
     enrolled = rows.enrolled
     n_single = np.count_nonzero(rows.class_counts[rows.codes[enrolled]] == 1)
-    return Makeup(len(rows.by_class), len(enrolled), n_single / len(rows.class_counts))
+    n_classes = len(rows.class_counts)
+    return Makeup(len(rows.by_class), len(enrolled), n_classes, n_single / n_classes)
 
 
 def enrolled_trials(rows: GalleryRows, evidence_weights: Array, rate: float | None) -> TrialSet:

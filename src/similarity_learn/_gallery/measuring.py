@@ -47,6 +47,7 @@ class HeldOut:
 
     trials: TrialSet
     evidence_weights: Array  # fitted on all classes of each row, and not only its candidates
+    weights_without_ridge: Array  # for a gallery that has shrunk
     n_known: int  # how many known rows there were, before any class was removed
     n_rows: int  # of the gallery then
     # A file of format 3 has only final scores, so that its weights cannot change.
@@ -72,6 +73,7 @@ class Makeup(NamedTuple):
 
     n_rows: int
     n_enrolled: int
+    n_classes: int
     unmeasured_share: float  # of the classes, which were enrolled with a single row
 
 
@@ -83,13 +85,20 @@ def measure(
     fixed = held_out.fixed_cue_weights
     # The ridge regression's outputs rise when a gallery shrinks, by more than trials can tell.
     largest = in_use.strangers.gallery_sizes.max(initial=held_out.n_rows)
-    has_ridge = largest <= MAX_GROWTH * makeup.n_rows or fixed is not None
-    is_used = has_ridge | (np.array(EVIDENCE) != "ridge")
-    refitted = _refitted_weights(held_out, known, makeup, len(in_use.known) > 0, is_used)
-    weights = held_out.evidence_weights * is_used if refitted is None else refitted
+    has_ridge = (
+        largest <= MAX_GROWTH * makeup.n_rows or not held_out.weights_without_ridge[:-1].any()
+    )
+    refitted = _refitted_weights(held_out, known, makeup, len(in_use.known) > 0, has_ridge)
+    of_fit = held_out.evidence_weights if has_ridge else held_out.weights_without_ridge
+    weights = of_fit if refitted is None else refitted
 
-    is_measured = len(known) >= MIN_HELD_OUT
-    is_measured &= makeup.unmeasured_share <= MOST_UNMEASURED or _is_current(in_use.known, makeup)
+    is_outdated = makeup.unmeasured_share > MOST_UNMEASURED
+    is_outdated |= (
+        fixed is not None and _n_removed(held_out, makeup) >= LEAST_CHANGE * held_out.n_rows
+    )
+    is_measured = len(known) >= MIN_HELD_OUT and (
+        not is_outdated or _is_current(in_use.known, makeup)
+    )
     is_right, known_cues = known.outcomes(weights)
     figures = Figures(
         evidence_weights=weights,
@@ -102,7 +111,7 @@ def measure(
 
     impostors = _impostor_trials(held_out.trials.strangers, enrolled.strangers)
     options, costs = [], []
-    cue_options = CUE_WEIGHTS if has_ridge else CUE_WEIGHTS[:-1]
+    cue_options = CUE_WEIGHTS[[True, makeup.n_classes > 1, has_ridge]]
     for cue_weights in cue_options if fixed is None else [fixed]:
         stand_ins = _scores(impostors, weights, cue_weights, makeup)
         if len(enrolled.strangers):
@@ -123,11 +132,10 @@ def measure(
 
 
 def _refitted_weights(
-    held_out: HeldOut, known: Trials, makeup: Makeup, is_calibrated: bool, is_used: Array
+    held_out: HeldOut, known: Trials, makeup: Makeup, is_calibrated: bool, has_ridge: bool
 ) -> Array | None:
     """Fit the evidence's weights again, or return None if those of ``fit`` should stay."""
-    n_removed = held_out.n_rows - (makeup.n_rows - makeup.n_enrolled)
-    has_changed = makeup.n_enrolled + n_removed >= LEAST_CHANGE * held_out.n_rows
+    has_changed = makeup.n_enrolled + _n_removed(held_out, makeup) >= LEAST_CHANGE * held_out.n_rows
     if held_out.fixed_cue_weights is not None or not (has_changed or is_calibrated):
         return None
     known = known.take((known.candidates[:, 1:] != ABSENT).any(axis=1))  # those with a rival
@@ -135,7 +143,14 @@ def _refitted_weights(
     if is_up_to_date.sum() >= ENOUGH_FOR_WEIGHTS:
         known = known.take(is_up_to_date)
     enough = np.clip(held_out.n_known, MIN_HELD_OUT, ENOUGH_FOR_WEIGHTS)
-    return known.best_evidence_weights(is_used) if len(known) >= enough else None
+    if len(known) < enough:
+        return None
+    weights = known.best_evidence_weights(has_ridge)
+    return weights if weights[:-1].any() else None
+
+
+def _n_removed(held_out: HeldOut, makeup: Makeup) -> int:
+    return held_out.n_rows - (makeup.n_rows - makeup.n_enrolled)
 
 
 def _is_current(in_use: Trials, makeup: Makeup) -> bool:

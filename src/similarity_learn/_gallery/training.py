@@ -134,7 +134,11 @@ class TrainingSet:
         impostors = NO_TRIALS.strangers
         if rate is not None:
             impostors = self._impostors(evidence_weights, rate, n_folds)
-        return HeldOut(TrialSet(known, impostors), evidence_weights, len(known), self.n_distinct)
+        without_ridge = evidence_weights
+        if evidence_weights[EVIDENCE.index("ridge")] > 0:
+            without_ridge = known.best_evidence_weights(has_ridge=False)
+        trials = TrialSet(known, impostors)
+        return HeldOut(trials, evidence_weights, without_ridge, len(known), self.n_distinct)
 
     def _known_rows(self, splits: list[Split], enough: float) -> tuple[Array, Trials]:
         """Fit the evidence's weights on held-out rows whose class is in their fold's gallery."""

@@ -110,10 +110,10 @@ class Trials:
         is_best = logits == logits.max(axis=1, keepdims=True)
         return is_best[:, 0] / is_best.sum(axis=1), match_cues(logits, evidence)
 
-    def best_evidence_weights(self, is_used: Array) -> Array:
-        """Return the weights, of the evidence in use, that make the own classes most likely."""
+    def best_evidence_weights(self, has_ridge: bool = True) -> Array:
+        """Return the weights under which known rows' own classes are the most likely."""
         evidence, offsets = self._with_rest()
-        evidence *= is_used
+        evidence[:, :, EVIDENCE.index("ridge")] *= has_ridge
         is_present = np.isfinite(offsets)
         counts = is_present.sum(axis=1)
         weights = self.weights * self.weights.sum() / (self.weights @ self.weights)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from similarity_learn._encoders.tables.columns import Column
+from similarity_learn._records.fields import Field
+from similarity_learn._records.terms import ngrams
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.text import aligned_lines, html_block, html_table, text_of
 
@@ -57,6 +60,16 @@ class PairComparison:
     def _repr_html_(self) -> str:
         tables = [html_table([headline], cells) for headline, cells in self._tables(HTML_WIDTH)]
         return html_block(tables, self._notes())
+
+
+def agreement_of(field: Field, values: Array) -> Array:
+    """Return the Dice coefficient of each pair of values' bigrams, or NaN if one is missing."""
+    if len(values) == 0:
+        return np.empty(0)
+    bigrams = ngrams(field.read(Column.of(field.name, values.ravel(), None, False))[0], 2)
+    sizes = np.diff(bigrams.indptr).reshape(-1, 2)
+    n_shared = np.diff((bigrams[::2] * bigrams[1::2]).indptr)
+    return np.asarray(2 * n_shared / np.where(sizes.all(axis=1), sizes.sum(axis=1), np.nan))
 
 
 def _in_full(value: object) -> object:

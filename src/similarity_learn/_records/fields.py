@@ -16,7 +16,11 @@ from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.values import as_numbers
 
 JOINERS = re.compile(r"[-/.'’\u0300-\u036f\ud800-\udfff]")  # dropped, so "KX-1/b" equals "kx1b"
-SEPARATORS = re.compile(r"[\x00-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3002]+")
+FRACTION = re.compile(r"(?<![\d./])(\d{1,3})[./](\d\d?)(?![\d./])")  # but "1.5" is not "15"
+# Punctuation separates words, except as in "C++" and "C#".
+SEPARATORS = re.compile(r"[\x00-\"$-*,-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3002]|(?<![a-z+])[+#]")
+RANDOM_ID = re.compile(r"[0-9a-f]{8,}|\w{15,}")
+MAX_ID_PATTERNS = 3  # such as "crm" and "shop", before a running number
 MAX_LENGTH = 2000  # characters of a value that are compared
 DIGITS_SHARE = 0.9  # of a column's distinct values; then it holds numbers
 MIN_ID_ROWS = 20  # among fewer rows, any column may have no value twice
@@ -24,7 +28,8 @@ MIN_ID_ROWS = 20  # among fewer rows, any column may have no value twice
 
 def plain(text: str) -> str:
     """Return a text in lower case, without accents and punctuation."""
-    letters = JOINERS.sub("", unicodedata.normalize("NFKD", folded(text[:MAX_LENGTH])))
+    letters = unicodedata.normalize("NFKD", folded(text[:MAX_LENGTH]))
+    letters = JOINERS.sub("", FRACTION.sub(r"\1·\2", letters))
     return single_spaced(SEPARATORS.sub(" ", letters))
 
 
@@ -33,7 +38,7 @@ class Field:
     """How a column is read. A value that is no number or date of its kind stays text."""
 
     name: str
-    kind: str  # "number", "date", "duration", "text", or "id" for a column that is ignored
+    kind: str  # "number", "date", "duration", "text", "levels", or "id" if it is ignored
     notation: str | None = None  # of numbers or dates that were typed as text
 
     @classmethod
@@ -45,14 +50,16 @@ class Field:
             return cls(column.name, "text")
         if column.kind in READERS:
             return cls(column.name, column.kind, column.notation.name)
+        if column.kind == "empty":
+            return cls(column.name, "levels")
         # A postcode may come as "0812" from one file, and as 812 from another.
         spellings = column.levels("codes")[0]
         is_digits = [
             text.strip().isdecimal() for text in spellings[~is_placeholder(spellings.tolist())]
         ]
-        return cls(
-            column.name, "number" if sum(is_digits) > DIGITS_SHARE * len(is_digits) else "text"
-        )
+        if sum(is_digits) > DIGITS_SHARE * len(is_digits):
+            return cls(column.name, "number")
+        return cls(column.name, "levels" if column.kind == "codes" else "text")
 
     def read(self, column: Column) -> tuple[Array, Array]:
         """Return the values as plain text, "" if missing; and as numbers, NaN if they are none."""
@@ -78,7 +85,7 @@ class Field:
         return np.where(is_missing, "", np.array(texts, object))[rows], numbers[rows]
 
     def _numbers(self, spellings: list[str], is_typed: bool) -> Array:
-        if self.kind == "text":
+        if self.kind not in READERS:
             return np.full(len(spellings), np.nan)
         readings = READERS[self.kind](spellings).by_notation
         values = readings[self.notation if self.notation and is_typed else next(iter(readings))]
@@ -145,13 +152,16 @@ def fields_of(table: list[Column], sources: Array) -> tuple[Field, ...]:
 
 
 def _is_id(records: Records, j: int, field: Field) -> bool:
-    """Whether each source numbers its rows in a field, or all rows have a code of their own.
+    """Whether a field has running numbers, perhaps with a prefix, or random ids.
 
-    Phone numbers and dates of birth are no ids, as their range is far wider than the table is long.
+    Phone numbers range too widely for that, and model numbers have too many patterns.
     """
     numbers, texts = records.numbers[:, j], records.texts[j]
     if field.kind == "number" and not np.isnan(numbers).any():
         parts = (numbers[records.sources == source] for source in np.unique(records.sources))
         return all(Column("", part, "number").is_id for part in parts)
     is_code = (" " not in text and any(map(str.isdigit, text)) for text in texts)
-    return field.kind == "text" and len(set(texts)) == len(texts) and all(is_code)
+    if field.kind != "text" or len(set(texts)) < len(texts) or not all(is_code):
+        return False
+    n_patterns = len({re.sub(r"\d+", "", text) for text in texts})
+    return n_patterns <= MAX_ID_PATTERNS or all(map(RANDOM_ID.fullmatch, texts))

@@ -45,7 +45,7 @@ class Matching:
         """Match the rows without labels."""
         table, record_of = _distinct_records(rows, fields, is_exclusive)
         # The rows of a large identity all get the same values, and so count as copies.
-        if not is_exclusive.all() and (corrected := with_consensus(table)) is not None:
+        if (corrected := with_consensus(table, is_exclusive)) is not None:
             table, record_of = _distinct_records(corrected.take(record_of), fields, is_exclusive)
         start = learn_without_labels(table.features, len(table.records))
         return cls(table, record_of, is_exclusive, start, start, NO_VERDICTS, record_of)._grouped()

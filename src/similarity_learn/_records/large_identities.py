@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from similarity_learn._records.fields import Records
 from similarity_learn._records.rivals import FEATURES
 from similarity_learn._records.table import Table
+from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.reporting import track
 
 MIN_RECORDS = 7  # fewer leave a record's background intact
@@ -26,7 +27,7 @@ RARE_COUNT = 2
 LEAST_AGREEING = 2 / 3  # of a chain of variants must be variants of its consensus
 
 
-def with_consensus(table: Table) -> Records | None:
+def with_consensus(table: Table, is_exclusive: Array) -> Records | None:
     """Give a large identity's records each field's most usual value. None if there is none."""
     similarity, lead = (
         table.features[:, FEATURES.index(("fields", measure))]
@@ -50,7 +51,9 @@ def with_consensus(table: Table) -> Records | None:
         usual = [members[_most_usual(texts[members].tolist(), counts)] for texts in records.texts]
         consensus = tuple(values[record][j] for j, record in enumerate(usual))
         agreeing = [i for i in members if _are_variants(consensus, values[i], counts)]
-        if len(agreeing) >= max(MIN_RECORDS, LEAST_AGREEING * len(members)):
+        n_of_source = np.bincount(records.sources[agreeing], minlength=len(is_exclusive))
+        is_allowed = (n_of_source[is_exclusive] <= 1).all()
+        if is_allowed and len(agreeing) >= max(MIN_RECORDS, LEAST_AGREEING * len(members)):
             donors[agreeing] = usual
     if (donors == np.arange(len(values))[:, None]).all():
         return None

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from similarity_learn._encoders.tables.columns import Column
 from similarity_learn._encoders.tables.frames import check_table
-from similarity_learn._records.comparison import PairComparison
+from similarity_learn._records.comparison import PairComparison, agreement_of
 from similarity_learn._records.fields import Records, fields_of
 from similarity_learn._records.fitted import Matching
 from similarity_learn._shared.arrays import Array
@@ -131,7 +130,7 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
         """
         matching = snapshot_of(self)._matching
         checked = check_row_pairs(pairs, len(matching.labels))
-        starts = range(0, len(checked), BLOCK_SIZE)
+        starts = range(0, max(len(checked), 1), BLOCK_SIZE)
         return np.concatenate([matching.probabilities(checked[i : i + BLOCK_SIZE]) for i in starts])
 
     def explain(self, pairs: ArrayLike) -> PairComparison:
@@ -152,9 +151,7 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
         checked = check_row_pairs(pairs, len(model._matching.labels))
         names = [field.name for field in table.fields]
         values = {name: each[checked] for name, each in zip(names, model._values, strict=True)}
-        columns = [Column.of(name, each.ravel(), None, False) for name, each in values.items()]
-        records = Records.read(columns, table.fields, np.zeros(checked.size, np.intp))
-        agreement = table.agreement(records.take(np.s_[::2]), records.take(np.s_[1::2]))
+        agreement = np.column_stack(list(map(agreement_of, table.fields, values.values())))
         return PairComparison(checked.copy(), model.pair_probability(checked), values, agreement)
 
     def review(self, n_pairs: int = 20) -> Array:
@@ -210,8 +207,12 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
         """
         model = snapshot_of(self)
         table = check_table(X, model, reset=False)
+        fields = model._matching.table.fields
+        for field, column in zip(fields, table, strict=True):
+            if field.kind == "text":
+                column.levels("text")  # which refuses numbers and dates
         no_sources = np.zeros(len(table[0].values), np.intp)
-        new = Records.read(table, model._matching.table.fields, no_sources)
+        new = Records.read(table, fields, no_sources)
         with progress_bars(self.verbose):
             blocks = track(np.array_split(np.arange(len(new)), 1 + len(new) // BLOCK_SIZE), "rows")
             return np.concatenate([model._matching.placed(new.take(rows)) for rows in blocks])

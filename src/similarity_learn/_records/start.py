@@ -25,7 +25,9 @@ SUMMED = [
 # A table with fewer candidate pairs shows no distribution, and gets this threshold and slope.
 MIN_PAIRS = 200
 USUAL_THRESHOLD, USUAL_SLOPE = 3.5, 3.0
-TAIL_SHARE = 0.3  # of the scores, to which the mixture is fitted
+# The mixture is fitted to this share of the scores. Where most candidates are duplicates, it takes
+# more, so that it still has the second share of those that do not stand out.
+TAIL_SHARE, LEAST_TAIL_SHARE = 0.3, 0.15
 # Records that share one field, such as a postcode, form a bump too. So the bump of duplicates must
 # lie where these features typically reach these values.
 LEAST_AT_BUMP = {("contained", "similarity"): 0.55, ("whole", "over background"): 0.15}
@@ -64,7 +66,8 @@ def learn_without_labels(features: Array, n_records: int) -> Linear:
     if len(scores) < MIN_PAIRS:
         return _cut_at(USUAL_THRESHOLD, weights)
     shares = [np.mean(features[:, FEATURES.index(key)] < x) for key, x in LEAST_AT_BUMP.items()]
-    probabilities = _mixture(scores, np.quantile(scores, max(shares)))
+    below_tail = min(1 - TAIL_SHARE, (1 - LEAST_TAIL_SHARE) * max(shares))
+    probabilities = _mixture(scores, *np.quantile(scores, [below_tail, max(shares)]))
     links = scores[probabilities > 0.5]
     if probabilities.max() < CLEAR_PEAK and len(links) < MANY_LINKS * n_records:
         return _cut_at(STRICT_THRESHOLD, weights)
@@ -83,9 +86,8 @@ def _cut_at(threshold: float, weights: Array) -> Linear:
     return Linear(USUAL_SLOPE * weights, -USUAL_SLOPE * threshold)
 
 
-def _mixture(scores: Array, lowest: float) -> Array:
+def _mixture(scores: Array, start: float, lowest: float) -> Array:
     """Return each pair's probability of lying in the bump, whose centre is above ``lowest``."""
-    start = np.quantile(scores, 1 - TAIL_SHARE)
     span = scores.max() - start
     if span < 1e-3 or lowest >= scores.max():
         return np.zeros(len(scores))
@@ -125,5 +127,7 @@ def _trained_on(features: Array, matches: Array, others: Array) -> Linear:
 
 def standardization(features: Array) -> tuple[Array, Array]:
     """Return the features' means, and one over their spreads."""
+    if len(features) == 0:
+        return np.zeros(features.shape[1]), np.ones(features.shape[1])
     sample = features[:: 1 + len(features) // MAX_TRAINING_PAIRS].astype(float)
     return sample.mean(axis=0), 1 / np.maximum(sample.std(axis=0), LEAST_SPREAD)

@@ -104,13 +104,6 @@ class Table:
             similarities, rivals.against(first, second), rivals.against(second, first)
         )
 
-    def agreement(self, left: Records, right: Records) -> Array:
-        """Return each field's similarity between paired records, or NaN if one lacks it."""
-        comparer, _ = self._comparing
-        pairs = np.repeat(np.arange(len(left))[:, None], 2, axis=1)
-        fields = compare(comparer.prepare(left), comparer.prepare(right), pairs).fields
-        return np.where(fields[:, :, 0], fields[:, :, 1].clip(0, 1), np.nan)
-
     def rivals_outside(self, identities: Array) -> Rivals:
         """Return the records' rivals among the other identities."""
         is_apart = identities[self.pairs[:, 0]] != identities[self.pairs[:, 1]]

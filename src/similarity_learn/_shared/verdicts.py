@@ -46,8 +46,10 @@ NO_VERDICTS = Verdicts(np.empty((0, 2), np.intp), np.empty(0, bool))
 
 
 def check_row_pairs(pairs: ArrayLike, n_rows: int) -> Array:
-    """Return checked pairs of row numbers, (n, 2)."""
-    example = "Pass at least one pair, such as [[0, 1]]."
+    """Return checked pairs of row numbers, (n, 2). There may be none."""
+    if np.size(pairs) == 0:
+        return NO_VERDICTS.pairs
+    example = "One pair is [[0, 1]]."
     cure = "pass positions in the whole table, and not labels of its index."
     return check_indices(pairs, "pair", 2, n_rows, example, cure)
 
@@ -55,6 +57,8 @@ def check_row_pairs(pairs: ArrayLike, n_rows: int) -> Array:
 def check_verdicts(pairs: ArrayLike, same: Labels, n_rows: int) -> Verdicts:
     """Check the arguments of ``calibrate``."""
     checked = check_row_pairs(pairs, n_rows)
+    if len(checked) == 0:
+        raise ValueError("Pass at least one pair. If review returned none, nothing is left to ask.")
     return Verdicts(checked, check_pair_labels(same, len(checked)))
 
 

@@ -93,6 +93,7 @@ def _gallery_from_format_3(fields: Fields) -> None:
     held_out = {
         "trials": Record("TrialSet", {"known": known, "strangers": impostors}),
         "evidence_weights": weights,
+        "weights_without_ridge": weights,
         "n_known": len(shares),
         "n_rows": n_rows,
         "fixed_cue_weights": cue_weights,

@@ -135,7 +135,8 @@ RECORDS: dict[str, tuple[type, Names]] = {
     ),
     "HeldOut": (
         HeldOut,
-        _same("trials", "evidence_weights", "n_known", "n_rows", "fixed_cue_weights"),
+        _same("trials", "evidence_weights", "weights_without_ridge", "n_known", "n_rows")
+        | _same("fixed_cue_weights"),
     ),
     "Figures": (
         Figures,

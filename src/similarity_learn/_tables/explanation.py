@@ -10,8 +10,8 @@ from similarity_learn._shared.text import aligned_lines, html_block, html_table,
 MAX_ROWS = 5  # the most rows that are printed
 MAX_COLUMNS = 12
 CAVEAT = (
-    "The cases illustrate the prediction, which draws on many more rows. Their distance counts "
-    "their values and their own predictions, and is about 1 for two random rows. A percentage is "
+    "The cases illustrate the prediction, which draws on many more rows. A case is near if its "
+    "values and its prediction are similar; two random rows are about 1 apart. A percentage is "
     "that column's share in what sets a case's values apart."
 )
 OUTLIER_WARNING = "This row is far from all training rows, so the prediction is a guess."

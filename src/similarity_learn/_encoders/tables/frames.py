@@ -109,6 +109,9 @@ def _column(name: str, series: object) -> Column:
         values = np.array(series.to_list(), dtype=np.float64)  # type: ignore[attr-defined]
     else:
         values = np.asarray(series)
+        if "int64" in dtype and values.dtype.kind == "f" and (np.abs(values) > 2**53).any():
+            listed = source.to_pylist() if hasattr(source, "to_pylist") else series.to_list()  # type: ignore[attr-defined]
+            values = np.fromiter(listed, object)
     is_category = dtype.startswith(("categor", "dictionary"))
     return Column.of(name, values, declared_order(series), is_category)
 
