@@ -82,9 +82,10 @@ def test_everybody_is_in_many_tables(n_sources, are_sources_known):
     assert adjusted_rand_score(who, labels) > 0.85
 
 
-def test_a_model_number_is_no_id():
+@pytest.mark.parametrize("letters", ["ABCKMX", "K"])
+def test_a_model_number_is_no_id(letters):
     rng = np.random.RandomState(0)
-    codes = ["".join(rng.choice(list("ABCKMX"), 3)) + f"-{n}" for n in rng.choice(9999, 300, False)]
+    codes = ["".join(rng.choice(list(letters), 3)) + f"-{n}" for n in rng.choice(9999, 300, False)]
     frame = pd.DataFrame({"sku": codes, "name": rng.choice(FRAME["last"][:60], 300)})
     assert len(set(labels_of(frame))) > 290
 

@@ -20,6 +20,7 @@ FRACTION = re.compile(r"(?<![\d./])(\d{1,3})[./](\d\d?)(?![\d./])")  # but "1.5"
 # Punctuation separates words, except as in "C++" and "C#".
 SEPARATORS = re.compile(r"[\x00-\"$-*,-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3002]|(?<![a-z+])[+#]")
 RANDOM_ID = re.compile(r"[0-9a-f]{8,}|\w{15,}")
+MAX_CHANCE_MATCHES = 2.5  # a row and its one copy make 2
 MAX_ID_PATTERNS = 3  # such as "crm" and "shop", before a running number
 MAX_LENGTH = 2000  # characters of a value that are compared
 DIGITS_SHARE = 0.9  # of a column's distinct values; then it holds numbers
@@ -145,10 +146,19 @@ def fields_of(table: list[Column], sources: Array) -> tuple[Field, ...]:
     is_id = [
         len(rows) >= MIN_ID_ROWS and _is_id(records, j, field) for j, field in enumerate(fields)
     ]
+    # A part number looks like an id too. If the other columns cannot tell rows apart, it is needed.
+    if _chance_matches(records.value_ids[:, ~np.array(is_id)]) > MAX_CHANCE_MATCHES:
+        is_id = [each and field.kind == "number" for each, field in zip(is_id, fields, strict=True)]
     if all(is_id):
         return fields
     pairs = zip(fields, is_id, strict=True)
     return tuple(Field(field.name, "id") if is_ignored else field for field, is_ignored in pairs)
+
+
+def _chance_matches(value_ids: Array) -> float:
+    """Return how many rows would equal a typical row, if the columns were independent."""
+    shares = [np.bincount(ids)[ids] / len(ids) for ids in value_ids.T + 1]
+    return float(len(value_ids) * np.median(np.prod(shares, axis=0)))
 
 
 def _is_id(records: Records, j: int, field: Field) -> bool:

@@ -34,7 +34,7 @@ COSTLY_QUERIES = 250  # the same limit for comparing refinements, and for a mine
 CHANGE_PENALTY = 0.3  # a change must gain this many standard errors
 # Training against unjudged documents must gain this many. It harms the queries that ask for those
 # documents later, which the held-out queries cannot show.
-UNJUDGED_PENALTY = 0.5
+UNJUDGED_PENALTY = 0.1
 
 
 class Choice(NamedTuple):
