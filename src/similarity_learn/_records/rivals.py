@@ -17,6 +17,7 @@ BACKGROUND_RANKS = range(5, 10)
 MEASURES = ("similarity", "over background", "over both rivals", "over one rival")
 # The first features. After them come the two conflicts of codes, and four for each field.
 FEATURES = [(view, measure) for measure in MEASURES for view in VIEWS]
+CONFLICT = len(FEATURES)  # above 0 if each record has a code that the other lacks
 
 
 class Rivals(NamedTuple):

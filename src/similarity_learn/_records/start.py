@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit
 from scipy.stats import norm
 
 from similarity_learn._records.logistic import fit_logistic
-from similarity_learn._records.rivals import FEATURES
+from similarity_learn._records.rivals import CONFLICT, FEATURES
 from similarity_learn._shared.arrays import Array
 
 # These features each count once in the first score, and a conflict of codes counts against it.
@@ -37,6 +37,7 @@ LEAST_AT_BUMP = {("contained", "similarity"): 0.55, ("whole", "over background")
 CLEAR_PEAK = 0.8
 MANY_LINKS = 0.25
 STRICT_THRESHOLD = 5.0
+CONTAINED_DESPITE_CODES = 0.75  # if most links' codes conflict, the rest must agree this well
 LEAST_WIDTH = 0.05  # of the bump, as a share of the tail's range
 N_BINS = 200
 N_ROUNDS = 3
@@ -61,17 +62,17 @@ def learn_without_labels(features: Array, n_records: int) -> Linear:
     """Learn from the features of all candidate pairs."""
     weights = np.zeros(features.shape[1])
     weights[[FEATURES.index(feature) for feature in SUMMED]] = 1
-    weights[len(FEATURES)] = -1
+    weights[CONFLICT] = -1
     scores = Linear(weights, 0)(features)
     if len(scores) < MIN_PAIRS:
         return _cut_at(USUAL_THRESHOLD, weights)
     shares = [np.mean(features[:, FEATURES.index(key)] < x) for key, x in LEAST_AT_BUMP.items()]
     below_tail = min(1 - TAIL_SHARE, (1 - LEAST_TAIL_SHARE) * max(shares))
     probabilities = _mixture(scores, *np.quantile(scores, [below_tail, max(shares)]))
-    links = scores[probabilities > 0.5]
-    if probabilities.max() < CLEAR_PEAK and len(links) < MANY_LINKS * n_records:
+    is_link = probabilities > 0.5
+    if not _is_believable(features[is_link], probabilities.max(), n_records):
         return _cut_at(STRICT_THRESHOLD, weights)
-    model = _cut_at((links.min() + scores[probabilities <= 0.5].max()) / 2, weights)
+    model = _cut_at((scores[is_link].min() + scores[~is_link].max()) / 2, weights)
     for _ in range(N_ROUNDS):
         matches = np.flatnonzero(probabilities > max(SURE * probabilities.max(), 0.5))
         others = np.flatnonzero(probabilities < 1 - SURE)
@@ -80,6 +81,14 @@ def learn_without_labels(features: Array, n_records: int) -> Linear:
         model = _trained_on(features, matches, others)
         probabilities = expit(model(features))
     return model
+
+
+def _is_believable(links: Array, peak: float, n_records: int) -> bool:
+    """Whether a bump holds duplicates, judged by its links' features and highest probability."""
+    if peak < CLEAR_PEAK and len(links) < MANY_LINKS * n_records:
+        return False
+    contained = np.median(links[:, FEATURES.index(("contained", "similarity"))])
+    return bool(np.median(links[:, CONFLICT]) == 0 or contained >= CONTAINED_DESPITE_CODES)
 
 
 def _cut_at(threshold: float, weights: Array) -> Linear:
