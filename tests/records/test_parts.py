@@ -13,7 +13,7 @@ from similarity_learn._records import index
 from similarity_learn._records.grouping import group
 from similarity_learn._records.learning import Learning
 from similarity_learn._records.logistic import fit_logistic
-from similarity_learn._records.start import Linear
+from similarity_learn._records.start import Linear, learn_without_labels
 from similarity_learn._shared.verdicts import NO_VERDICTS
 
 RNG = np.random.RandomState(0)
@@ -62,3 +62,19 @@ def test_a_small_budget_still_finds_the_duplicates(monkeypatch):
     model = RecordMatcher().fit(frame)
     assert len(model._matching.table.pairs) <= 10 * len(frame)
     assert adjusted_rand_score(who, model.labels_) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("n_of_second_source", "is_linked"), [(0, False), (300, True), (5000, False)]
+)
+def test_without_a_bump_many_mutual_best_partners_are_linked(n_of_second_source, is_linked):
+    scores = np.random.RandomState(0).exponential(0.8, 8000)
+    features = np.zeros((8000, 18), np.float32)
+    features[:, :2], features[:, 4], features[:, 8] = (
+        (scores / 3)[:, None],
+        scores / 3,
+        scores - 2.5,
+    )
+    sources = np.arange(10_000) < n_of_second_source
+    logits = learn_without_labels(features, sources.astype(int))(features)
+    assert (np.mean(logits[scores > 3.2] > 0) > 0.9) == is_linked

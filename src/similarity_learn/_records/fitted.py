@@ -47,7 +47,7 @@ class Matching:
         # The rows of a large identity all get the same values, and so count as copies.
         if (corrected := with_consensus(table, is_exclusive)) is not None:
             table, record_of = _distinct_records(corrected.take(record_of), fields, is_exclusive)
-        start = learn_without_labels(table.features, len(table.records))
+        start = learn_without_labels(table.features, table.records.sources)
         return cls(table, record_of, is_exclusive, start, start, NO_VERDICTS, record_of)._grouped()
 
     @cached_property

@@ -37,6 +37,7 @@ LEAST_AT_BUMP = {("contained", "similarity"): 0.55, ("whole", "over background")
 CLEAR_PEAK = 0.8
 MANY_LINKS = 0.25
 STRICT_THRESHOLD = 5.0
+MUTUAL_THRESHOLD = 3.0  # which few best partners reached in tables that did not overlap
 CONTAINED_DESPITE_CODES = 0.75  # if most links' codes conflict, the rest must agree this well
 LEAST_WIDTH = 0.05  # of the bump, as a share of the tail's range
 N_BINS = 200
@@ -58,8 +59,8 @@ class Linear(NamedTuple):
         return np.asarray(features @ self.weights.astype(features.dtype), float) + self.intercept
 
 
-def learn_without_labels(features: Array, n_records: int) -> Linear:
-    """Learn from the features of all candidate pairs."""
+def learn_without_labels(features: Array, sources: Array) -> Linear:
+    """Learn from the features of all candidate pairs, and each record's source."""
     weights = np.zeros(features.shape[1])
     weights[[FEATURES.index(feature) for feature in SUMMED]] = 1
     weights[CONFLICT] = -1
@@ -70,9 +71,17 @@ def learn_without_labels(features: Array, n_records: int) -> Linear:
     below_tail = min(1 - TAIL_SHARE, (1 - LEAST_TAIL_SHARE) * max(shares))
     probabilities = _mixture(scores, *np.quantile(scores, [below_tail, max(shares)]))
     is_link = probabilities > 0.5
-    if not _is_believable(features[is_link], probabilities.max(), n_records):
-        return _cut_at(STRICT_THRESHOLD, weights)
-    model = _cut_at((scores[is_link].min() + scores[~is_link].max()) / 2, weights)
+    if _is_believable(features[is_link], probabilities.max(), len(sources)):
+        model = _cut_at((scores[is_link].min() + scores[~is_link].max()) / 2, weights)
+    else:
+        # Two tables may overlap widely without a bump. Then many records are each other's best.
+        is_mutual = features[:, FEATURES.index(("whole", "over both rivals"))] > 0
+        is_link = is_mutual & (scores > MUTUAL_THRESHOLD)
+        n_matchable = len(sources) - np.bincount(sources).max()
+        if not 0 < MANY_LINKS * n_matchable <= is_link.sum():
+            return _cut_at(STRICT_THRESHOLD, weights)
+        model = _cut_at(USUAL_THRESHOLD, weights)
+        probabilities = np.select([is_link, is_mutual], [1, 0.5], 0)
     for _ in range(N_ROUNDS):
         matches = np.flatnonzero(probabilities > max(SURE * probabilities.max(), 0.5))
         others = np.flatnonzero(probabilities < 1 - SURE)
