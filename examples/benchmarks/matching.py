@@ -1,5 +1,6 @@
 """RecordMatcher without labels and after a review, beside splink. It needs pandas and splink."""
 
+import io
 import logging
 import sys
 import time
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from common import header, isolated, peak_megabytes, row, run, seconds
 
-from similarity_learn import RecordMatcher
+from similarity_learn import RecordMatcher, load, save
 
 TABLES = ("people", "people_thin", "dblp_acm", "abt_buy", "walmart_amazon")
 
@@ -146,16 +147,14 @@ def population(people, n_rows):
     matcher = RecordMatcher()
     fitting = seconds(lambda: matcher.fit(records))
     placing = seconds(lambda: matcher.predict(records[:1]), 3)
-    return (
-        precision_and_f1(truth, matcher.labels_, None)[1],
-        fitting,
-        peak_megabytes(),
-        1000 * placing,
-    )
+    f1, peak = precision_and_f1(truth, matcher.labels_, None)[1], peak_megabytes()
+    save(matcher, file := io.BytesIO())
+    reopening = seconds(lambda: load(io.BytesIO(file.getvalue())).predict(records[:1]))
+    return f1, fitting, peak, 1000 * placing, reopening
 
 
 def growth(arguments):
-    header("Generated people", "F1", "Fit, s", "Peak, MB", "One `predict`, ms")
+    header("Generated people", "F1", "Fit, s", "Peak, MB", "One `predict`, ms", "After `load`, s")
     for n_rows in (2000, 10_000) if arguments.quick else (10_000, 100_000):
         row(f"{n_rows:,}", *isolated(population, read("people", arguments)[0], n_rows))
 

@@ -10,6 +10,8 @@ from similarity_learn._clustering.cuts import Cut
 from similarity_learn._clustering.linkage import Points
 from similarity_learn._shared.arrays import Array
 
+SKETCH_SIZE = 8
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -46,3 +48,10 @@ class Collection:
     def distinct(self) -> Array:
         """The first copy of each row that is not blank."""
         return np.asarray(np.unique(self.ids[: len(self.points)], return_index=True)[1])
+
+    @cached_property
+    def sketches(self) -> Array:
+        """A few fixed random projections of each embedding, by which a row is recognised."""
+        embeddings = self.points.x
+        directions = np.random.RandomState(0).standard_normal((embeddings.shape[1], SKETCH_SIZE))
+        return np.asarray(embeddings @ directions.astype(embeddings.dtype), np.float64)

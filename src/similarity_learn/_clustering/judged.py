@@ -10,11 +10,10 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from similarity_learn._clustering.collection import Collection
+from similarity_learn._clustering.collection import SKETCH_SIZE, Collection
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.verdicts import Verdicts, pair_keys
 
-SKETCH_SIZE = 8
 TOLERANCE = 1e-3  # relative to a sketch's length; it allows for single precision
 # Verdicts settle the cut of a collection that is at most this much larger or smaller than theirs.
 SIMILAR_SIZE = 1.25
@@ -39,7 +38,7 @@ class Judged:
 
     def followed_by(self, later: Verdicts, collection: Collection) -> Self:
         """Add verdicts on a collection's rows. They replace earlier ones on the same pairs."""
-        sketches = _sketches(collection)
+        sketches = collection.sketches
         rows = later.pairs.ravel()
         matches = _matches(sketches, sketches[rows])
         ranks = np.array([np.searchsorted(*each) for each in zip(matches, rows, strict=True)], int)
@@ -53,7 +52,7 @@ class Judged:
         """Return the judged pairs as the collection's rows, with -1 for a row that it lacks."""
         if len(self.same) == 0 or len(collection.points) == 0:
             return np.full(self.ranks.shape, -1)
-        matches = _matches(_sketches(collection), self.sketches.reshape(-1, SKETCH_SIZE))
+        matches = _matches(collection.sketches, self.sketches.reshape(-1, SKETCH_SIZE))
         ranked = zip(matches, self.ranks.flat, strict=True)
         found = [rows[rank] if rank < len(rows) else -1 for rows, rank in ranked]
         return np.array(found).reshape(-1, 2)
@@ -62,12 +61,6 @@ class Judged:
 NOTHING_JUDGED = Judged(
     np.empty((0, 2, SKETCH_SIZE)), np.empty((0, 2), int), np.empty(0, bool), np.empty(0, int)
 )
-
-
-def _sketches(collection: Collection) -> Array:
-    embeddings = collection.points.x
-    directions = np.random.RandomState(0).standard_normal((embeddings.shape[1], SKETCH_SIZE))
-    return np.asarray(embeddings @ directions.astype(embeddings.dtype), np.float64)
 
 
 def _matches(sketches: Array, wanted: Array) -> list[list[int]]:

@@ -110,13 +110,14 @@ def measure(
         return figures
 
     impostors = _impostor_trials(held_out.trials.strangers, enrolled.strangers)
+    impostor_cues, real_cues = (each.outcomes(weights)[1] for each in (impostors, in_use.strangers))
     options, costs = [], []
     cue_options = CUE_WEIGHTS[[True, makeup.n_classes > 1, has_ridge]]
     for cue_weights in cue_options if fixed is None else [fixed]:
-        stand_ins = _scores(impostors, weights, cue_weights, makeup)
+        stand_ins = _scores(impostors, impostor_cues @ cue_weights, makeup)
         if len(enrolled.strangers):
             stand_ins = stand_ins.up_to_date(rate)
-        real = _scores(in_use.strangers, weights, cue_weights, makeup)
+        real = _scores(in_use.strangers, real_cues @ cue_weights, makeup)
         threshold, interval = threshold_in_use(stand_ins, real, rate)
         costs.append(known.weights @ (known_cues @ cue_weights <= threshold))
         options.append(
@@ -179,7 +180,6 @@ def _impostor_trials(of_fit: Trials, enrolled: Trials) -> Trials:
     return Trials.joined([of_fit, enrolled], are_known=False)
 
 
-def _scores(trials: Trials, weights: Array, cue_weights: Array, makeup: Makeup) -> ImpostorScores:
+def _scores(trials: Trials, scores: Array, makeup: Makeup) -> ImpostorScores:
     growth = np.maximum(makeup.n_rows / trials.gallery_sizes, 1)
-    _, cues = trials.outcomes(weights)
-    return ImpostorScores(cues @ cue_weights, growth, trials.groups)
+    return ImpostorScores(scores, growth, trials.groups)

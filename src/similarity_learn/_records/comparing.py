@@ -18,8 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from similarity_learn._records.fields import Field, Records
-from similarity_learn._records.terms import Vocabulary, ngrams, products, rarity, rows_of
-from similarity_learn._shared.arrays import Array, Sparse, reciprocal
+from similarity_learn._records.terms import Vocabulary, ngrams, products, rarity
+from similarity_learn._shared.arrays import Array, Sparse, reciprocal, rows_of
 from similarity_learn._shared.reporting import track
 
 VIEWS = ("whole", "contained", "fields", "code")
@@ -144,21 +144,29 @@ def compare(left: Prepared, right: Prepared, pairs: Array) -> Similarities:
         total += weights
         is_copy &= is_equal
 
-    contained = np.maximum(
-        products(left.whole.power(2), right.whole.sign(), pairs),
-        products(left.whole.sign(), right.whole.power(2), pairs),
-    )
     codes = np.stack(
         [_code_matches(left, right, pairs), _code_matches(right, left, pairs[:, ::-1])]
     )
     views = [
         products(left.whole, right.whole, pairs),
-        contained,
+        _contained(left.whole, right.whole, pairs),
         agreement * reciprocal(total),
         codes[:, :, 0].max(axis=0),
     ]
     conflicts = np.sort(codes[:, :, 1].T)
     return Similarities(np.stack(views, axis=1, dtype=np.float32), conflicts, fields, is_copy)
+
+
+def _contained(left: Sparse, right: Sparse, pairs: Array) -> Array:
+    """Return the larger share of one row's squared weights at terms that the other has."""
+    # Only the rows in use are copied, as a few pairs may be asked of a large table.
+    (lefts, first), (rights, second) = (np.unique(each, return_inverse=True) for each in pairs.T)
+    left, right, pairs = left[lefts], right[rights], np.c_[first, second]
+    shares = (
+        products(left.power(2), right.sign(), pairs),
+        products(left.sign(), right.power(2), pairs),
+    )
+    return np.asarray(np.maximum(*shares))
 
 
 def _closeness(a: Array, b: Array) -> Array:
@@ -170,9 +178,7 @@ def _closeness(a: Array, b: Array) -> Array:
 def _code_matches(left: Prepared, right: Prepared, pairs: Array) -> Array:
     """Return the rarity of the rarest left code that the right record has, and that it lacks."""
     found = np.zeros((len(pairs), 2), np.float32)
-    has_codes = np.array(list(map(bool, left.codes)), bool)
-    for place in np.flatnonzero(has_codes[pairs[:, 0]]).tolist():
-        first, second = pairs[place].tolist()
+    for place, (first, second) in enumerate(zip(*pairs.T.tolist(), strict=True)):
         text = right.unspaced[second]
         for code, weight in reversed(left.codes[first]):
             found[place, int(code not in text)] = weight

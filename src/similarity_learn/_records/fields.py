@@ -13,6 +13,7 @@ from similarity_learn._encoders.tables.columns import Column, single_spaced
 from similarity_learn._encoders.tables.notations import READERS, is_placeholder
 from similarity_learn._encoders.text import folded
 from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.sampling import chance_matches
 from similarity_learn._shared.values import as_numbers
 
 JOINERS = re.compile(r"[-/.'’\u0300-\u036f\ud800-\udfff]")  # dropped, so "KX-1/b" equals "kx1b"
@@ -120,7 +121,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def take(self, which: Array | slice) -> Records:
+    def take(self, which: Array) -> Records:
         """Select records."""
         texts = tuple(each[which] for each in self.texts)
         return Records(texts, self.numbers[which], self.sources[which])
@@ -137,28 +138,33 @@ class Records:
         return np.column_stack(ids)
 
 
-def fields_of(table: list[Column], sources: Array) -> tuple[Field, ...]:
-    """Find each column's kind. Columns of ids are ignored, unless there are no others."""
+def read_table(table: list[Column], sources: Array) -> tuple[tuple[Field, ...], Records]:
+    """Find each column's kind, and read the rows. A column of ids counts as missing."""
     fields = tuple(map(Field.of, table))
-    records = Records.read(table, fields, sources)
-    rows = np.unique(np.c_[records.value_ids, sources], axis=0, return_index=True)[1]
-    records = records.take(rows)  # an exact copy may repeat an id
-    is_id = [
-        len(rows) >= MIN_ID_ROWS and _is_id(records, j, field) for j, field in enumerate(fields)
-    ]
+    rows = Records.read(table, fields, sources)
+    is_id = _id_columns(rows, fields)
+    texts = tuple(
+        np.where(ignored, "", each) for ignored, each in zip(is_id, rows.texts, strict=True)
+    )
+    fields = tuple(
+        Field(field.name, "id") if ignored else field
+        for ignored, field in zip(is_id, fields, strict=True)
+    )
+    return fields, Records(texts, np.where(is_id, np.nan, rows.numbers), sources)
+
+
+def _id_columns(rows: Records, fields: tuple[Field, ...]) -> Array:
+    """Mask the columns of ids, unless there are no others."""
+    distinct = np.unique(np.c_[rows.value_ids, rows.sources], axis=0, return_index=True)[1]
+    records = rows.take(distinct)  # an exact copy may repeat an id
+    is_id = np.array(
+        [len(records) >= MIN_ID_ROWS and _is_id(records, j, f) for j, f in enumerate(fields)]
+    )
     # A part number looks like an id too. If the other columns cannot tell rows apart, it is needed.
-    if _chance_matches(records.value_ids[:, ~np.array(is_id)]) > MAX_CHANCE_MATCHES:
-        is_id = [each and field.kind == "number" for each, field in zip(is_id, fields, strict=True)]
-    if all(is_id):
-        return fields
-    pairs = zip(fields, is_id, strict=True)
-    return tuple(Field(field.name, "id") if is_ignored else field for field, is_ignored in pairs)
-
-
-def _chance_matches(value_ids: Array) -> float:
-    """Return how many rows would equal a typical row, if the columns were independent."""
-    shares = [np.bincount(ids)[ids] / len(ids) for ids in value_ids.T + 1]
-    return float(len(value_ids) * np.median(np.prod(shares, axis=0)))
+    others = rows.value_ids[distinct].T[~is_id] + 1
+    if np.median(chance_matches(others, len(records))) > MAX_CHANCE_MATCHES:
+        is_id &= [field.kind == "number" for field in fields]
+    return np.asarray(is_id & ~is_id.all())
 
 
 def _is_id(records: Records, j: int, field: Field) -> bool:

@@ -166,18 +166,20 @@ class Matching:
         logits = learning.held_out_logits()
         curve = Curve.fit(logits, learning.same)
         rows = self._row_of
-        is_confirmed = []
+
+        def are_confirmed(records: Array) -> Array:
+            return np.asarray(np.equal(*self._confirmed[rows[records].T]))
 
         def probabilities(records: Array) -> Array:
-            pairs = rows[records]
-            is_confirmed.append(np.equal(*self._confirmed[pairs.T]))
             # An unlikely pair that shares a group is vouched for by its other members.
-            return np.where(is_confirmed[0], 1, curve(self._logits_of_rows(pairs).clip(min=0)))
+            corrected = curve(self._logits_of_rows(rows[records]).clip(min=0))
+            return np.where(are_confirmed(records), 1, corrected)
 
         sources = self.table.records.sources if self.table.has_sources else None
-        precision = precision_of(self.labels[rows], probabilities, sources)
-        is_supported = np.count_nonzero(logits > LEAST_TELLING_LOGIT) >= MIN_VERDICTS
-        return precision if is_supported or np.all(is_confirmed) else None
+        if np.count_nonzero(logits > LEAST_TELLING_LOGIT) >= MIN_VERDICTS:
+            return precision_of(self.labels[rows], probabilities, sources)
+        # Fewer verdicts support a precision only if they confirm every link.
+        return 1.0 if precision_of(self.labels[rows], are_confirmed, sources) == 1 else None
 
     def questions(self, count: int, seed: int) -> Array:
         """Return pairs of rows whose answer the verdicts do not imply."""
@@ -189,7 +191,7 @@ class Matching:
         rng = np.random.RandomState((seed + len(self.verdicts.same)) % 2**32)
         is_link = np.equal(*self.labels[rows[is_open].T])
         chosen = self._learning().questions(table.features[is_open], is_link, count, rng)
-        return np.sort(rows[is_open][chosen], axis=1)
+        return np.asarray(np.sort(rows[is_open][chosen], axis=1))
 
     # New rows
 

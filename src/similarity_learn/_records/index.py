@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from similarity_learn._records.terms import rows_of
-from similarity_learn._shared.arrays import Array, Sparse, scale_rows
+from similarity_learn._shared.arrays import Array, Sparse, rows_of, scale_rows
 from similarity_learn._shared.reporting import track
 
 BUDGET = 2000  # entries of the index that one record may look at

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from similarity_learn._encoders.tables.frames import check_table
 from similarity_learn._records.comparison import PairComparison, agreement_of
-from similarity_learn._records.fields import Records, fields_of
+from similarity_learn._records.fields import Records, read_table
 from similarity_learn._records.fitted import Matching
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.checks import params as check
@@ -98,8 +98,8 @@ class RecordMatcher(ClusterMixin, BaseEstimator):
         with draft_of(self) as draft:
             table = check_table(X, draft, reset=True)
             codes, is_exclusive = _check_sources(sources, self.unique_sources, len(table[0].values))
-            fields = fields_of(table, codes)
-            draft._matching = Matching.fit(Records.read(table, fields, codes), fields, is_exclusive)
+            fields, rows = read_table(table, codes)
+            draft._matching = Matching.fit(rows, fields, is_exclusive)
             draft._values = tuple(plain_values(column.values) for column in table)
         return self
 

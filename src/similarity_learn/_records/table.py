@@ -26,7 +26,7 @@ LEAST_INFORMATION = 0.75
 
 @dataclass(frozen=True)
 class Table:
-    """Only the fields are stored. The rest is computed again at its first use."""
+    """A file holds the fields and the records. The rest is computed again at its first use."""
 
     fields: tuple[Field, ...]
     records: Records  # sorted by their content

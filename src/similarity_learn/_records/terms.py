@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from similarity_learn._shared.arrays import Array, Sparse, reciprocal
+from similarity_learn._shared.arrays import Array, Sparse, reciprocal, rows_of
 
 N_HASHES = 2**30  # so many that two n-grams hardly ever collide
 # Frequencies count this many other rows too, so that a tiny table's shared values are still rare.
@@ -61,11 +61,6 @@ class Vocabulary:
         weights *= reciprocal(np.sqrt(np.bincount(rows, weights**2, n_texts)))[rows]
         entries = weights[is_known], (rows[is_known], columns[is_known])
         return sparse.csr_array(entries, shape=(n_texts, max(n_known, 1)))
-
-
-def rows_of(matrix: Sparse) -> Array:
-    """Return the row of each stored entry."""
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
 def products(left: Sparse, right: Sparse, pairs: Array) -> Array:

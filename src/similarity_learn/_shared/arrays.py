@@ -29,6 +29,11 @@ def dense(X: object) -> Array:
     return np.asarray(X.toarray() if is_sparse(X) else X)
 
 
+def rows_of(matrix: Sparse) -> Array:
+    """Return the row of each stored entry of a CSR matrix."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+
+
 def inner(A: Matrix, B: Matrix) -> Array:
     """Return A Bᵀ, dense, for A (n, n_features) and B (m, n_features)."""
     if is_sparse(A) or is_sparse(B):

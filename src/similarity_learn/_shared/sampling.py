@@ -1,5 +1,6 @@
 """Ranks and samples of rows that depend on the rows' values, and not on their order."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -49,6 +50,17 @@ def lexicographic_ranks(rows: Rows) -> Array:
 def content_ids(rows: Rows) -> Array:
     """Return an id for each row, counted from 0, (n,). Only equal rows share an id."""
     return np.unique(lexicographic_ranks(rows), return_inverse=True)[1]
+
+
+def chance_matches(value_ids: Iterable[Array], n_rows: int) -> Array:
+    """Return how many rows would equal each row, if the columns were independent.
+
+    ``value_ids`` has, for each column, a number from 0 that its equal values share.
+    """
+    chance = np.full(n_rows, float(n_rows))
+    for ids in value_ids:
+        chance *= np.bincount(ids)[ids] / n_rows
+    return chance
 
 
 def number_by_content(classes: Array, ranks: Array, sample_weight: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from similarity_learn._shared.arrays import Array
 from similarity_learn._shared.rows import Rows
-from similarity_learn._shared.sampling import content_ids
+from similarity_learn._shared.sampling import chance_matches, content_ids
 
 # Rows are equal by chance if, with independent columns, this many would be expected to equal one.
 CHANCE_MATCHES = 0.5
@@ -169,8 +169,5 @@ def _counts(weights: Array, is_chance: Array) -> Array:
 
 def _chance_matches(X: Array, columns: Array) -> Array:
     """Return how many rows would equal each row, if the columns were independent."""
-    chance = np.full(len(X), float(len(X)))
-    for column in np.unique(columns):
-        values = content_ids(Rows(X[:, columns == column]))
-        chance *= np.bincount(values)[values] / len(X)
-    return chance
+    value_ids = (content_ids(Rows(X[:, columns == column])) for column in np.unique(columns))
+    return chance_matches(value_ids, len(X))

@@ -7,7 +7,7 @@ from sklearn.utils import check_array
 
 from similarity_learn._learners.solve.supervision.listed import GradedPairs, Triplets
 from similarity_learn._learners.solve.supervision.pairs import PairGraphs, symmetric_graph
-from similarity_learn._shared.arrays import Array
+from similarity_learn._shared.arrays import Array, rows_of
 from similarity_learn._shared.checks.inputs import check_weights
 from similarity_learn._shared.checks.pairs import (
     check_indices,
@@ -106,7 +106,7 @@ def check_graphs(graphs: object, sample_weight: Array) -> PairGraphs:
             )
         matrix = sparse.csr_array(matrix, copy=True)
         matrix = matrix.maximum(matrix.T)
-        sources = np.repeat(np.arange(n_rows, dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+        sources = rows_of(matrix)
         is_absent = sample_weight == 0
         is_dropped = (sources == matrix.indices) | is_absent[sources] | is_absent[matrix.indices]
         matrix.data[is_dropped] = 0
